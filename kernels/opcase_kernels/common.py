@@ -1,0 +1,90 @@
+"""What the families share: type names, and kernels that take the signature as their guard."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+import opcase
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Shape: TypeAlias = tuple[int, ...]
+# How a translator in torch_calls.py or onnx_nodes.py reports a call of one of our ops:
+# record(op, inputs, params={}, layouts={}, outputs={}), each a dict by name.
+Record: TypeAlias = Callable[..., None]
+
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def present(spec: opcase.Spec, name: str) -> opcase.TensorSpec:
+    tensor = spec.get(name)
+    if tensor is None:
+        raise opcase.BadParam(f"{name} is missing")
+    return tensor
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def working(array: Array) -> Array:
+    """16-bit floats as float32, which is what kernels compute them in."""
+    is_short_float = array.dtype.itemsize == 2 and array.dtype.kind not in "iu"
+    return array.astype(np.float32) if is_short_float else array
+
+
+def numpy_kernel(op: str, *outputs: str, **declaration: Any) -> Callable[[Function], Function]:
+    """Register a guarded `numpy` kernel that returns `outputs`.
+
+    It gets 16-bit floats as float32, and its results are rounded to the outputs' dtypes.
+    """
+
+    def run(function: Function, inputs: Any, spec: opcase.Spec, keywords: Any) -> Any:
+        with np.errstate(all="ignore"):
+            results = function(*(x if x is None else working(x) for x in inputs), **keywords)
+            return tuple(
+                np.asarray(result, dtype_named(tensor.dtype)) if (tensor := spec[name]) else None
+                for name, result in zip(
+                    outputs, results if len(outputs) > 1 else (results,), strict=True
+                )
+            )
+
+    return _guarded(op, "numpy", run, declaration)
+
+
+def torch_kernel(op: str, **declaration: Any) -> Callable[[Function], Function]:
+    """Register a guarded `torch` kernel. Its tensors are passed on as they are."""
+
+    def run(function: Function, inputs: Any, spec: opcase.Spec, keywords: Any) -> Any:
+        return function(*inputs, **keywords)
+
+    return _guarded(op, "torch", run, {"framework": "torch", **declaration})
+
+
+def _guarded(
+    op: str, backend: str, run: Callable[..., Any], declaration: dict[str, Any]
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        arguments = inspect.signature(function).parameters.values()
+        wanted = [argument.name for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
+
+        def kernel(*inputs: Any, spec: opcase.Spec, **params: Any) -> Any:
+            opcase.validate(op, spec, **params)
+            offered = {"spec": spec, **params}
+            return run(function, inputs, spec, {name: offered[name] for name in wanted})
+
+        signature = inspect.signature(kernel)
+        functools.update_wrapper(kernel, function)
+        kernel.__dict__["__signature__"] = signature
+        opcase.kernel(op, backend, guards=True, **declaration)(kernel)
+        return function
+
+    return register

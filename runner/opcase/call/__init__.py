@@ -1,0 +1,1 @@
+"""Guarded buffers and calling conventions."""

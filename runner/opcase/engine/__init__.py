@@ -1,0 +1,1 @@
+"""One test in, one result out."""

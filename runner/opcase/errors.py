@@ -1,0 +1,60 @@
+"""The exception family: a kernel's refusals, a bad case, a bad declaration, misuse."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+class Refusal(Exception):
+    """A kernel declined a call and left its outputs untouched."""
+
+    status: ClassVar[str]
+
+
+class BadParam(Refusal):
+    """The call is wrong: a rank, shape, value or parameter breaks the op's rules."""
+
+    status = "BAD_PARAM"
+
+
+class NotSupported(Refusal):
+    """The call asks for something that this kernel lacks, such as a dtype."""
+
+    status = "NOT_SUPPORTED"
+
+
+class UsageError(Exception):
+    """The run cannot start: a flag, plugin, library or setting is wrong."""
+
+
+class DeclarationError(UsageError):
+    """An op or a kernel is declared wrongly."""
+
+
+class CaseError(Exception):
+    """A case is malformed.
+
+    `at` is the path of the field at fault, as in ("input", 2, "shape"). Whoever knows the file
+    turns it into `line`.
+    """
+
+    def __init__(self, cause: str, at: tuple[str | int, ...] = (), line: int = 0) -> None:
+        super().__init__(cause)
+        self.at = at
+        self.line = line
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its nearest spelling, else what is known."""
+    from difflib import get_close_matches
+
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(word.lower(), by_lower_case, n=1)
+    if close:
+        return f"; did you mean {by_lower_case[close[0]]}?"
+    if 0 < len(by_lower_case) <= 24:
+        return f"; expected one of {', '.join(by_lower_case.values())}"
+    return ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,99 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from opcase.errors import UsageError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(raw: bytes) -> str:
+    """Text with plain line ends. Bytes that are not UTF-8 survive as they do in file names."""
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
+    if encoding is None and len(raw) >= 4 and raw[:4].count(0) == 2:
+        encoding = "utf-16-le" if raw[0] else "utf-16-be"
+    text = raw.decode(encoding, "replace") if encoding else raw.decode("utf-8-sig", "surrogateescape")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\x1a")
+
+
+def read_text(path: str | Path, what: str) -> str:
+    try:
+        return decode(Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read the {what} {path}: {error.strerror}") from None
+
+
+def read_lines(path: str | Path, what: str) -> list[str]:
+    """The entries of a file that has one a line, without blank lines, comments and quotes."""
+    lines = (line.strip() for line in read_text(path, what).split("\n"))
+    return [
+        line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line
+        for line in lines
+        if line and not line.startswith("#")
+    ]
+
+
+def cannot_write(path: str | Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot write {path}: {error.strerror or error}")
+
+
+@contextmanager
+def replacing(path: str | Path, *, overwrite: bool = True) -> Iterator[IO[bytes]]:
+    """A stream that becomes `path` only once it is complete."""
+    path = Path(path)
+    if not overwrite:
+        refuse_existing(path)
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe, such as /dev/stdout
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{os.urandom(6).hex()}.partial")
+        try:
+            with partial.open("wb") as stream:
+                yield stream
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def write_bytes(path: str | Path, content: bytes, *, overwrite: bool = True) -> None:
+    with replacing(path, overwrite=overwrite) as stream:
+        stream.write(content)
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise UsageError(f"{path} exists; give --force to replace it")
+
+
+def check_writable(path: str | Path) -> None:
+    """Fail now rather than after a long run."""
+    path = Path(path)
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if path.exists() and not path.is_file():
+        return
+    probe = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise cannot_write(path, error) from None

@@ -1,0 +1,149 @@
+/* opcase's C ABI. A library defines opcase_library(), most simply with OPCASE_LIBRARY:
+ *
+ *   static OpcaseStatus scale(OpcaseCall *call) { ...; return OPCASE_OK; }
+ *   OPCASE_LIBRARY({"my_op", "mine", scale})
+ *
+ * Within one version, OpcaseCall only gains fields at its end, and nothing else changes.
+ */
+#ifndef OPCASE_H
+#define OPCASE_H
+
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#define OPCASE_ABI_VERSION 1
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  OPCASE_OK = 0,
+  OPCASE_BAD_PARAM = 1,     /* a refusal: a wrong rank, shape, value or parameter */
+  OPCASE_NOT_SUPPORTED = 2, /* a refusal: a dtype or feature that the kernel lacks */
+  OPCASE_ERROR = 3          /* a failure */
+} OpcaseStatus;
+
+/* DLPack's numbers. */
+enum { OPCASE_CPU = 1, OPCASE_CUDA = 2 };
+enum {
+  OPCASE_INT = 0,
+  OPCASE_UINT = 1,
+  OPCASE_FLOAT = 2,
+  OPCASE_BFLOAT = 4,
+  OPCASE_COMPLEX = 5,
+  OPCASE_BOOL = 6,
+  OPCASE_FLOAT8_E4M3FN = 10,
+  OPCASE_FLOAT8_E5M2 = 12,
+  OPCASE_FLOAT8_E8M0FNU = 14
+};
+
+/* Laid out as DLPack's DLTensor, so a pointer to one is a pointer to the other. */
+typedef struct {
+  void *data; /* NULL for an empty tensor */
+  struct { int32_t device_type, device_id; } device;
+  int32_t ndim;
+  struct { uint8_t code, bits; uint16_t lanes; } dtype;
+  int64_t *shape;
+  int64_t *strides;     /* in elements; never NULL */
+  uint64_t byte_offset; /* always 0 */
+} OpcaseTensor;
+
+/* A scalar has count 1. Exactly one of the arrays is not NULL, except that a parameter with no
+ * value has count 0. Booleans are ints, and enums are their names. */
+typedef struct {
+  const char *name;
+  int64_t count;
+  const int64_t *ints;
+  const double *floats;
+  const char *const *strings;
+} OpcaseParam;
+
+typedef struct {
+  size_t size; /* sizeof(OpcaseCall) in the runner */
+  int32_t input_count, output_count, param_count;
+  int32_t threads; /* how many the kernel may use */
+  /* In the signature's order; NULL for an absent tensor. An in-place output has its input's data. */
+  const OpcaseTensor *const *inputs;
+  const OpcaseTensor *const *outputs;
+  const char *const *input_layouts; /* "ARRAY", "NHWC", "nChw8c" and so on */
+  const char *const *output_layouts;
+  const OpcaseParam *params;
+  void *workspace; /* poisoned, on the tensors' device */
+  size_t workspace_size;
+  void *stream;      /* the cudaStream_t to launch on; NULL on the CPU */
+  char message[512]; /* why the status is not OPCASE_OK */
+} OpcaseCall;
+
+enum {
+  OPCASE_STRIDES = 1,       /* it follows strides; otherwise it gets dense tensors */
+  OPCASE_GUARDS = 2,        /* it refuses what it cannot do, and is sent such calls */
+  OPCASE_DETERMINISTIC = 4, /* the same call gives the same bits */
+  OPCASE_NAN_SAFE = 8,      /* NaN in a region that the op does not read does no harm */
+  OPCASE_ON_CUDA = 16       /* it takes device pointers */
+};
+
+/* Only the first three fields are needed; leave the others zero. */
+typedef struct {
+  const char *op;
+  const char *backend;
+  OpcaseStatus (*run)(OpcaseCall *call);
+  /* The calls it takes, as an expression over the op's names: "F == 'float32' and S < 512". */
+  const char *supports;
+  uint32_t flags;
+  /* Sets *bytes, or refuses the call. It sees the same tensors as `run`. */
+  OpcaseStatus (*query_workspace)(OpcaseCall *call, size_t *bytes);
+  uint32_t alignment;    /* in bytes, if it needs more than an element's */
+  const char *precision; /* "tf32", or accumulation in "float16", "bfloat16" or "float32" */
+} OpcaseKernel;
+
+typedef struct {
+  uint32_t abi_version;
+  uint32_t kernel_count;
+  const OpcaseKernel *kernels;
+} OpcaseLibrary;
+
+__attribute__((visibility("default"))) const OpcaseLibrary *opcase_library(void);
+
+#define OPCASE_LIBRARY(...)                                                          \
+  const OpcaseLibrary *opcase_library(void) {                                        \
+    static const OpcaseKernel kernels[] = {__VA_ARGS__};                             \
+    static const OpcaseLibrary library = {OPCASE_ABI_VERSION,                        \
+                                          sizeof kernels / sizeof *kernels, kernels}; \
+    return &library;                                                                 \
+  }
+
+/* `return opcase_fail(call, OPCASE_BAD_PARAM, "x must be rank %d", 2);` */
+__attribute__((format(printf, 3, 4))) static inline OpcaseStatus opcase_fail(
+    OpcaseCall *call, OpcaseStatus status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(call->message, sizeof call->message, format, arguments);
+  va_end(arguments);
+  return status;
+}
+
+/* NULL if the op has no such parameter. */
+static inline const OpcaseParam *opcase_param(const OpcaseCall *call, const char *name) {
+  for (int32_t i = 0; i < call->param_count; i++)
+    if (strcmp(call->params[i].name, name) == 0) return &call->params[i];
+  return NULL;
+}
+
+static inline int opcase_has_dtype(const OpcaseTensor *tensor, int code, int bits) {
+  return tensor->dtype.code == code && tensor->dtype.bits == bits;
+}
+
+static inline int64_t opcase_size(const OpcaseTensor *tensor) {
+  int64_t size = 1;
+  for (int32_t i = 0; i < tensor->ndim; i++) size *= tensor->shape[i];
+  return size;
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,1 @@
+"""Signatures, the op and kernel registry."""

@@ -1,0 +1,33 @@
+"""A piece of an op's declaration that asks for what it needs by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from opcase.ops.expression import Scope, Unbound, parse_expression
+
+
+class Hook:
+    """A function whose arguments are looked up by name, or an expression."""
+
+    def __init__(self, source: Callable[..., Any] | str) -> None:
+        self.source = source
+        if isinstance(source, str):
+            self.name = source
+            self.required = self.names = tuple(parse_expression(source).names)
+        else:
+            self.name = getattr(source, "__name__", repr(source))
+            arguments = inspect.signature(source).parameters.values()
+            self.names = tuple(argument.name for argument in arguments)
+            self.required = tuple(a.name for a in arguments if a.default is a.empty)
+
+    def ready(self, scope: Scope) -> bool:
+        return all(name in scope for name in self.required)
+
+    def __call__(self, scope: Scope) -> Any:
+        if isinstance(self.source, str):
+            return parse_expression(self.source)(scope)
+        for name in self.required:
+            if name not in scope:
+                raise Unbound(name)
+        return self.source(**{name: scope[name] for name in self.names if name in scope})

@@ -1,0 +1,108 @@
+"""A kernel: an implementation of an op, with what it declares about itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opcase.errors import DeclarationError, Refusal, suggestion
+from opcase.ops.dtypes import INTEGERS, NAMES
+from opcase.ops.expression import ExpressionError, parse_expression
+from opcase.ops.op import Function, Op
+from opcase.ops.spec import LAYOUTS, Spec
+
+FRAMEWORKS = ("numpy", "torch", "jax")
+PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The arguments of `opcase.kernel`, which documents them."""
+
+    op: Op
+    backend: str
+    function: Function
+    keywords: tuple[str, ...]
+    # One of FRAMEWORKS, or "c".
+    framework: str = "numpy"
+    dtypes: Mapping[str, Sequence[str]] | Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    where: str = ""
+    strides: bool = True
+    alignment: int = 0
+    guards: bool = False
+    refusals: Mapping[type[Exception], type[Refusal]] = field(default_factory=dict)
+    deterministic: bool = False
+    nan_safe: bool = False
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    # The file whose change makes earlier results stale.
+    origin: str = ""
+    # For a compiled kernel: the kind of device whose pointers it takes.
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        op = self.op
+        if not self.backend.replace("_", "a").isalnum():
+            self._reject("a backend's name has only letters, digits and underscores")
+        listed = self.dtypes
+        if isinstance(listed, Mapping):
+            self._known("dtype variable or tensor", listed, (*op.dtypes, *op.tensors))
+            listed = [name for names in listed.values() for name in names]
+        self._known("dtype", listed, NAMES)
+        self._known("layout", self.layouts, LAYOUTS)
+        self._known("parameter", self.params, op.params)
+        self._known("precision", [self.precision] if self.precision else (), PRECISIONS)
+        self._known("framework", [self.framework], (*FRAMEWORKS, "c"))
+        if self.framework == "jax" and self.takes_out:
+            self._reject("JAX arrays are immutable, so the kernel returns its outputs")
+        try:
+            self._known("name", parse_expression(self.where or "1").names, op.names)
+        except ExpressionError as error:
+            self._reject(str(error))
+
+    def _reject(self, problem: str) -> None:
+        raise DeclarationError(f"the {self.backend} kernel of {self.op.name}: {problem}")
+
+    def _known(self, what: str, names: Any, known: Any) -> None:
+        for name in names:
+            if name not in known:
+                self._reject(f"unknown {what} {name}{suggestion(str(name), sorted(known))}")
+
+    @property
+    def takes_out(self) -> bool:
+        return "out" in self.keywords
+
+    @property
+    def sees_outputs(self) -> bool:
+        return self.takes_out or "spec" in self.keywords
+
+    def rules_out(self, spec: Spec, scope: Mapping[str, Any]) -> str:
+        """Why a call is outside the kernel's declaration; empty if it is inside."""
+        for name, tensor in spec.items():
+            if tensor is None:
+                continue
+            allowed = self._dtypes_for(name, tensor.dtype)
+            if allowed and tensor.dtype not in allowed:
+                return f"{name} is {tensor.dtype}, and the kernel declares {', '.join(allowed)}"
+            if self.layouts and name in self.op.layouts and tensor.layout not in self.layouts:
+                declared = ", ".join(self.layouts)
+                return f"{name} is {tensor.layout}, and the kernel declares {declared}"
+            if tensor.strides and not self.strides and (self.takes_out or name in self.op.inputs):
+                return f"{name} has strides, and the kernel declares dense tensors"
+        for name, values in self.params.items():
+            if scope[name] not in values:
+                return f"{name} is {scope[name]}, and the kernel declares {list(values)}"
+        if self.where and not parse_expression(self.where)(scope):
+            return f"the kernel declares {self.where}"
+        return ""
+
+    def _dtypes_for(self, name: str, dtype: str) -> Sequence[str]:
+        variable = self.op.tensors[name].dtype
+        if isinstance(self.dtypes, Mapping):
+            return self.dtypes.get(name) or self.dtypes.get(variable, ())
+        # A list of float types says nothing about index types, nor the other way round.
+        alike = [other for other in self.dtypes if (other in INTEGERS) == (dtype in INTEGERS)]
+        choices = self.op.dtypes.get(variable, ())
+        return alike or [other for other in self.dtypes if other in choices] if choices else ()

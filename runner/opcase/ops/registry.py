@@ -1,0 +1,158 @@
+"""Every op and kernel that this process knows. Families load when a case names one of their ops."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from opcase.errors import DeclarationError, NotSupported, UsageError
+from opcase.ops.kernel import Kernel
+from opcase.ops.op import Function, Op
+
+ENTRY_POINT_GROUP = "opcase.plugins"
+REFERENCE = "reference"
+_KERNEL_MODULE = "_kernel"
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._ops: dict[str, Op] = {}
+        self._kernels: dict[tuple[str, str], Kernel] = {}
+        self._families: dict[str, str] = {}
+        self._family_backends: dict[str, list[str]] = {}
+        self._unavailable: dict[str, str] = {}
+        self._installed_kernels: set[tuple[str, str]] = set()
+        self._replaced: set[str] = set()
+        self._installing = False
+        self._discovered = False
+        self.user_backends: list[str] = []
+
+    def add_family(self, package: str, ops: Sequence[str]) -> None:
+        self._families |= dict.fromkeys(ops, package)
+
+    def add_op(self, op: Op) -> None:
+        """A user's op replaces an installed one of its name, so a new release breaks no plugin."""
+        self._discover()
+        if self._is_installed_code(op.reference):
+            self._ops.setdefault(op.name, op)
+            return
+        self._ops[op.name] = op
+        self._replaced.add(op.name)
+        self._kernels = {key: k for key, k in self._kernels.items() if key[0] != op.name}
+
+    def add_kernel(self, kernel: Kernel) -> None:
+        key = (kernel.op.name, kernel.backend)
+        if kernel.backend == REFERENCE:
+            raise DeclarationError(f"the backend name {REFERENCE} is reserved")
+        earlier = self._kernels.get(key)
+        if self._is_installed_code(kernel.function):
+            if earlier is None:
+                self._kernels[key] = kernel
+                self._installed_kernels.add(key)
+            return
+        if earlier and key not in self._installed_kernels and not _same_source(earlier, kernel):
+            raise DeclarationError(
+                f"{key[0]} has two kernels for the backend {key[1]}: "
+                f"in {earlier.origin} and in {kernel.origin}"
+            )
+        self._kernels[key] = kernel
+        self._installed_kernels.discard(key)
+        if kernel.backend not in self.user_backends:
+            self.user_backends.append(kernel.backend)
+
+    def is_shadowed(self, op: str, function: Function) -> bool:
+        """Whether this is an installed kernel for an op that a user has replaced."""
+        return op in self._replaced and self._is_installed_code(function)
+
+    def _is_installed_code(self, function: Function) -> bool:
+        # A user's plugin may import a family's module before any case has named it.
+        package = str(getattr(function, "__module__", "")).rpartition(".")[0]
+        return self._installing or package in self._families.values()
+
+    def is_installed(self, kernel: Kernel) -> bool:
+        return (kernel.op.name, kernel.backend) in self._installed_kernels
+
+    def op_names(self) -> list[str]:
+        self._discover()
+        return sorted({*self._ops, *self._families})
+
+    def op(self, name: str) -> Op | None:
+        if name not in self._ops:
+            self._discover()
+            if name in self._families:
+                self._import(f"{self._families[name]}.op")
+        return self._ops.get(name)
+
+    def backends(self, op: str | None = None) -> list[str]:
+        """The backends of one op or of any, found without importing them."""
+        self._discover()
+        found = {backend for name, backend in self._kernels if op in (None, name)}
+        names = self._families.keys() - self._replaced
+        for package in {self._families[name] for name in names if op in (None, name)}:
+            found.update(self._backends_in(package))
+        return [*sorted(found), REFERENCE]
+
+    def kernel(self, op: str, backend: str) -> Kernel | None:
+        """Raises NotSupported where the backend exists but cannot run on this machine."""
+        package = self._families.get(op) if self.op(op) and op not in self._replaced else None
+        if (op, backend) not in self._kernels and package and backend in self._backends_in(package):
+            module = f"{package}.{backend}{_KERNEL_MODULE}"
+            if module not in self._unavailable:
+                try:
+                    self._import(module)
+                except NotSupported as reason:
+                    self._unavailable[module] = str(reason)
+                except ModuleNotFoundError as error:
+                    raise missing_extra(f"the backend {backend}", error) from None
+            if module in self._unavailable:
+                raise NotSupported(self._unavailable[module])
+        return self._kernels.get((op, backend))
+
+    def _backends_in(self, package: str) -> list[str]:
+        if package not in self._family_backends:
+            modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
+            self._family_backends[package] = [
+                module.name.removesuffix(_KERNEL_MODULE)
+                for module in modules
+                if module.name.endswith(_KERNEL_MODULE)
+            ]
+        return self._family_backends[package]
+
+    def _discover(self) -> None:
+        if self._discovered:
+            return
+        self._discovered = True
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group=ENTRY_POINT_GROUP):
+            try:
+                with self._as_installed():
+                    entry.load()
+            except Exception as error:
+                raise UsageError(f"the installed plugin {entry.value} failed: {error!r}") from error
+
+    def _import(self, module: str) -> None:
+        with self._as_installed():
+            importlib.import_module(module)
+
+    @contextmanager
+    def _as_installed(self) -> Iterator[None]:
+        before, self._installing = self._installing, True
+        try:
+            yield
+        finally:
+            self._installing = before
+
+
+def _same_source(first: Kernel, second: Kernel) -> bool:
+    """A module that is run again, as a notebook's cell is, replaces its own kernels."""
+    names = {getattr(kernel.function, "__qualname__", "") for kernel in (first, second)}
+    return first.origin == second.origin and len(names) == 1
+
+
+def missing_extra(user: str, error: ModuleNotFoundError) -> UsageError:
+    package = (error.name or "").partition(".")[0]
+    return UsageError(f"{user} needs the package {package}, which is not installed")
+
+
+registry = Registry()

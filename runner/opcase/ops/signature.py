@@ -1,0 +1,54 @@
+"""The type of one tensor in an op's signature, such as "F[B, S + 1, *rest]?"."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+
+from opcase.errors import DeclarationError
+from opcase.ops.expression import Expression, ExpressionError, parse_expression
+
+_FORM = re.compile(r"\s*(\w+)\s*\[(.*?)\]\s*(\?)?(?:\s+if\s+(.+))?\s*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    text: str
+    # A dtype's name, or a variable.
+    dtype: str
+    dims: tuple[Expression, ...]
+    # The place in `dims` of the symbol that stands for any number of axes.
+    star: int | None
+    optional: bool
+    condition: Expression | None
+
+    @property
+    def least_rank(self) -> int:
+        return len(self.dims) - (self.star is not None)
+
+    def split(self, shape: tuple[int, ...]) -> tuple[int | tuple[int, ...], ...] | None:
+        """One value for each entry of `dims`, or None if the rank does not fit."""
+        if self.star is None:
+            return shape if len(shape) == len(self.dims) else None
+        end = self.star + len(shape) - self.least_rank
+        return (*shape[: self.star], shape[self.star : end], *shape[end:]) if end >= self.star else None
+
+
+def parse_type(text: str) -> TensorType:
+    form = _FORM.fullmatch(text)
+    try:
+        if not form:
+            raise ExpressionError("it should look like F[rows, cols]")
+        dtype, inside, optional, condition = form.groups()
+        with warnings.catch_warnings(action="ignore"):
+            listed = ast.parse(f"[{inside.replace('...', '*dims')}]", mode="eval").body
+        if not isinstance(listed, ast.List):
+            raise ExpressionError("its dims should be separated by commas")
+        stars = [i for i, dim in enumerate(listed.elts) if isinstance(dim, ast.Starred)]
+        if len(stars) > 1:
+            raise ExpressionError("only one symbol may stand for several axes")
+        dims = tuple(parse_expression(ast.unparse(dim).removeprefix("*")) for dim in listed.elts)
+        when = parse_expression(condition) if condition else None
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise DeclarationError(f"cannot read the tensor type {text!r}: {error}") from None
+    return TensorType(text, dtype, dims, stars[0] if stars else None, bool(optional), when)

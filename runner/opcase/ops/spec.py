@@ -1,0 +1,153 @@
+"""A tensor's description, which separates its logical axes from its storage."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from opcase.ops.dtypes import Array, numpy_dtype
+
+Shape: TypeAlias = tuple[int, ...]
+
+_BLOCKS = {"nChw8c": 8, "nChw16c": 16}
+_PLAIN = ("NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC", "DHWCN", "NC", "NCL", "NLC", "TNC", "NTC")
+LAYOUTS = ("ARRAY", *_PLAIN, *_BLOCKS)
+LAYOUT_FROM_SCHEMA = {f"LAYOUT_{name.upper()}": name for name in LAYOUTS}
+
+# For each logical axis (N, C, then the rest in order), its place among the stated dims.
+_AXES = {
+    name: (name.index("N"), name.index("C"), *(i for i, c in enumerate(name) if c not in "NC"))
+    for name in _PLAIN
+} | dict.fromkeys(_BLOCKS, (0, 1, 2, 3))
+
+
+def layout_rank(layout: str) -> int | None:
+    return len(_AXES[layout]) if layout in _AXES else None
+
+
+def logical_axes(layout: str, rank: int) -> Shape:
+    return _AXES[layout] if layout_rank(layout) == rank else tuple(range(rank))
+
+
+def stated_axes(layout: str, rank: int) -> Shape:
+    axes = logical_axes(layout, rank)
+    return tuple(axes.index(axis) for axis in range(rank))
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for dim in reversed(shape):
+        strides.append(step)
+        step *= max(dim, 1)
+    return tuple(reversed(strides))
+
+
+STRIDE_STYLES = ("dense", "padded", "transposed")
+
+
+def styled_strides(shape: Shape, style: str) -> Shape | None:
+    """Strides with gaps between elements and rows ("padded"), or column-major ("transposed")."""
+    if style == "dense" or not shape:
+        return None
+    if style == "transposed":
+        return dense_strides(shape[::-1])[::-1]
+    return (*dense_strides((*shape[:-1], 2 * shape[-1] + 3))[:-1], 2)
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One tensor of a call.
+
+    `shape` has the dims as the case lists them. That is the shape of the kernel's array too,
+    except in a blocked layout: there it is the logical N, C, H, W, and the array has
+    `storage_shape`. `strides` count elements, and are None for a dense tensor.
+    """
+
+    shape: Shape
+    dtype: str
+    layout: str = "ARRAY"
+    strides: Shape | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def logical_shape(self) -> Shape:
+        """The dims in the order N, C, then the spatial axes, whatever the layout."""
+        return tuple(self.shape[axis] for axis in logical_axes(self.layout, len(self.shape)))
+
+    @property
+    def storage_shape(self) -> Shape:
+        """The shape of the array that a kernel gets."""
+        block = block_of(self)
+        if not block:
+            return self.shape
+        batch, channels, height, width = self.shape
+        return (batch, -(-channels // block), height, width, block)
+
+    def to_logical(self, array: Array) -> Array:
+        """A kernel's array with its axes in logical order."""
+        return unblocked(self, array).transpose(logical_axes(self.layout, len(self.shape)))
+
+    def from_logical(self, array: Array) -> Array:
+        """The inverse of `to_logical`. The padded channels of a blocked layout are zero."""
+        return blocked(self, array.transpose(stated_axes(self.layout, len(self.shape))))
+
+
+# Every tensor of a call by name, outputs included; None for one that is absent.
+Spec: TypeAlias = Mapping[str, TensorSpec | None]
+
+
+def block_of(spec: TensorSpec) -> int:
+    return _BLOCKS.get(spec.layout, 0) if len(spec.shape) == 4 else 0
+
+
+def blocked(spec: TensorSpec, array: Array) -> Array:
+    if not block_of(spec):
+        return array
+    batch, blocks, height, width, block = spec.storage_shape
+    padded = np.zeros((batch, blocks * block, height, width), array.dtype)
+    padded[:, : array.shape[1]] = array
+    return np.ascontiguousarray(
+        padded.reshape(batch, blocks, block, height, width).transpose(0, 1, 3, 4, 2)
+    )
+
+
+def unblocked(spec: TensorSpec, array: Array, *, padding: bool = False) -> Array:
+    """The logical channels of a blocked array, or else the padded ones."""
+    if not block_of(spec):
+        return array
+    batch, blocks, height, width, block = array.shape
+    planes = array.transpose(0, 1, 4, 2, 3).reshape(batch, blocks * block, height, width)
+    return planes[:, spec.shape[1] :] if padding else planes[:, : spec.shape[1]]
+
+
+def storage_length(spec: TensorSpec) -> int:
+    """Elements from the first to the last, gaps included."""
+    if spec.strides is None or not spec.size:
+        return math.prod(spec.storage_shape)
+    return 1 + sum((dim - 1) * step for dim, step in zip(spec.shape, spec.strides, strict=True))
+
+
+def overlaps(spec: TensorSpec) -> bool:
+    """Whether the strides may put two elements in one place."""
+    if spec.strides is None or not spec.size:
+        return False
+    reach = 1
+    for step, dim in sorted(zip(spec.strides, spec.shape, strict=True)):
+        if dim > 1 and step < reach:
+            return True
+        reach += (dim - 1) * step
+    return False
+
+
+def view_of(spec: TensorSpec, memory: Array, offset: int = 0) -> Array:
+    """The kernel's array, laid over contiguous memory from a byte offset."""
+    dtype = numpy_dtype(spec.dtype)
+    strides = spec.strides and tuple(step * dtype.itemsize for step in spec.strides)
+    if not spec.size:
+        strides = None
+    return np.ndarray(spec.storage_shape, dtype, memory.view(np.uint8), offset, strides or None)

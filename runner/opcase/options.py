@@ -1,0 +1,65 @@
+"""What a run was asked to do, in a form that crosses to workers."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+RERUNS = ("repeat", "fresh-data", "strided", "misaligned", "index-type", "unread", "fence")
+CHECKS = ("bound", "invariants", "memory", "gradient", "weak", "reruns", *RERUNS)
+
+
+def machine_memory() -> int:
+    """Bytes of memory on this machine, or in this container if that has less."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        try:
+            return min(total, int(Path(limit).read_text()))
+        except (OSError, ValueError):
+            continue
+    return total
+
+
+def byte_size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} TiB"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each has a flag: file_size is --max-file-size, and so on."""
+
+    file_size: int = 2 << 30
+    depth: int = 32
+    points: int = 1_000_000
+    expression: int = 2000
+    decompressed: int = 16 << 30
+    memory: int = field(default_factory=lambda: machine_memory() * 9 // 10)
+    rerun_elements: int = 1 << 22
+
+
+@dataclass(frozen=True)
+class Options:
+    plugins: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    protos: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    device: str = "cpu"
+    compat: bool = False
+    unchecked: frozenset[str] = frozenset()
+    fail_on_weak: bool = False
+    fail_on_skip: bool = False
+    allow_outside_paths: bool = False
+    tags: tuple[str, ...] = ()
+    settings: tuple[dict[str, Any], ...] = ()
+    limits: Limits = field(default_factory=Limits)
+    dump: str = ""
+    dump_text: bool = False
+    all_criteria: bool = False
+    perf_repeat: int = 0
+
+    def checks(self, name: str) -> bool:
+        return name not in self.unchecked and not (name in RERUNS and "reruns" in self.unchecked)

@@ -1,0 +1,1 @@
+"""Results as console lines, XML, JSON, HTML and journals."""

@@ -1,0 +1,1 @@
+"""Many tests: in process, in workers, on a cluster."""
