@@ -1,0 +1,51 @@
+"""The elementwise ops in PyTorch."""
+
+import torch
+from torch import Tensor
+
+import opcase
+from opcase_kernels.common import present, torch_kernel
+
+_LOGARITHMS = {"MLUOP_LOG_E": torch.log, "MLUOP_LOG_2": torch.log2, "MLUOP_LOG_10": torch.log10}
+
+
+@torch_kernel("abs")
+def absolute(x: Tensor) -> Tensor:
+    return torch.abs(x)
+
+
+@torch_kernel("div")
+def div(x: Tensor, y: Tensor) -> Tensor:
+    return torch.div(x, y)
+
+
+@torch_kernel("log")
+def log(x: Tensor, *, log_base: str) -> Tensor:
+    return _LOGARITHMS[log_base](x)
+
+
+@torch_kernel("sqrt")
+def sqrt(x: Tensor) -> Tensor:
+    return torch.sqrt(x)
+
+
+@torch_kernel("sqrt_backward")
+def sqrt_backward(y: Tensor, dy: Tensor) -> Tensor:
+    # Doubling y could overflow a 16-bit type.
+    wide = torch.promote_types(y.dtype, torch.float32)
+    return (0.5 * dy.to(wide) / y.to(wide)).to(y.dtype)
+
+
+@torch_kernel("lgamma")
+def lgamma(x: Tensor, *, inplace: bool) -> Tensor:
+    return x.lgamma_() if inplace else x.lgamma()
+
+
+@torch_kernel("logspace")
+def logspace(*, start: float, end: float, steps: int, base: float, spec: opcase.Spec) -> Tensor:
+    y = present(spec, "y")
+    # Asked for the output's dtype, torch.logspace would round `start` and `end` to it.
+    real = torch.float64 if y.dtype in ("float64", "int32") else torch.float32
+    powers = torch.zeros(y.size, dtype=getattr(torch, y.dtype))
+    powers[:steps] = torch.logspace(start, end, steps, base, dtype=real)
+    return powers
