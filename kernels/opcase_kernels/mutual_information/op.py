@@ -1,0 +1,96 @@
+"""Signatures and references. The shape of px selects the variant."""
+
+import numpy as np
+
+import opcase
+from opcase_kernels.common import Array
+from opcase_kernels.mutual_information import data
+from opcase_kernels.mutual_information.invariants import GRADIENT_SUMS
+from opcase_kernels.mutual_information.lattice import Lattice, at
+
+PX, PY, P = "F[B, S, T + 1 - modified]", "F[B, S + 1, T]", "F[B, S + 1, T + 1]"
+INPUTS = {"px": PX, "py": PY, "opt_boundary": "I[B, 4]?", "p": P}
+DTYPES = {"F": ["float32", "float64"], "I": ["int64", "int32"]}
+DEFAULTS = {"B": 3, "S": 5, "T": 8, "modified": 0}
+EDGES_OUTSIDE = {
+    "px": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).x_edges,
+    "py": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).y_edges,
+}
+
+
+def known_variant(B: int, S: int, T: int, modified: int) -> None:
+    if modified not in (0, 1):
+        raise opcase.NotSupported(
+            f"px has shape {[B, S, T + 1 - modified]} but its last size must be "
+            f"{T + 1} (regular) or {T} (modified)"
+        )
+
+
+@opcase.op(
+    inputs=INPUTS,
+    outputs={"p": P, "ans": "F[B]"},
+    dtypes=DTYPES,
+    defaults=DEFAULTS,
+    check=known_variant,
+    data={"opt_boundary": data.ragged_boxes},
+    unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: Lattice(px, py, opt_boundary).box},
+    work="8 * B * (S + 1) * (T + 1)",
+)
+def mutual_information_forward(
+    px: Array, py: Array, opt_boundary: Array | None, p: Array
+) -> tuple[Array, Array]:
+    """The log of the sum, over all monotone paths through a box, of exp(the path's edges).
+
+    A row of opt_boundary is a box (s0, t0, s1, t1), corners included; by default (0, 0, S, T).
+    With d = modified (0 or 1; px's shape selects it), p[s0, t0] = 0, ans = p[s1, t1], and
+    p[s, t] = logaddexp(p[s-1, t-d] + px[s-1, t-d], p[s, t-1] + py[s, t-1]) over the box's points.
+    Outside the box p keeps its values. Without a path ans is -inf; a NaN in the box spreads.
+    An inverted row (s0 > s1 or t0 > t1) leaves p alone and gives ans = 0.
+    An entry outside 0..S or 0..T is BAD_PARAM, and any other last size of px NOT_SUPPORTED.
+    """
+    lattice = Lattice(px, py, opt_boundary)
+    lattice.check_range()
+    p = np.where(lattice.box, lattice.path_sums(px, py), p)
+    return p, at(p, lattice.last)
+
+
+@opcase.op(
+    inputs={**INPUTS, "ans_grad": "F[B]"},
+    outputs={"ans_grad": "F[B]", "px_grad": PX, "py_grad": PY},
+    dtypes=DTYPES,
+    defaults=DEFAULTS,
+    check=known_variant,
+    data={"opt_boundary": data.ragged_boxes, "p": data.forward_p, "ans_grad": data.away_from_zero},
+    unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).box},
+    invariants=GRADIENT_SUMS,
+    forward="mutual_information_forward",
+    gradients={"ans_grad": "ans", "px_grad": "px", "py_grad": "py"},
+    work="11 * B * (S + 1) * (T + 1)",
+)
+def mutual_information_backward(
+    px: Array,
+    py: Array,
+    opt_boundary: Array | None,
+    p: Array,
+    ans_grad: Array,
+    *,
+    overwrite_ans_grad: bool = False,
+) -> tuple[Array, Array, Array]:
+    """The gradients of mutual_information_forward's ans, from its p.
+
+    G[s1, t1] = ans_grad, and elsewhere G = px_grad + py_grad, where with d = modified
+    px_grad[s, t] = G[s+1, t+d] * exp(p[s, t] + px[s, t] - p[s+1, t+d]) and
+    py_grad[s, t] = G[s, t+1] * exp(p[s, t] + py[s, t] - p[s, t+1]). Both are 0 outside the box.
+    p is first raised to -1e30, and an exp that is not finite counts as 0.
+    overwrite_ans_grad stores G[s0, t0] in ans_grad. An inverted row gives zeros and keeps ans_grad.
+    The refusals are those of the forward op.
+    """
+    lattice = Lattice(px, py, opt_boundary)
+    lattice.check_range()
+    x_share, y_share = lattice.shares(px, py, p)
+    grad = lattice.flow(x_share, y_share, ans_grad)
+    px_grad = np.where(lattice.x_edges, x_share * lattice.x_ends(grad)[1], 0)
+    py_grad = np.where(lattice.y_edges, y_share * lattice.y_ends(grad)[1], 0)
+    if overwrite_ans_grad:
+        ans_grad = np.where(lattice.box.any(axis=(1, 2)), at(grad, lattice.first), ans_grad)
+    return ans_grad, px_grad, py_grad
