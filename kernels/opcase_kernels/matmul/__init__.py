@@ -1,0 +1,5 @@
+"""Matrix products, plain, batched and broadcast."""
+
+import opcase
+
+opcase.family(__name__, ["matmul"])

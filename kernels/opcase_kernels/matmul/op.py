@@ -1,0 +1,54 @@
+import math
+
+import numpy as np
+
+import opcase
+from opcase_kernels.common import FLOATS, Array, Shape
+
+
+def _broadcast(a_batch: Shape, b_batch: Shape) -> Shape:
+    rank = max(len(a_batch), len(b_batch))
+    first, second = ((1,) * (rank - len(dims)) + dims for dims in (a_batch, b_batch))
+    if any(i != j and 1 not in (i, j) for i, j in zip(first, second, strict=True)):
+        raise opcase.BadParam(
+            f"the batch axes of a and b, {list(a_batch)} and {list(b_batch)}, do not broadcast"
+        )
+    return tuple(j if i == 1 else i for i, j in zip(first, second, strict=True))
+
+
+@opcase.op(
+    inputs={
+        "a": "F[*a_batch, K if is_trans_a else M, M if is_trans_a else K]",
+        "b": "F[*b_batch, N if is_trans_b else K, K if is_trans_b else N]",
+        "c": "F[*batch, M, N] if use_beta",
+    },
+    outputs={"d": "F[*batch, M, N]"},
+    dtypes={"F": FLOATS},
+    derived={"batch": _broadcast},
+    defaults={"M": 5, "K": 11, "N": 7, "a_batch": (), "b_batch": lambda a_batch: a_batch},
+    unread={"c": lambda c, beta: np.full(c.shape, beta == 0)},
+    opt_in=["is_trans_a", "is_trans_b", "alpha", "beta"],
+    work=lambda batch, M, K, N: 2 * math.prod(batch) * M * K * N,
+)
+def matmul(
+    a: Array,
+    b: Array,
+    c: Array | None,
+    *,
+    is_trans_a: bool = False,
+    is_trans_b: bool = False,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+) -> Array:
+    """d = alpha·a·b + beta·c over the last two axes. The other axes of a and b broadcast.
+
+    `is_trans_a` and `is_trans_b` say that an operand is stored with its last two axes swapped.
+    c is present if `use_beta`, and is not read if beta is 0. The message's other fields are hints
+    that change no result. Quantised integer operands are not supported.
+    """
+    d: Array = (a.swapaxes(-1, -2) if is_trans_a else a) @ (b.swapaxes(-1, -2) if is_trans_b else b)
+    if alpha != 1:
+        d *= alpha
+    if c is not None and beta != 0:
+        d += beta * c
+    return d
