@@ -1,0 +1,5 @@
+"""The discrete Fourier transform."""
+
+import opcase
+
+opcase.family(__name__, ["fft"])
