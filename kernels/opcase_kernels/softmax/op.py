@@ -17,6 +17,7 @@ _AXIS_EXISTS = "-len(dims) <= axis < len(dims)"
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     where=[_AXIS_EXISTS],
+    opt_in=["axis"],
     data={"x": lambda rng, shape: rng.normal(0, 2, shape)},
     work="5 * prod(dims)",
 )
@@ -40,6 +41,7 @@ def _probabilities(rng: opcase.Rng, shape: Shape, axis: int) -> Array:
     outputs={"dx": "F[*dims]"},
     dtypes={"F": FLOATS},
     where=[_AXIS_EXISTS],
+    opt_in=["axis"],
     data={"y": _probabilities},
     forward="softmax",
     gradients={"dx": "x", "dy": "y"},
@@ -75,6 +77,7 @@ _LOSS: dict[str, Any] = {
             target[:, None] == ignore_index, classes, axis=1
         )
     },
+    "opt_in": ["reduction", "ignore_index", "label_smoothing"],
     "work": "5 * rows * classes",
 }
 

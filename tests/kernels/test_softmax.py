@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import opcase
+from opcase_kernels.softmax import op
+from opcase_kernels.softmax.torch_calls import CALLS
+
+close = np.testing.assert_allclose
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def record(self, name, inputs, params):
+        self.seen.append((name, inputs, params))
+
+    def __torch_dispatch__(self, call, types, args=(), kwargs=None):
+        if translate := CALLS.get(call.overloadpacket.__name__):
+            translate(self.record, *args, **kwargs or {})
+        return call(*args, **kwargs or {})
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_softmax_and_its_gradient_match_torch(axis):
+    x, dy = normal(2, 3, 4, 5)
+    x = x * 5 + 1000
+    x[0, 0, 0] = -np.inf
+    leaf = torch.tensor(x, requires_grad=True)
+    expected = leaf.softmax(axis)
+    expected.backward(torch.tensor(dy))
+    y = op.softmax(x, axis=axis)
+    close(y, expected.detach(), rtol=1e-13)
+    close(op.softmax_backward(y, dy, axis=axis), leaf.grad, rtol=0, atol=1e-14)
+
+
+def test_softmax_of_an_empty_axis_is_empty():
+    assert op.softmax(np.zeros((3, 0))).shape == (3, 0)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.parametrize("target", [[0, 4, 2, 3], [2, 2, 2, 2]])
+def test_cross_entropy_and_its_gradient_match_torch(reduction, weighted, smoothing, target):
+    logits, target = normal(4, 5) * 3, np.array(target)
+    weight = np.exp(normal(5)) if weighted else None
+    dloss = normal(4) if reduction == "none" else np.array(0.7)
+    params = {"reduction": reduction, "ignore_index": 2, "label_smoothing": smoothing}
+    leaf = torch.tensor(logits, requires_grad=True)
+    expected = functional.cross_entropy(
+        leaf, torch.tensor(target), torch.tensor(weight) if weighted else None, **params
+    )
+    expected.backward(torch.tensor(dloss))
+    close(op.cross_entropy(logits, target, weight, **params), expected.detach(), rtol=1e-13)
+    gradient = op.cross_entropy_backward(logits, target, weight, dloss, **params)
+    close(gradient, leaf.grad, rtol=0, atol=1e-14)
+
+
+def test_a_target_that_is_no_class_is_refused():
+    with pytest.raises(opcase.BadParam, match=r"target must be in \[0, 3\)"):
+        op.cross_entropy(np.zeros((1, 3)), np.array([-1]), None)
+
+
+def test_captured_softmax_calls_the_last_axis_minus_one():
+    x = torch.tensor(normal(2, 3), requires_grad=True)
+    with Calls() as calls:
+        x.softmax(1).sum().backward()
+        x.softmax(0)
+    assert [(name, params["axis"]) for name, _, params in calls.seen] == [
+        ("softmax", -1),
+        ("softmax_backward", -1),
+        ("softmax", 0),
+    ]
+
+
+def test_captured_cross_entropy_replays_to_what_torch_computed():
+    logits = torch.tensor(normal(3, 5), requires_grad=True)
+    with Calls() as calls:
+        loss = functional.cross_entropy(logits, torch.tensor([1, 0, 4]), ignore_index=0)
+        loss.backward()
+    for (name, inputs, params), expected in zip(calls.seen, (loss, logits.grad), strict=True):
+        arrays = {key: tensor.detach().numpy() for key, tensor in inputs.items()}
+        close(getattr(op, name)(**arrays, weight=None, **params), expected.detach(), atol=1e-14)
+
+
+def test_nll_loss_of_other_values_is_not_cross_entropy():
+    with Calls() as calls:
+        functional.nll_loss(torch.tensor(normal(3, 5)), torch.tensor([1, 0, 4]))
+    assert calls.seen == []
+
+
+def test_a_plain_softmax_passes_the_bundled_cases_in_every_dtype(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\n"
+        "import opcase\n"
+        "@opcase.kernel('softmax', backend='mine')\n"
+        "def f(x):\n"
+        "    e = np.exp(x - x.max(-1, keepdims=True))\n"
+        "    return e / e.sum(-1, keepdims=True)\n"
+    )
+    run = cli("run", "--plugin", "mine.py")
+    assert run.code == 0, run.out
+    assert len(run.passed) >= 50
+    assert all(".axes" in name or ".refusals" in name for name in run.skipped)
