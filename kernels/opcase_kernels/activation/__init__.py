@@ -1,0 +1,5 @@
+"""Activation functions."""
+
+import opcase
+
+opcase.family(__name__, ["gelu", "silu", "swiglu"])
