@@ -1,0 +1,5 @@
+"""The rotary position embedding."""
+
+import opcase
+
+opcase.family(__name__, ["rotary_embedding"])

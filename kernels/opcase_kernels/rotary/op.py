@@ -1,0 +1,50 @@
+"""Signature and reference of the rotary position embedding."""
+
+import numpy as np
+
+import opcase
+from opcase_kernels.common import FLOATS, Array, Shape
+
+
+def _sines(rng: opcase.Rng, shape: Shape, cos: Array) -> Array:
+    """Arbitrary angles: real frequencies leave most pairs of a short sequence nearly unturned."""
+    return np.asarray(np.copysign(np.sqrt(np.maximum(1 - cos * cos, 0)), rng.uniform(-1, 1, shape)))
+
+
+@opcase.op(
+    inputs={
+        "x": "F[B, H, S, D]",
+        "cos": "F[P, pairs]",
+        "sin": "F[P, pairs]",
+        "positions": "I[B, S]?",
+    },
+    outputs={"y": "F[B, H, S, D]"},
+    dtypes={"F": FLOATS, "I": ("int64", "int32")},
+    defaults={"B": 2, "H": 3, "S": 5, "D": 8, "P": lambda S: S + 6, "pairs": lambda D: D // 2},
+    where=["2 * pairs <= D", "P >= 1", "positions.present or S <= P"],
+    data={"sin": _sines, "positions": lambda rng, shape, P: rng.integers(0, P, shape)},
+    opt_in=["interleaved"],
+    work="6 * B * H * S * pairs",
+)
+def rotary_embedding(
+    x: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool = False
+) -> Array:
+    """Turns each pair (a, b) of a head's features into (a cos - b sin, a sin + b cos).
+
+    x is [batch, heads, tokens, features]. Token s takes row s of the tables, or row
+    positions[b, s]; a position outside [0, P) is BAD_PARAM. Pair i is features i and i + pairs
+    (GPT-NeoX, Llama), or 2i and 2i + 1 if `interleaved` (GPT-J). Features from 2 * pairs on are
+    copied. The gradient is the same op with -sin.
+    """
+    rows, pairs = cos.shape
+    if positions is None:
+        positions = np.arange(x.shape[2])[None]
+    if ((positions < 0) | (positions >= rows)).any():
+        raise opcase.BadParam(f"positions must be in [0, {rows})")
+    cos, sin = cos[positions[:, None]], sin[positions[:, None]]
+    i = np.arange(pairs)
+    a, b = (2 * i, 2 * i + 1) if interleaved else (i, i + pairs)
+    y = x.copy()
+    y[..., a] = x[..., a] * cos - x[..., b] * sin
+    y[..., b] = x[..., a] * sin + x[..., b] * cos
+    return y
