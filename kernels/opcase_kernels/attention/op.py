@@ -1,0 +1,170 @@
+"""Signatures and references of scaled dot-product attention."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+import opcase
+from opcase_kernels.common import FLOATS, Array, Shape
+
+Align = Literal["top_left", "bottom_right"]
+
+
+def _features(rng: opcase.Rng, shape: Shape) -> Array:
+    """Scores of unit variance: smaller ones would give every key nearly the same weight."""
+    return rng.normal(0, 1, shape)
+
+
+def _lengths(rng: opcase.Rng, B: int, S: int) -> Array:
+    """The last sequence fills the tensor, and the others are shorter where they can be."""
+    lengths = np.minimum(rng.integers(1, max(S, 2), B), S)
+    lengths[-1:] = S
+    return lengths
+
+
+def _mask(rng: opcase.Rng, shape: Shape, M: str, is_causal: bool, spec: opcase.Spec) -> Array:
+    """Hides a third of the keys, but from each query spares one that nothing else hides."""
+    keys = 1 if is_causal or spec["kv_lengths"] else shape[-1]
+    spared = np.arange(shape[-1]) == rng.integers(0, keys, (*shape[:-1], 1))
+    visible: Array = spared | (rng.uniform(0, 3, shape) > 1)
+    return visible if M == "bool" else np.where(visible, rng.uniform(-2, 2, shape), -np.inf)
+
+
+def _padding(tensor: Array, kv_lengths: Array | None) -> Array:
+    if kv_lengths is None:
+        return np.zeros(tensor.shape, bool)
+    beyond = np.arange(tensor.shape[2]) >= kv_lengths[:, None]
+    return np.broadcast_to(beyond[:, None, :, None], tensor.shape)
+
+
+def _check_mask_dtype(F: str, spec: opcase.Spec) -> None:
+    mask = spec.get("mask")
+    if mask and mask.dtype not in ("bool", F):
+        raise opcase.NotSupported(f"mask has dtype {mask.dtype} but must be bool or {F}")
+
+
+_Q, _K, _V, _Y = "F[B, H, L, D]", "F[B, Hkv, S, D]", "F[B, Hkv, S, Dv]", "F[B, H, L, Dv]"
+_INPUTS = {"q": _Q, "k": _K, "v": _V, "mask": "M[Bm, Hm, Lm, S]?", "kv_lengths": "I[B]?"}
+_SHARED: dict[str, Any] = {
+    "dtypes": {"F": FLOATS, "M": ("bool", *FLOATS), "I": ("int32", "int64")},
+    "defaults": {
+        "B": 2,
+        "H": 3,
+        "L": 5,
+        "S": 7,
+        "D": 8,
+        "Hkv": lambda H: max(H, 1),
+        "Dv": lambda D: D,
+        "Bm": lambda B: B,
+        "Hm": lambda H: H,
+        "Lm": lambda L: L,
+    },
+    "where": [
+        "D >= 1",
+        "Hkv >= 1 and H % Hkv == 0",
+        "not mask.present or Bm in (1, B) and Hm in (1, H) and Lm in (1, L)",
+    ],
+    "check": _check_mask_dtype,
+    "opt_in": ["align"],
+    "data": {"q": _features, "k": _features, "mask": _mask, "kv_lengths": _lengths},
+    "unread": {
+        "k": lambda k, kv_lengths: _padding(k, kv_lengths),
+        "v": lambda v, kv_lengths: _padding(v, kv_lengths),
+    },
+}
+
+
+def _per_query_head(tensor: Array, heads: int, kv_lengths: Array | None) -> Array:
+    """k or v with its padding cleared, and each head repeated for its group of query heads."""
+    return np.where(_padding(tensor, kv_lengths), 0, tensor).repeat(heads // tensor.shape[1], 1)
+
+
+def _weights(
+    scores: Array, mask: Array | None, kv_lengths: Array | None, is_causal: bool, align: Align
+) -> Array:
+    """The softmax of the scores over the keys that each query sees."""
+    queries, keys = scores.shape[2:]
+    i, j = np.arange(queries)[:, None], np.arange(keys)
+    length = np.array(keys) if kv_lengths is None else kv_lengths[:, None, None, None]
+    if ((length < 0) | (length > keys)).any():
+        raise opcase.BadParam(f"kv_lengths must be in [0, {keys}]")
+    visible = j < length
+    if is_causal:
+        visible = visible & (j <= (i if align == "top_left" else i + length - queries))
+    if mask is not None and mask.dtype == bool:
+        visible = visible & mask
+    elif mask is not None:
+        scores = scores + mask
+    scores = np.where(visible, scores, -np.inf)
+    peak = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - peak)
+    return np.where(peak == -np.inf, 0, weights / weights.sum(-1, keepdims=True))
+
+
+@opcase.op(
+    inputs=_INPUTS,
+    outputs={"y": _Y},
+    work="(1 if is_causal and L == S else 2) * B * H * L * S * (D + Dv)",
+    **_SHARED,
+)
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    kv_lengths: Array | None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    align: Align = "top_left",
+) -> Array:
+    """y = softmax(scale * q kᵀ + mask) v, for L queries and S keys; scale defaults to 1 / √D.
+
+    Query head h uses key and value head h // (H / Hkv). A bool mask is true where a query may
+    attend, and a mask of q's dtype is added; its first three axes may be 1. Sequence b has
+    kv_lengths[b] keys, then padding; a length outside [0, S] is BAD_PARAM. If `is_causal`, query i
+    sees keys j <= i, as in PyTorch, or with align="bottom_right" keys j <= i + length - L, as in
+    decoding from a cache. All of these combine. A query that sees no key gives zeros.
+    """
+    scale = q.shape[3] ** -0.5 if scale is None else scale
+    k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
+    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
+    return np.asarray(weights @ v)
+
+
+@opcase.op(
+    inputs={**_INPUTS, "dy": _Y},
+    outputs={"dq": _Q, "dk": _K, "dv": _V},
+    forward="attention",
+    gradients={"dq": "q", "dk": "k", "dv": "v", "dy": "y"},
+    work="(1 if is_causal and L == S else 2) * B * H * L * S * (3 * D + 2 * Dv)",
+    **_SHARED,
+)
+def attention_backward(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    kv_lengths: Array | None,
+    dy: Array,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    align: Align = "top_left",
+) -> tuple[Array, Array, Array]:
+    """The gradients of attention, from its inputs. The mask gets none.
+
+    dk and dv are summed over each group of query heads, and are zero in the padding.
+    A kernel that wants the saved output and log-sum-exp gets them from its own forward pass.
+    """
+    batch, heads, _, depth = q.shape
+    groups = (batch, k.shape[1], heads // k.shape[1])
+    scale = depth**-0.5 if scale is None else scale
+    k, v = (_per_query_head(tensor, heads, kv_lengths) for tensor in (k, v))
+    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
+    # Through y, as fused kernels do, so that the bound allows for this difference's rounding.
+    centred = dy @ v.swapaxes(2, 3) - (dy * (weights @ v)).sum(-1, keepdims=True)
+    dscores = scale * weights * centred
+    dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
+    dk, dv = (per_head.reshape(groups + per_head.shape[2:]).sum(2) for per_head in (dk, dv))
+    return dscores @ k, dk, dv

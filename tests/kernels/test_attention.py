@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opcase_kernels.attention import op
+from opcase_kernels.attention.torch_calls import CALLS
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+def close(got, expected):
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-13)
+
+
+Q, K, V, DY = normal(2, 4, 3, 8), normal(2, 2, 5, 8), normal(2, 2, 5, 6), normal(2, 4, 3, 6)
+BOOL_MASK = normal(2, 1, 3, 5) > -0.5
+BOOL_MASK[1, 0, 1] = False
+
+
+def ours(q, k, v, dy, mask=None, kv_lengths=None, **params):
+    with np.errstate(invalid="ignore"):
+        y = op.attention(q, k, v, mask, kv_lengths, **params)
+        return y, *op.attention_backward(q, k, v, mask, kv_lengths, dy, **params)
+
+
+def torchs(q, k, v, dy, mask=None, **params):
+    leaves = [torch.tensor(x, requires_grad=True) for x in (q, k, v)]
+    mask = None if mask is None else torch.as_tensor(mask)
+    y = scaled_dot_product_attention(*leaves, mask, enable_gqa=True, **params)
+    y.backward(torch.tensor(dy))
+    return y.detach(), *(leaf.grad for leaf in leaves)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"is_causal": True}, {"scale": 0.9}, {"mask": BOOL_MASK}, {"mask": normal(1, 4, 1, 5)}],
+)
+def test_attention_and_its_gradients_match_torch(options):
+    close(ours(Q, K, V, DY, **options), torchs(Q, K, V, DY, **options))
+
+
+@pytest.mark.parametrize("align", ["top_left", "bottom_right"])
+def test_a_ragged_batch_matches_each_sequence_on_its_own(align):
+    k, v = K.copy(), V.copy()
+    k[0, :, 2:] = v[0, :, 2:] = np.nan
+    y, dq, dk, dv = ours(Q, k, v, DY, None, np.array([2, 5]), is_causal=True, align=align)
+    for b, length in enumerate([2, 5]):
+        mask = torch.ones(3, length, dtype=torch.bool).tril(
+            0 if align == "top_left" else length - 3
+        )
+        expected = torchs(Q[b], K[b, :, :length], V[b, :, :length], DY[b], mask)
+        close((y[b], dq[b], dk[b, :, :length], dv[b, :, :length]), expected)
+    assert not dk[0, :, 2:].any() and not dv[0, :, 2:].any()
+
+
+class Replay(TorchDispatchMode):
+    """Runs the reference on each call that the translators record."""
+
+    def __init__(self):
+        super().__init__()
+        self.results = {}
+
+    def record(self, name, inputs, params):
+        arrays = {"mask": None} | {key: tensor.detach().numpy() for key, tensor in inputs.items()}
+        self.results[name] = getattr(op, name)(**arrays, kv_lengths=None, **params)
+
+    def __torch_dispatch__(self, call, types, args=(), kwargs=None):
+        if translate := CALLS.get(call.overloadpacket.__name__):
+            translate(self.record, *args, **kwargs or {})
+        return call(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("options", [{"is_causal": True, "scale": 0.9}, {"mask": normal(3, 5)}])
+def test_captured_calls_replay_to_what_torch_computed(options):
+    with Replay() as replay:
+        expected = torchs(Q, K, -K, np.cos(Q), **options)
+    close((replay.results["attention"], *replay.results["attention_backward"]), expected)
+
+
+def test_a_call_with_dropout_is_not_captured():
+    q = torch.tensor(Q)
+    with torch.inference_mode(), Replay() as replay:
+        scaled_dot_product_attention(q, q, q, dropout_p=0.5)
+        assert not replay.results
+        scaled_dot_product_attention(q, q, q)
+    assert list(replay.results) == ["attention"]
+
+
+def test_every_call_is_one_that_torch_has():
+    assert all(hasattr(torch.ops.aten, call) for call in CALLS)
