@@ -1,0 +1,213 @@
+"""Signatures and references. Each reference is one matrix product for each filter tap."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import opcase
+from opcase_kernels.common import FLOATS, Array, Shape, present
+from opcase_kernels.convolution.windows import flat_reads, spatial_axes
+
+IMAGE_LAYOUTS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "nChw8c", "nChw16c")
+FILTER_LAYOUTS = ("NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC", "DHWCN")
+
+_INPUT = "F[N, C, *I]"
+_FILTER = "F[K, C // group_count, *R]"
+_OUTPUT = "F[N, K, *O]"
+_SIZES = "Index[len(I) + 2]"
+
+
+def _output_size(
+    I: Shape, R: Shape, stride: Shape, dilation: Shape, pad: Shape, pad_mode: str
+) -> Shape:
+    return tuple(axis.outputs for axis in spatial_axes(I, R, stride, dilation, pad, pad_mode))
+
+
+def _check(C: int, K: int, I: Shape, dimnb: int, group_count: int) -> None:
+    if dimnb not in (0, len(I) + 2):
+        raise opcase.BadParam(f"dimnb must be the input's rank, {len(I) + 2}, but is {dimnb}")
+    if group_count < 1:
+        raise opcase.BadParam(f"group_count must be positive but is {group_count}")
+    for count, side in ((C, "input"), (K, "output")):
+        if count % group_count:
+            raise opcase.BadParam(
+                f"group_count must divide the {side} channels, {count}, but is {group_count}"
+            )
+
+
+def _check_forward(C: int, K: int, I: Shape, R: Shape, dimnb: int, group_count: int) -> None:
+    _check(C, K, I, dimnb, group_count)
+    if 0 in (C, K, *R):
+        raise opcase.BadParam("w must not be empty")
+
+
+def _skipped(
+    N: int, C: int, I: Shape, R: Shape, stride: Shape, dilation: Shape, pad: Shape, pad_mode: str
+) -> Array:
+    """The input positions that no window touches."""
+    skipped = np.ones(math.prod(I) + 1, bool)
+    for read in flat_reads(spatial_axes(I, R, stride, dilation, pad, pad_mode)):
+        skipped[read] = False
+    return np.broadcast_to(skipped[:-1].reshape(I), (N, C, *I))
+
+
+_SHARED: dict[str, Any] = {
+    "message": "convolution_forward_param",
+    "derived": {"O": _output_size},
+    "defaults": {
+        "N": 2,
+        "C": lambda group_count: 3 * group_count,
+        "K": lambda group_count: 4 * group_count,
+        "I": lambda dimnb=0, R=(): (6, 7, 5) if dimnb == 5 or len(R) == 3 else (6, 7),
+        "R": lambda I: tuple(min(max(size, 1), 3) for size in I),
+        "dimnb": lambda I: len(I) + 2,
+        "stride": lambda I: (1,) * len(I),
+        "dilation": lambda I: (1,) * len(I),
+    },
+    "work": "2 * N * K * (C // group_count) * prod(R) * prod(O)",
+}
+
+
+@opcase.op(
+    inputs={"x": _INPUT, "w": _FILTER, "bias": "F[K]?"},
+    outputs={"y": _OUTPUT},
+    dtypes={"F": FLOATS},
+    layouts={"x": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "y": "x"},
+    check=_check_forward,
+    unread={"x": _skipped},
+    **_SHARED,
+)
+def convolution_forward(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    *,
+    stride: Shape = (),
+    dilation: Shape = (),
+    pad: Shape = (),
+    pad_mode: str = "PAD_EXPLICIT",
+    group_count: int = 1,
+) -> Array:
+    """y[n, k, o] = bias[k] + sum of x[n, c, o * stride + r * dilation - before] * w[k, c, r].
+
+    A 2-D or 3-D cross-correlation, over the taps r and the channels c of k's group; x is zero
+    outside its bounds. group_count = C is depthwise. `pad` has (before, after), or one value, for
+    each axis; PAD_SAME gives ceil(I / stride) outputs and puts an odd pad's extra position after.
+    A filter that overhangs the padded input gives an empty output, and BAD_PARAM from two strides
+    on. An empty filter is BAD_PARAM. `algo` is a preference: a kernel takes another path where
+    that one does not apply.
+    """
+    axes = spatial_axes(x.shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
+    images, filters = _with_padding(_images(x, group_count)), _filters(w, group_count)
+    y = np.zeros((len(x), len(w), *(axis.outputs for axis in axes)), x.dtype)
+    sums = _images(y, group_count)
+    for tap, read in enumerate(flat_reads(axes)):
+        sums += filters[tap] @ images[..., read]
+    return y if bias is None else y + bias.reshape(-1, *(1,) * len(axes))
+
+
+@opcase.op(
+    inputs={"input_sizes": _SIZES, "w": _FILTER, "dy": _OUTPUT},
+    outputs={"dx": _INPUT},
+    dtypes={"F": FLOATS, "Index": ("int32", "int64")},
+    layouts={"dy": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "dx": "dy"},
+    check=_check,
+    dims_of={"input_sizes": "dx"},
+    forward="convolution_forward",
+    gradients={"dx": "x", "dy": "y"},
+    **_SHARED,
+)
+def convolution_backward_data(
+    input_sizes: Array,
+    w: Array,
+    dy: Array,
+    *,
+    spec: opcase.Spec,
+    stride: Shape = (),
+    dilation: Shape = (),
+    pad: Shape = (),
+    pad_mode: str = "PAD_EXPLICIT",
+    group_count: int = 1,
+) -> Array:
+    """dx[n, c, o * stride + r * dilation - before] accumulates dy[n, k, o] * w[k, c, r].
+
+    The gradient of convolution_forward in x, with the same parameters; also a transposed
+    convolution. Positions that no window touches are zero. input_sizes lists dx's dims in the
+    order of dx's layout, and dy has the forward output's shape; anything else is BAD_PARAM.
+    The filter may be empty.
+    """
+    shape = _listed_shape("input_sizes", input_sizes, "dx", spec)
+    axes = spatial_axes(shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
+    filters, incoming = _filters(w, group_count), _images(dy, group_count)
+    dx = _with_padding(_images(np.zeros(shape, dy.dtype), group_count))
+    for tap, read in enumerate(flat_reads(axes)):
+        dx[..., read] += filters[tap].swapaxes(-1, -2) @ incoming
+    return dx[..., :-1].reshape(shape)
+
+
+@opcase.op(
+    inputs={"x": _INPUT, "filter_sizes": _SIZES, "dy": _OUTPUT},
+    outputs={"dw": _FILTER},
+    dtypes={"F": FLOATS, "Index": ("int32", "int64")},
+    layouts={"x": IMAGE_LAYOUTS, "dy": "x", "dw": FILTER_LAYOUTS},
+    check=_check,
+    dims_of={"filter_sizes": "dw"},
+    unread={"x": _skipped},
+    forward="convolution_forward",
+    gradients={"dw": "w", "dy": "y"},
+    **_SHARED,
+)
+def convolution_backward_filter(
+    x: Array,
+    filter_sizes: Array,
+    dy: Array,
+    *,
+    spec: opcase.Spec,
+    stride: Shape = (),
+    dilation: Shape = (),
+    pad: Shape = (),
+    pad_mode: str = "PAD_EXPLICIT",
+    group_count: int = 1,
+) -> Array:
+    """dw[k, c, r] = sum over n and o of x[n, c, o * stride + r * dilation - before] * dy[n, k, o].
+
+    The gradient of convolution_forward in w, with the same parameters. An empty batch gives
+    zeros. filter_sizes lists dw's dims in the order of dw's layout, and dy has the forward
+    output's shape; anything else is BAD_PARAM. The filter may be empty.
+    """
+    shape = _listed_shape("filter_sizes", filter_sizes, "dw", spec)
+    axes = spatial_axes(x.shape[2:], shape[2:], stride, dilation, pad, pad_mode)
+    images, incoming = _with_padding(_images(x, group_count)), _images(dy, group_count)
+    dw = _filters(np.zeros(shape, x.dtype), group_count)
+    for tap, read in enumerate(flat_reads(axes)):
+        dw[tap] = (incoming @ images[..., read].swapaxes(-1, -2)).sum(axis=0)
+    return np.moveaxis(dw, 0, -1).reshape(shape)
+
+
+def _images(array: Array, groups: int) -> Array:
+    """As [n, group, channel, position]."""
+    batch, channels, *size = array.shape
+    return array.reshape(batch, groups, channels // groups, math.prod(size))
+
+
+def _filters(w: Array, groups: int) -> Array:
+    """As [tap, group, output channel, input channel]."""
+    count, channels, *size = w.shape
+    grouped = w.reshape(groups, count // groups, channels, math.prod(size))
+    return np.moveaxis(grouped, -1, 0).copy()
+
+
+def _with_padding(images: Array) -> Array:
+    """With one more position, a zero, which is what all reads outside the image get."""
+    return np.concatenate([images, np.zeros((*images.shape[:-1], 1), images.dtype)], axis=-1)
+
+
+def _listed_shape(name: str, sizes: Array, output: str, spec: opcase.Spec) -> Shape:
+    """The logical shape of the output whose dims an input must list."""
+    tensor = present(spec, output)
+    if tuple(sizes.tolist()) != tensor.shape:
+        raise opcase.BadParam(
+            f"{name} must list the dims of {output}, {list(tensor.shape)}, but is {sizes.tolist()}"
+        )
+    return tensor.logical_shape
