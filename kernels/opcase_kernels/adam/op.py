@@ -84,5 +84,6 @@ for _name in ("adam_w", "adam_w_light"):
         data={"h": _step_count, "velocity": lambda rng, shape: rng.uniform(0, 1, shape)},
         unread={"h": lambda h_dims, need_remove_nan: np.full(h_dims, not need_remove_nan)},
         invariants=[copy_is_rounded_to_nearest],
+        opt_in=["need_remove_nan"],
         work="16 * prod(dims)",
     )(adam_w)

@@ -70,6 +70,7 @@ def div(x: Array, y: Array) -> Array:
     outputs={"y": "F[...]"},
     dtypes={"F": FLOATS},
     data={"x": _positive},
+    opt_in=["log_base"],
     work="prod(dims)",
 )
 def log(x: Array, *, log_base: str) -> Array:

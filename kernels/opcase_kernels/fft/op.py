@@ -50,7 +50,7 @@ def _work(dims: Shape, rank: int, n: Shape, X: str, Y: str) -> int:
     outputs={"y": "Y[*y_dims]"},
     dtypes={"X": _DTYPES, "Y": _DTYPES},
     derived={"y_dims": lambda dims, rank, n, X: dims[:-rank] + _halved(n, X in _COMPLEX)},
-    defaults={"dims": (3, 8), "n": _lengths},
+    defaults={"Y": lambda X: _COMPLEX.get(X, X), "dims": (3, 8), "n": _lengths},
     where=[
         "rank in (1, 2)",
         "len(n) == rank",
