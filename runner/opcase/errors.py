@@ -1,7 +1,7 @@
 """The exception family: a kernel's refusals, a bad case, a bad declaration, misuse."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class Refusal(Exception):
@@ -41,6 +41,19 @@ class CaseError(Exception):
         super().__init__(cause)
         self.at = at
         self.line = line
+
+
+class Skip(Exception):
+    """A test does not run, for this reason."""
+
+
+class Failure(Exception):
+    """A kernel did something wrong. `cause` is the kind, in a word; `extras` go to the result."""
+
+    def __init__(self, cause: str, message: str, **extras: Any) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.extras = extras
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

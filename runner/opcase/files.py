@@ -22,7 +22,9 @@ def decode(raw: bytes) -> str:
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
     if encoding is None and len(raw) >= 4 and raw[:4].count(0) == 2:
         encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    text = raw.decode(encoding, "replace") if encoding else raw.decode("utf-8-sig", "surrogateescape")
+    text = (
+        raw.decode(encoding, "replace") if encoding else raw.decode("utf-8-sig", "surrogateescape")
+    )
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.removesuffix("\x1a")

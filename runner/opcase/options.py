@@ -20,6 +20,10 @@ def machine_memory() -> int:
     return total
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def byte_size(count: float) -> str:
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if count < 1024:
@@ -47,6 +51,8 @@ class Options:
     libraries: tuple[str, ...] = ()
     protos: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
+    # Where plugins that are named as modules are looked for, after the installed packages.
+    import_roots: tuple[str, ...] = ()
     device: str = "cpu"
     compat: bool = False
     unchecked: frozenset[str] = frozenset()
@@ -60,6 +66,12 @@ class Options:
     dump_text: bool = False
     all_criteria: bool = False
     perf_repeat: int = 0
+    bench_seconds: float = 0.2
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked and not (name in RERUNS and "reruns" in self.unchecked)
+
+
+def is_plugin_file(plugin: str) -> bool:
+    """Whether a plugin is named by its path, rather than as a module."""
+    return plugin.endswith(".py") or os.sep in plugin or os.path.isfile(plugin)

@@ -5,6 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 Status = Literal["passed", "failed", "skipped"]
 
+# The suite of a file that names no op.
+INVALID = "invalid"
+# The cause of a test that did not run because it needs the machine's memory to itself.
+NEEDS_ROOM = "needs-room"
+_UPSTREAM_TEST = "/TestSuite.mluOp/"
+
 
 class Test(NamedTuple):
     suite: str
@@ -13,7 +19,7 @@ class Test(NamedTuple):
     file: str
     variant: int = 0
     point: int = 0
-    # "run", "guard", "audit" or "bench"; `detail` says which guard, or which backends to time.
+    # "run", "guard", "check", "audit" or "bench"; `detail` says which guard.
     task: str = "run"
     detail: str = ""
     # The file's bytes, for a case that is not on this machine's disk.
@@ -43,14 +49,25 @@ class Result:
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
     point: dict[str, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
-    # What only some results have: a heat map, the case's text, timings, a fingerprint.
+    # What only some results have: a heat map, the case's text, what the kernel printed, timings.
     extras: dict[str, Any] = field(default_factory=dict)
-    # The process that ran the test may have damaged memory.
-    tainted: bool = False
+    # Stays the same for as long as the result holds.
+    fingerprint: str = ""
 
     @classmethod
-    def of(cls, test: Test, status: Status = "passed", cause: str = "", message: str = "") -> "Result":
+    def of(
+        cls, test: Test, status: Status = "passed", cause: str = "", message: str = ""
+    ) -> "Result":
         return cls(test.name, test.suite, test.backend, test.file, status, cause, message)
+
+    def spoils_process(self, device: str) -> bool:
+        """Whether the process may have damaged memory, or a device context that stays broken."""
+        return "tainted" in self.extras or (
+            device != "cpu" and self.cause in ("exception", "internal")
+        )
+
+    def fail(self, cause: str, message: str) -> None:
+        self.status, self.cause, self.message = "failed", cause, message
 
 
 @dataclass
@@ -60,3 +77,19 @@ class Census:
     backends: tuple[str, ...] = ()
     deselected: int = 0
     dropped: int = 0
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A test's suite, and its name within that."""
+    suite, _, rest = name.partition(".")
+    return suite, rest
+
+
+def upstream_name(op: str, index: int) -> str:
+    return f"{op}{_UPSTREAM_TEST}{index}"
+
+
+def value_param(name: str) -> str:
+    """The parameter that gtest shows for a test with mluop_gtest's name; empty for others."""
+    op, found, index = name.partition(_UPSTREAM_TEST)
+    return found and f'("{op}", {index})'

@@ -40,7 +40,9 @@ class Rng:
 
     def integers(self, low: Any, high: Any, shape: Size = ()) -> Array:
         """int64 in [low, high). The bounds may be arrays that broadcast to `shape`."""
-        return np.asarray(np.floor(self.uniform(0, np.subtract(high, low), shape)).astype(np.int64) + low)
+        return np.asarray(
+            np.floor(self.uniform(0, np.subtract(high, low), shape)).astype(np.int64) + low
+        )
 
     def permutation(self, count: int) -> Array:
         return np.argsort(self._bits.random_raw(count), kind="stable")
@@ -50,7 +52,9 @@ def _dims(shape: Size) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, Sequence) else (shape,)
 
 
-def polar_normals(units: Callable[[int], Array], log: Callable[[Array], Array], count: int) -> Array:
+def polar_normals(
+    units: Callable[[int], Array], log: Callable[[Array], Array], count: int
+) -> Array:
     """Marsaglia's polar method, in the precision of `units` and in libstdc++'s order."""
     batches = [units(0)]
     missing = count

@@ -33,6 +33,7 @@ def op(
     invariants: Sequence[Function] = (),
     forward: str | None = None,
     gradients: Mapping[str, str] | None = None,
+    opt_in: Sequence[str] = (),
     work: Function | str | None = None,
     message: str | None = None,
 ) -> Callable[[F], F]:
@@ -49,19 +50,21 @@ def op(
         layouts: a tensor's layouts, or another tensor to follow. Its dims are then declared, and
             given to the reference, in logical order: N, C, spatial axes.
         derived: symbols and dtype variables that follow from the others.
-        defaults: a value, or a function, for a symbol or parameter that a case leaves open.
+        defaults: a value, or a function, for a symbol, dtype variable or parameter left open.
         where: expressions that must hold, on pain of BAD_PARAM.
         check: raises a refusal for what `where` cannot say; may also take `spec`.
         in_place: {output: input}, or a function that returns that.
         dims_of: {input: output}, where the input's values are the output's dims.
         data: valid values for an input; may also take `rng`, `shape`, `spec` and other inputs.
         unread: a mask of the input's elements that cannot affect the result.
-        accept: for an output with several right answers, a mask of the elements that are right;
+        accept: for an output with several right answers, a mask of other elements that are right;
             may also take the inputs, and `out` and `expected` (the outputs, by name).
         invariants: each takes what `accept` does, and `roundoff`, and returns (value, expected,
             allowed difference). One that the reference's own outputs miss does not apply.
         forward, gradients: the op that this one differentiates, and for each gradient here the
             tensor there that it is the gradient of.
+        opt_in: parameters that many kernels fix, such as an axis. A kernel without guards that
+            does not name one declares its default alone.
         work: the number of arithmetic operations, for benchmarks.
         message: the field of Node that holds the parameters; by default "<name>_param".
     """
@@ -86,6 +89,7 @@ def op(
             invariants=invariants,
             forward=forward,
             gradients=gradients or {},
+            opt_in=opt_in,
             work=work,
             message=message,
         )
@@ -138,16 +142,20 @@ def kernel(
         declared = find_op(op)
         who = f"the {backend} kernel of {op}({', '.join(declared.inputs)})"
         code = getattr(inspect.unwrap(function), "__code__", None)
+        keywords = keywords_of(function, len(declared.inputs), declared.params, who)
+        named = inspect.signature(function).parameters if keywords else ()
+        fixed = [name for name in declared.opt_in if name not in named and not guards]
         registry.add_kernel(
             Kernel(
                 declared,
                 backend,
                 function,
-                keywords_of(function, len(declared.inputs), declared.params, who),
+                keywords,
                 framework=framework,
                 dtypes=dtypes,
                 layouts=layouts,
-                params=params or {},
+                params={name: [declared.params[name].default] for name in fixed}
+                | dict(params or {}),
                 where=where,
                 strides=strides,
                 alignment=alignment,

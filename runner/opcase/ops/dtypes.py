@@ -64,11 +64,17 @@ def float_limits(name: str) -> tuple[float, float, float]:
     return float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
 
 
+def widened_itemsize(name: str, count: int) -> int:
+    if name == "bool" or (name in INTEGERS and count > _MOST_WIDENED_INTEGERS):
+        return numpy_dtype(name).itemsize
+    return 16 if name in PARTS else 8
+
+
 def widened(array: Array, *, single: bool = False) -> Array:
     """A fresh copy in the types a reference takes: float64 or float32, their complex, int64."""
     name = name_of(array.dtype)
     if name in INTEGERS:
-        keep = name in ("bool", "uint64") or array.size > _MOST_WIDENED_INTEGERS
+        keep = widened_itemsize(name, array.size) == array.itemsize
         return array.astype(array.dtype if keep else np.int64, order="C")
     if name not in PARTS:
         return array.astype(np.float32 if single else np.float64, order="C")
@@ -102,6 +108,9 @@ def bits(array: Array) -> Array:
 
 
 def same_bits(first: Array, second: Array) -> bool:
-    if first.nbytes <= 1 << 16:
+    step = 1 << 16
+    if first.size <= step:
         return first.tobytes() == second.tobytes()
-    return bool(np.array_equal(bits(first), bits(second)))
+    first, second = first.reshape(-1), second.reshape(-1)
+    blocks = (slice(start, start + step) for start in range(0, first.size, step))
+    return all(first[block].tobytes() == second[block].tobytes() for block in blocks)

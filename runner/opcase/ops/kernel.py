@@ -14,7 +14,7 @@ FRAMEWORKS = ("numpy", "torch", "jax")
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """The arguments of `opcase.kernel`, which documents them."""
 

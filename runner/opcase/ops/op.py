@@ -41,6 +41,7 @@ class Op:
         invariants: Sequence[Function],
         forward: str | None,
         gradients: Mapping[str, str],
+        opt_in: Sequence[str],
         work: Function | str | None,
         message: str | None,
     ) -> None:
@@ -61,6 +62,7 @@ class Op:
         self.defaults = {k: Hook(v) if callable(v) else v for k, v in defaults.items()}
         self.in_place = Hook(in_place) if callable(in_place) else dict(in_place)
         self.dims_of = dict(dims_of)
+        self.opt_in = tuple(opt_in)
         self.forward = forward
         self.gradients = dict(gradients)
         try:
@@ -85,7 +87,9 @@ class Op:
         )
         self.stars = {t.dims[t.star].text for t in types if t.star is not None}
         self.stars |= {s for s in self.symbols if isinstance(defaults.get(s), tuple)}
-        self.names = given | {*self.symbols} | {f"{t}.{f}" for t in self.tensors for f in TENSOR_FACTS}
+        self.names = (
+            given | {*self.symbols} | {f"{t}.{f}" for t in self.tensors for f in TENSOR_FACTS}
+        )
         self._check_names()
 
     def _check_names(self) -> None:
@@ -103,6 +107,7 @@ class Op:
         self._known("input", (*self.data, *self.unread, *self.dims_of), self.inputs)
         self._known("output", (*self.accept, *self.dims_of.values()), self.outputs)
         self._known("tensor", (*self.layouts, *self.layout_leaders.values()), self.tensors)
+        self._known("parameter", self.opt_in, self.params)
         self._known("tensor", self.gradients, self.tensors)
         if isinstance(self.in_place, dict):
             self._known("output", self.in_place, self.outputs)
@@ -137,7 +142,9 @@ class Op:
         return {name: name for name in self.outputs if name in self.inputs} | dict(declared)
 
 
-def keywords_of(function: Function, inputs: int, params: Iterable[str], who: str) -> tuple[str, ...]:
+def keywords_of(
+    function: Function, inputs: int, params: Iterable[str], who: str
+) -> tuple[str, ...]:
     """The keywords to pass to a function. Raises if it cannot be called as the op demands."""
     try:
         signature = inspect.signature(function)

@@ -67,7 +67,9 @@ def _from_message(message: str) -> dict[str, Param]:
         if field.message_type is not None:
             continue
         kinds = {field.CPPTYPE_FLOAT: float, field.CPPTYPE_DOUBLE: float, field.CPPTYPE_BOOL: bool}
-        kind = (kinds | {field.CPPTYPE_ENUM: str, field.CPPTYPE_STRING: str}).get(field.cpp_type, int)
+        kind = (kinds | {field.CPPTYPE_ENUM: str, field.CPPTYPE_STRING: str}).get(
+            field.cpp_type, int
+        )
         choices = tuple(value.name for value in field.enum_type.values) if field.enum_type else ()
         default: Any
         if schema.is_repeated(field):

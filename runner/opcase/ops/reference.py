@@ -31,7 +31,9 @@ def to_stated_order(op: Op, spec: Spec, name: str, array: Array) -> Array:
 def hook_tensors(op: Op, spec: Spec, tensors: Tensors, names: Any) -> dict[str, Array | None]:
     """Private float64 copies of the named tensors, for a hook."""
     return {
-        name: to_signature_order(op, spec, name, widened(tensors[name])) if name in tensors else None
+        name: to_signature_order(op, spec, name, widened(tensors[name]))
+        if name in tensors
+        else None
         for name in names
         if name in op.tensors
     }
@@ -49,7 +51,9 @@ def name_outputs(op: Op, spec: Spec, returned: Any) -> dict[str, Any]:
     )
 
 
-def run_reference(op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors) -> dict[str, Array]:
+def run_reference(
+    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors
+) -> dict[str, Array]:
     """The reference's outputs. It may overwrite `inputs`, so pass copies."""
     arguments = [
         to_signature_order(op, spec, name, inputs[name]) if name in inputs else None

@@ -23,9 +23,12 @@ class Registry:
         self._unavailable: dict[str, str] = {}
         self._installed_kernels: set[tuple[str, str]] = set()
         self._replaced: set[str] = set()
-        self._installing = False
+        self.installing = False
         self._discovered = False
         self.user_backends: list[str] = []
+        # What another process needs to load a user's libraries: their files, and who loaded them.
+        self.library_sources: set[str] = set()
+        self.library_loaders: set[str] = set()
 
     def add_family(self, package: str, ops: Sequence[str]) -> None:
         self._families |= dict.fromkeys(ops, package)
@@ -67,7 +70,7 @@ class Registry:
     def _is_installed_code(self, function: Function) -> bool:
         # A user's plugin may import a family's module before any case has named it.
         package = str(getattr(function, "__module__", "")).rpartition(".")[0]
-        return self._installing or package in self._families.values()
+        return self.installing or package in self._families.values()
 
     def is_installed(self, kernel: Kernel) -> bool:
         return (kernel.op.name, kernel.backend) in self._installed_kernels
@@ -137,11 +140,11 @@ class Registry:
 
     @contextmanager
     def _as_installed(self) -> Iterator[None]:
-        before, self._installing = self._installing, True
+        before, self.installing = self.installing, True
         try:
             yield
         finally:
-            self._installing = before
+            self.installing = before
 
 
 def _same_source(first: Kernel, second: Kernel) -> bool:

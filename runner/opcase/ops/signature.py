@@ -31,7 +31,11 @@ class TensorType:
         if self.star is None:
             return shape if len(shape) == len(self.dims) else None
         end = self.star + len(shape) - self.least_rank
-        return (*shape[: self.star], shape[self.star : end], *shape[end:]) if end >= self.star else None
+        return (
+            (*shape[: self.star], shape[self.star : end], *shape[end:])
+            if end >= self.star
+            else None
+        )
 
 
 def parse_type(text: str) -> TensorType:

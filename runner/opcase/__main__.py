@@ -1,0 +1,5 @@
+import sys
+
+from opcase.cli.main import main
+
+sys.exit(main())

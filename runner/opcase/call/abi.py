@@ -1,0 +1,98 @@
+"""include/opcase.h, as ctypes sees it."""
+
+import ctypes as c
+from pathlib import Path
+
+INCLUDE_DIR = Path(__file__).parent.parent / "include"
+VERSION = 1
+
+OK, BAD_PARAM, NOT_SUPPORTED = range(3)
+STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA = (1 << bit for bit in range(5))
+DEVICE_TYPES = {"cpu": 1, "cuda": 2}
+# By a dtype's whole name, or its name without the width.
+TYPE_CODES = {
+    "int": 0,
+    "uint": 1,
+    "float": 2,
+    "bfloat": 4,
+    "complex": 5,
+    "bool": 6,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
+    "float8_e8m0fnu": 14,
+}
+
+
+class Tensor(c.Structure):
+    _fields_ = (
+        ("data", c.c_void_p),
+        ("device_type", c.c_int32),
+        ("device_id", c.c_int32),
+        ("ndim", c.c_int32),
+        ("code", c.c_uint8),
+        ("bits", c.c_uint8),
+        ("lanes", c.c_uint16),
+        ("shape", c.POINTER(c.c_int64)),
+        ("strides", c.POINTER(c.c_int64)),
+        ("byte_offset", c.c_uint64),
+    )
+
+
+class Param(c.Structure):
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("count", c.c_int64),
+        ("ints", c.POINTER(c.c_int64)),
+        ("floats", c.POINTER(c.c_double)),
+        ("strings", c.POINTER(c.c_char_p)),
+    )
+
+
+class Call(c.Structure):
+    _fields_ = (
+        ("size", c.c_size_t),
+        ("input_count", c.c_int32),
+        ("output_count", c.c_int32),
+        ("param_count", c.c_int32),
+        ("threads", c.c_int32),
+        ("inputs", c.POINTER(c.POINTER(Tensor))),
+        ("outputs", c.POINTER(c.POINTER(Tensor))),
+        ("input_layouts", c.POINTER(c.c_char_p)),
+        ("output_layouts", c.POINTER(c.c_char_p)),
+        ("params", c.POINTER(Param)),
+        ("workspace", c.c_void_p),
+        ("workspace_size", c.c_size_t),
+        ("stream", c.c_void_p),
+        ("message", c.c_char * 512),
+    )
+
+
+class Kernel(c.Structure):
+    _fields_ = (
+        ("op", c.c_char_p),
+        ("backend", c.c_char_p),
+        ("run", c.CFUNCTYPE(c.c_int, c.POINTER(Call))),
+        ("supports", c.c_char_p),
+        ("flags", c.c_uint32),
+        ("query_workspace", c.CFUNCTYPE(c.c_int, c.POINTER(Call), c.POINTER(c.c_size_t))),
+        ("alignment", c.c_uint32),
+        ("precision", c.c_char_p),
+    )
+
+
+class Library(c.Structure):
+    _fields_ = (
+        ("abi_version", c.c_uint32),
+        ("kernel_count", c.c_uint32),
+        ("kernels", c.POINTER(Kernel)),
+    )
+
+
+class EntryPoints:
+    """A compiled kernel's function: calling it runs the kernel."""
+
+    def __init__(self, entry: Kernel) -> None:
+        self.entry = entry
+
+    def __call__(self, call: Call) -> int:
+        return int(self.entry.run(c.byref(call)))

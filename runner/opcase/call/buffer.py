@@ -1,0 +1,103 @@
+"""One tensor's memory: guard bands and poison before a call, and what changed after it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from opcase.call.memory import FencedMemory, Memory
+from opcase.errors import Failure, counted
+from opcase.ops.dtypes import INTEGERS, Array, bits, numpy_dtype, same_bits
+from opcase.ops.spec import TensorSpec, blocked, storage_length, view_of
+
+BAND = 4096
+
+
+class Placement(NamedTuple):
+    # One element past an aligned address.
+    misaligned: bool = False
+    # "before" or "after": that end of the tensor touches a protected page.
+    fence: str = ""
+    alignment: int = 0
+
+
+def poison_byte(dtype: str, second: bool = False) -> int:
+    """NaN in every float type. The second is finite, to show what a NaN hides."""
+    return 0x5A if second else 0xA5 if dtype in INTEGERS else 0xFF
+
+
+class Buffer:
+    def __init__(
+        self, name: str, spec: TensorSpec, placement: Placement, allocate: Callable[[int], Memory]
+    ) -> None:
+        self.name, self.spec = name, spec
+        itemsize = numpy_dtype(spec.dtype).itemsize
+        self.length = storage_length(spec) * itemsize
+        self.start = BAND + itemsize * placement.misaligned
+        if placement.fence == "before":
+            self.start = 0
+        if placement.fence:
+            after = -self.length % (placement.alignment or 1) if self.start else BAND
+            self.memory: Memory = FencedMemory(self.start + self.length + after, placement.fence)
+        else:
+            self.memory = allocate(self.start + self.length + BAND + -self.length % 16)
+        self.view = view_of(spec, self.memory.image, self.start)
+        self._before = self.memory.image
+
+    def load(self, values: Array | None, second_poison: bool, like: str = "") -> None:
+        """Poison all of it, as its own dtype or `like` that one, then put the values in place."""
+        image = self.memory.image
+        image.fill(poison_byte(like or self.spec.dtype, second_poison))
+        if values is not None:
+            self.view[...] = blocked(self.spec, values)
+        self._before = image.copy()
+        self.memory.upload()
+
+    def restore(self) -> None:
+        self.memory.image[:] = self._before
+        self.memory.upload()
+
+    def check_untouched(self, role: str) -> None:
+        self.memory.download()
+        if not same_bits(self.memory.image, self._before):
+            raise self._damage(role)
+
+    def take(self) -> Array:
+        self.memory.download()
+        return self.view.copy()
+
+    def check_surroundings(self, role: str) -> None:
+        """Raises if a guard band or a stride gap was written."""
+        self.memory.download()
+        self.view[...] = view_of(self.spec, self._before, self.start)
+        if not same_bits(self.memory.image, self._before):
+            raise self._damage(role)
+
+    def _damage(self, role: str) -> Failure:
+        changed = np.flatnonzero(self.memory.image != self._before) - self.start
+        first, last, tensor = int(changed[0]), int(changed[-1]), f"the {role} {self.name}".strip()
+        if last >= self.length:
+            size = counted(self._whole(last + 1 - self.length), "byte")
+            return Failure(
+                "memory", f"{tensor} was overrun by {size}, written past its end", tainted=True
+            )
+        if first < 0:
+            size = counted(self._whole(-first), "byte")
+            return Failure(
+                "memory", f"{tensor} was underrun by {size}, written before its start", tainted=True
+            )
+        before = view_of(self.spec, self._before, self.start)
+        elements = np.argwhere(np.atleast_1d(bits(self.view) != bits(before)))
+        if not len(elements):
+            place = first // self.view.itemsize
+            return Failure("memory", f"a stride gap of {tensor} was written, at offset {place}")
+        index = tuple(elements[0].tolist())[: self.view.ndim]
+        return Failure(
+            "memory",
+            f"{tensor} was modified: {counted(len(elements), 'element')} of {self.view.size}, "
+            f"first at {list(index)}, from {before[index]} to {self.view[index]}",
+        )
+
+    def _whole(self, count: int) -> int:
+        """Whole elements, since a written byte may happen to equal the poison."""
+        return count + -count % int(self.view.itemsize)

@@ -1,0 +1,32 @@
+"""Choosing a kernel's calling convention, and importing only that one."""
+
+from opcase.call.frame import Frame
+from opcase.ops.registry import missing_extra
+
+
+def frame_class(framework: str) -> type[Frame]:
+    try:
+        if framework == "torch":
+            from opcase.call.torch_frame import TorchFrame
+
+            return TorchFrame
+        if framework == "jax":
+            from opcase.call.jax_frame import JaxFrame
+
+            return JaxFrame
+    except ModuleNotFoundError as error:
+        raise missing_extra(f'a kernel with framework="{framework}"', error) from None
+    if framework == "c":
+        from opcase.call.c_frame import CFrame
+
+        return CFrame
+    return Frame
+
+
+def check_device(device: str) -> None:
+    if device != "cpu":
+        try:
+            from opcase.call import torch_frame
+        except ModuleNotFoundError as error:
+            raise missing_extra(f"--device {device}", error) from None
+        torch_frame.check_device(device)

@@ -1,0 +1,63 @@
+"""Registering the kernels of a shared library."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from opcase.call import abi
+from opcase.call.compiler import TOOLCHAINS, compiled
+from opcase.call.crash import install_crash_handler
+from opcase.errors import UsageError
+from opcase.ops.declare import find_op
+from opcase.ops.kernel import Kernel
+from opcase.ops.registry import registry
+
+
+def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> None:
+    """Register the kernels in a shared library, or in a .c, .cpp or .cu file built with `flags`.
+
+    Raises NotSupported if there is no compiler for the file, and UsageError for other problems.
+    """
+    path = Path(path).absolute()
+    if not path.is_file():
+        raise UsageError(f"the library {path} does not exist")
+    binary, sources = compiled(path, flags) if path.suffix in TOOLCHAINS else (path, [path])
+    install_crash_handler()
+    if not registry.installing:
+        registry.library_sources.update(map(str, sources))
+        registry.library_loaders.add(sys._getframe(1).f_code.co_filename)
+    try:
+        describe = ctypes.CDLL(str(binary)).opcase_library
+    except OSError as error:
+        raise UsageError(f"cannot load the library {path}: {error}") from None
+    except AttributeError:
+        raise UsageError(f"{path} does not export opcase_library; see OPCASE_LIBRARY") from None
+    describe.restype = ctypes.POINTER(abi.Library)
+    table = describe()
+    if not table or table.contents.abi_version != abi.VERSION:
+        found = table.contents.abi_version if table else "none"
+        raise UsageError(f"{path} has the ABI version {found}, and this opcase has {abi.VERSION}")
+    for entry in table.contents.kernels[: table.contents.kernel_count]:
+        if not (entry.op and entry.backend and entry.run):
+            raise UsageError(f"{path}: every kernel needs an op, a backend and a function")
+        op = find_op(entry.op.decode())
+        registry.add_kernel(
+            Kernel(
+                op,
+                entry.backend.decode(),
+                abi.EntryPoints(entry),
+                (*op.params, "spec", "out"),
+                framework="c",
+                where=(entry.supports or b"").decode(),
+                strides=bool(entry.flags & abi.STRIDES),
+                alignment=entry.alignment,
+                guards=bool(entry.flags & abi.GUARDS),
+                deterministic=bool(entry.flags & abi.DETERMINISTIC),
+                nan_safe=bool(entry.flags & abi.NAN_SAFE),
+                precision=entry.precision.decode() if entry.precision else None,
+                origin=str(binary),
+                device="cuda" if entry.flags & abi.ON_CUDA else "cpu",
+            )
+        )

@@ -1,0 +1,58 @@
+"""The whole-tensor criteria that a case sets, in any of MLU-OPS' three ways."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opcase import schema
+from opcase.case.outline import Path
+from opcase.errors import CaseError, counted, suggestion
+from opcase.schema import Message
+
+CRITERIA = ("DIFF1", "DIFF2", "DIFF3", "DIFF3_2", "DIFF4", "DIFF_KL")
+_SYNONYMS = {"MAPE": "DIFF1", "MAXAPE": "DIFF3"}
+
+
+class Criterion(NamedTuple):
+    name: str
+    threshold: float
+    imaginary_threshold: float
+
+
+def criteria_of(
+    node: Message, output: Message | None, at: Path, is_complex: bool
+) -> tuple[Criterion, ...]:
+    names = node.evaluation_criterion
+    real, imaginary = node.evaluation_threshold, node.evaluation_threshold_imag
+    if node.test_param.error_func or node.test_param.error_threshold:
+        test, at = node.test_param, ("test_param",)
+        names, real, imaginary = test.error_func, test.error_threshold, test.error_threshold_imag
+    elif real or output is None:
+        at = ("evaluation_threshold",) if real else ("evaluation_criterion",)
+        if not real and any(listed.HasField("thresholds") for listed in node.output):
+            return ()
+    else:
+        real = output.thresholds.evaluation_threshold
+        imaginary = output.thresholds.evaluation_threshold_imag
+    return paired(names, real, imaginary if is_complex else (), at)
+
+
+def paired(
+    numbers: Sequence[int], real: Sequence[float], imaginary: Sequence[float], at: Path
+) -> tuple[Criterion, ...]:
+    for thresholds in (real, imaginary or real):
+        if len(thresholds) != len(numbers):
+            raise CaseError(
+                f"each criterion needs one threshold, but there are {len(numbers)} criteria "
+                f"and {counted(len(thresholds), 'threshold')}",
+                at,
+            )
+    found: dict[str, Criterion] = {}
+    for number, *limits in zip(numbers, real, imaginary or real, strict=True):
+        name = schema.enum("EvaluationCriterion").values_by_number[number].name
+        name = _SYNONYMS.get(name, name)
+        if name not in CRITERIA:
+            raise CaseError(f"the criterion {name} is not defined{suggestion('', CRITERIA)}", at)
+        if any(limit != limit for limit in limits):
+            raise CaseError(f"the threshold of {name} is not a number", at)
+        found.setdefault(name, Criterion(name, *limits))
+    return tuple(found[name] for name in CRITERIA if name in found)

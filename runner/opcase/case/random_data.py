@@ -1,0 +1,97 @@
+"""Drawing a tensor's values as its `random_data` says."""
+
+import numpy as np
+
+from opcase import schema
+from opcase.case.rng import Rng
+from opcase.case.upstream_random import UpstreamRng
+from opcase.errors import CaseError
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
+from opcase.schema import Message
+
+_BLOCK = 1 << 18
+
+
+def default_values(rng: Rng, dtype: str, count: int) -> Array:
+    """Floats in [-1, 1), integers from 0 to 9, or an even mix of true and false."""
+    low, high = (0, 2) if dtype == "bool" else (0, 10) if dtype in INTEGERS else (-1, 1)
+    if dtype == "float8_e8m0fnu":  # it has neither sign nor zero
+        low, high = 0, 8
+    return _drawn(rng, False, (low, high), dtype, count, "FLOOR")
+
+
+def random_values(
+    data: Message, rng: Rng, seed: int | None, dtype: str, count: int, round_mode: str
+) -> Array:
+    """A flat array, from MLU-OPS' generator if there is a seed and from `rng` otherwise."""
+    gaussian, settings = distribution_of(data)
+    part = PARTS.get(dtype, dtype)
+    source = rng if seed is None else UpstreamRng(seed, double=part == "float64")
+    rounding = "FLOOR" if data.convert_dtype or dtype not in ("int8", "int16") else round_mode
+    values = _drawn(source, gaussian, settings, dtype, count, rounding)
+    for sprinkle in data.sprinkle:
+        if dtype in INTEGERS and not np.isfinite(sprinkle.value):
+            raise CaseError(f"{dtype} cannot hold {sprinkle.value}")
+        values[rng.uniform(0, 1, count) < sprinkle.share] = narrowed(
+            np.array(sprinkle.value), dtype
+        )
+    return values
+
+
+def distribution_of(data: Message) -> tuple[bool, tuple[float, float]]:
+    """Whether the data is Gaussian, and its mean and deviation or else its bounds."""
+    name = schema.enum_name(data, "distribution")
+    if name not in ("UNIFORM", "GAUSSIAN"):
+        raise CaseError(f"the distribution {name} cannot be drawn; use UNIFORM or GAUSSIAN")
+    if not data.HasField("distribution") and (data.HasField("mu") or data.HasField("sigma")):
+        raise CaseError("mu and sigma need `distribution: GAUSSIAN`")
+    first, second = ("mu", "sigma") if name == "GAUSSIAN" else ("lower_bound", "upper_bound")
+    suffix = "_double" if data.HasField(f"{first}_double") else ""
+    return name == "GAUSSIAN", (getattr(data, first + suffix), getattr(data, second + suffix))
+
+
+def _drawn(
+    source: Rng | UpstreamRng,
+    gaussian: bool,
+    settings: tuple[float, float],
+    dtype: str,
+    count: int,
+    rounding: str,
+) -> Array:
+    values = np.empty(count, numpy_dtype(dtype))
+    part = PARTS.get(dtype, dtype)
+    numbers = values.view(numpy_dtype(part))
+    # The polar method draws ahead, so it cannot stop and go on.
+    draw, block = (source.normal, max(numbers.size, 1)) if gaussian else (source.uniform, _BLOCK)
+    with np.errstate(all="ignore"):
+        for start in range(0, numbers.size, block):
+            target = numbers[start : start + block]
+            drawn = draw(*settings, target.size)
+            if part == "float16" and isinstance(source, UpstreamRng):
+                drawn = _ties_away(drawn)
+            target[:] = _to_integers(drawn, part, rounding) if part in INTEGERS else drawn
+    return values
+
+
+def _ties_away(drawn: Array) -> Array:
+    """Nudged so that rounding to float16 breaks ties away from zero."""
+    return drawn.astype(np.float64) * (1 + 2.0**-40)
+
+
+def _to_integers(drawn: Array, dtype: str, rounding: str) -> Array:
+    if dtype == "bool":
+        return drawn.astype(np.int64).astype(np.uint8) != 0
+    if dtype == "uint64":
+        return np.abs(drawn).astype(np.uint64)
+    wide = drawn.astype(np.float64)
+    if rounding == "FLOOR":
+        whole = np.floor(wide)
+    elif rounding == "ROUND_TO_EVEN":
+        whole = np.rint(wide)
+    elif rounding == "ROUND_HALF_UP":
+        whole = np.floor(wide + 0.5)
+    else:
+        whole = np.trunc(wide + np.copysign(0.5, wide))
+    if dtype in ("int8", "int16"):
+        whole = np.clip(whole, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(whole.astype(np.int64).astype(dtype))

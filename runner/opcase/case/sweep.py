@@ -1,0 +1,161 @@
+"""A case as a set of points. One without a sweep has a single point, 0."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from opcase import schema
+from opcase.case import cover
+from opcase.case.axes import Axis, label_of, slug
+from opcase.case.draft import Draft, draft_of
+from opcase.case.outline import Path
+from opcase.case.plan import make_plan
+from opcase.errors import CaseError, suggestion
+from opcase.ops.expression import Expression, ExpressionError, Scope, Unbound, parse_expression
+from opcase.ops.op import Op
+from opcase.options import Limits
+from opcase.schema import Message
+
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+def checked_expression(op: Op, text: str, at: Path, limits: Limits) -> Expression:
+    if len(text) > limits.expression:
+        raise CaseError(
+            f"the expression has {len(text)} characters, over the limit of {limits.expression} "
+            "(--max-expression)",
+            at,
+        )
+    try:
+        expression = parse_expression(text)
+    except ExpressionError as error:
+        raise CaseError(str(error), at) from None
+    for name in expression.names:
+        if name not in op.names and name != "seed":
+            raise CaseError(f"unknown symbol {name}{suggestion(name, sorted(op.names))}", at)
+    return expression
+
+
+def evaluated(expression: Expression, scope: Scope, at: Path) -> Any:
+    try:
+        return expression(scope)
+    except ExpressionError as error:
+        raise CaseError(str(error), at) from None
+
+
+class Sweep:
+    def __init__(self, op: Op, node: Message, limits: Limits) -> None:
+        self.node, self.limits = node, limits
+        self.base = draft_of(op, node)
+        self.axes = [Axis(op, entry, index) for index, entry in enumerate(node.sweep)]
+        self.on_invalid = schema.enum_name(node, "on_invalid")
+        self.dropped = 0
+        self._where = [
+            checked_expression(op, text, ("where", index), limits)
+            for index, text in enumerate(node.where)
+        ]
+        self._template = {
+            text: checked_expression(op, text, ("name_template",), limits)
+            for text in _PLACEHOLDER.findall(node.name_template)
+            if text not in [axis.name for axis in self.axes]
+        }
+        groups: dict[str | int, list[Axis]] = {}
+        for index, (axis, entry) in enumerate(zip(self.axes, node.sweep, strict=True)):
+            if axis.name in [other.name for other in self.axes[:index]]:
+                raise CaseError(f"{axis.name} is swept twice", axis.at)
+            group = groups.setdefault(entry.zip or index, [])
+            if group and len(group[0].values) != len(axis.values):
+                raise CaseError(
+                    f"{axis.name} has {len(axis.values)} values, but is zipped with "
+                    f"{group[0].name}, which has {len(group[0].values)}",
+                    axis.at,
+                )
+            group.append(axis)
+        self._groups = list(groups.values())
+        self._lengths = [len(group[0].values) for group in self._groups]
+
+    def _positions(self, point: int) -> Iterator[tuple[Axis, int]]:
+        for group, at in zip(self._groups, cover.positions(point, self._lengths), strict=True):
+            for axis in group:
+                yield axis, at
+
+    def draft(self, point: int) -> Draft:
+        draft = self.base.copy()
+        for axis, position in self._positions(point):
+            axis.apply(draft, position)
+        return draft
+
+    def labels(self, point: int) -> dict[str, str]:
+        return {axis.name: axis.label(position) for axis, position in self._positions(point)}
+
+    def name(self, point: int) -> str:
+        """What the variant and the point add to the file's stem."""
+        if self.node.name_template:
+            labels = self.labels(point)
+            for text, expression in self._template.items():
+                labels[text] = label_of(self._value(expression, point, ("name_template",)))
+            parts = [_PLACEHOLDER.sub(lambda found: labels[found[1]], self.node.name_template)]
+        else:
+            parts = [axis.part_of_name(position) for axis, position in self._positions(point)]
+        return slug("".join(f"_{part.lstrip('_')}" for part in (self.node.name, *parts) if part))
+
+    def _value(self, expression: Expression, point: int, at: Path) -> Any:
+        draft = self.draft(point)
+        try:
+            # Planning costs far more than the expression, and most name only swept values.
+            return expression({"seed": draft.seed} | draft.values)
+        except ExpressionError:
+            plan = make_plan(draft)
+        try:
+            return expression({"seed": draft.seed} | plan.scope)
+        except ExpressionError as error:
+            if isinstance(error, Unbound) and plan.fault and at[0] == "where":
+                return True  # an invalid point, which `on_invalid` deals with
+            raise CaseError(str(error), at) from None
+
+    def _keeps(self, point: int) -> bool:
+        for index, rule in enumerate(self._where):
+            if not self._value(rule, point, ("where", index)):
+                return False
+        if self.on_invalid == "DROP" and make_plan(self.draft(point)).fault:
+            self.dropped += 1
+            return False
+        return True
+
+    def points(self) -> Iterator[int]:
+        self.dropped = 0
+        points = self._chosen()
+        first = next(points, None)
+        if first is None:
+            at = ("where", 0) if self._where else ("sweep", 0)
+            why = f"the op rejects {self.dropped}" if self.dropped else "`where` rejects all"
+            raise CaseError(f"the sweep is left with no points: {why}", at)
+        return itertools.chain([first], points)
+
+    def _chosen(self) -> Iterator[int]:
+        total, limit = math.prod(self._lengths), self.limits.points
+        pairwise = schema.enum_name(self.node, "cover") == "PAIRWISE" and len(self._lengths) > 2
+        sample = self.node.sample if self.node.HasField("sample") else None
+        work = total if sample is None else min(sample, total)
+        if pairwise:
+            work = sum(a * b for a, b in itertools.combinations(self._lengths, 2))
+        if work > limit:
+            raise CaseError(
+                f"the sweep has {work} {'pairs' if pairwise else 'points'}, over the limit of "
+                f"{limit} (--max-points)",
+                ("sweep", 0),
+            )
+        if pairwise:
+            points = cover.pairwise(self._lengths, self._keeps)
+            if sample is None:
+                return iter(points)
+            chosen = cover.sampled(
+                len(points), sample, self.node.sample_seed, lambda _: True, limit
+            )
+            return (points[index] for index in chosen)
+        if sample is not None:
+            tries = min(limit, 1000 * sample)
+            return iter(cover.sampled(total, sample, self.node.sample_seed, self._keeps, tries))
+        return filter(self._keeps, range(total))

@@ -1,0 +1,199 @@
+"""The values of a planned case: its inputs, and the outputs that it stores."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from opcase import schema
+from opcase.case.data_files import read_data
+from opcase.case.draft import UNSTATED, TensorDraft
+from opcase.case.plan import Plan
+from opcase.case.random_data import default_values, random_values
+from opcase.case.rng import Rng
+from opcase.case.upstream_random import DEFAULT_SEED
+from opcase.case.values import inline_values
+from opcase.errors import CaseError, DeclarationError, counted
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
+from opcase.ops.reference import Tensors, hook_tensors, to_stated_order
+from opcase.ops.spec import Shape, TensorSpec, overlaps, storage_length, view_of
+from opcase.options import Options
+
+
+def make_inputs(plan: Plan, folder: Path, options: Options) -> dict[str, Array]:
+    return _Inputs(plan, folder, options).all()
+
+
+def other_inputs(plan: Plan, inputs: Tensors, options: Options) -> dict[str, Array]:
+    """Different values that are as valid as `inputs`."""
+    return _OtherInputs(plan, inputs, options).all()
+
+
+class _Inputs:
+    """Makes each input once, on demand, since the op may derive one from another."""
+
+    salt = 0
+
+    def __init__(self, plan: Plan, folder: Path, options: Options) -> None:
+        self.plan, self.folder, self.options = plan, folder, options
+        self.specs = plan.inputs
+        self.made: dict[str, Array] = {}
+        self.begun: set[str] = set()
+        # Neither dtypes, layouts, parameters nor optional tensors change the other tensors' data.
+        required = [name for name in self.specs if not plan.op.inputs[name].optional]
+        self.key = (plan.draft.seed, self.salt, [self._logical_shape(name) for name in required])
+
+    def all(self) -> dict[str, Array]:
+        return {name: self.get(name) for name in self.specs}
+
+    def get(self, name: str) -> Array:
+        if name not in self.made:
+            if name in self.begun:
+                raise DeclarationError(f"the data of {name} depends on itself")
+            self.begun.add(name)
+            spec, stated = self.specs[name], self.plan.draft.tensors.get(name, UNSTATED)
+            with _about(name, stated):
+                values = self._values(name, spec, stated) if spec.size else _empty(spec, stated)
+            self.made[name] = _as_stored(spec, values)
+        return self.made[name]
+
+    def _values(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
+        if not stated.source:
+            return self._supplied(name, spec)
+        data = stated.entry.random_data
+        seed = data.seed if data.HasField("seed") else DEFAULT_SEED if self.options.compat else None
+        if stated.source == "random_data" and seed is None:
+            return self._drawn(name, spec, stated)
+        is_storage = spec.strides is not None and not isinstance(stated.strides, str)
+        shape = (storage_length(spec),) if is_storage else spec.shape
+        if stated.source == "random_data":
+            flat = self._random(name, spec, stated, seed, math.prod(shape))
+        else:
+            flat = _written(stated, spec.dtype, shape, self.folder, self.options)
+        return view_of(spec, flat) if is_storage else flat.reshape(shape)
+
+    def _logical_shape(self, name: str) -> Shape:
+        spec = self.specs[name]
+        return spec.logical_shape if name in self.plan.op.layouts else spec.shape
+
+    def _from_logical(self, name: str, values: Array) -> Array:
+        shaped = values.reshape(self._logical_shape(name))
+        return to_stated_order(self.plan.op, self.plan.spec, name, shaped)
+
+    def _random(
+        self, name: str, spec: TensorSpec, stated: TensorDraft, seed: int | None, count: int
+    ) -> Array:
+        rounding = schema.enum_name(self.plan.draft.node.handle_param, "round_mode")
+        rng = Rng(name, self.key)
+        return random_values(stated.entry.random_data, rng, seed, spec.dtype, count, rounding)
+
+    def _drawn(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
+        return self._from_logical(name, self._random(name, spec, stated, None, spec.size))
+
+    def _supplied(self, name: str, spec: TensorSpec) -> Array:
+        op, rng = self.plan.op, Rng(name, self.key)
+        if name in op.dims_of and (output := self.plan.spec[op.dims_of[name]]):
+            return narrowed(np.resize(np.array(output.shape or 0), spec.shape), spec.dtype)
+        if name in op.data:
+            try:
+                return self._from_logical(name, self._from_hook(name, spec, rng))
+            except Exception:
+                # The op owes no data to a call that breaks its signature.
+                if self.plan.fault is None:
+                    raise
+        return self._from_logical(name, default_values(rng, spec.dtype, spec.size))
+
+    def _from_hook(self, name: str, spec: TensorSpec, rng: Rng) -> Array:
+        plan, shape = self.plan, self._logical_shape(name)
+        hook = plan.op.data[name]
+        needed = {other: self.get(other) for other in hook.names if other in self.specs}
+        scope = plan.scope | hook_tensors(plan.op, plan.spec, needed, hook.names)
+        with np.errstate(all="ignore"):
+            values = hook(scope | {"rng": rng, "shape": shape, "spec": plan.spec})
+        return narrowed(np.broadcast_to(values, shape), spec.dtype)
+
+
+class _OtherInputs(_Inputs):
+    salt = 1
+
+    def __init__(self, plan: Plan, inputs: Tensors, options: Options) -> None:
+        super().__init__(plan, Path(), options)
+        self.first = inputs
+
+    def _values(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
+        hook = self.plan.op.data.get(name)
+        derived = hook is not None and any(other in self.specs for other in hook.names)
+        if not stated.source or (derived and spec.dtype not in INTEGERS):
+            return self._supplied(name, spec)
+        if stated.source == "random_data":
+            return self._drawn(name, spec, stated)
+        if spec.dtype in INTEGERS or spec.dtype == "complex32":
+            return self.first[name]
+        # Nothing says what else is valid, so move the values about and leave masks in place.
+        values = self.first[name].copy()
+        finite = np.isfinite(values)
+        values[finite] = np.roll(values[finite], 1)
+        return values
+
+
+def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
+    if stated.source.startswith("value_"):
+        _check_count(stated, len(getattr(stated.entry, stated.source)), 0)
+    return np.empty(spec.shape, numpy_dtype(spec.dtype))
+
+
+def _as_stored(spec: TensorSpec, values: Array) -> Array:
+    """Where strides put several elements in one place, they have one value."""
+    if not overlaps(spec):
+        return values
+    view = view_of(spec, np.zeros(storage_length(spec), values.dtype))
+    view[...] = values
+    return view
+
+
+def _written(
+    stated: TensorDraft, dtype: str, shape: Shape, folder: Path, options: Options
+) -> Array:
+    if stated.source == "path":
+        return read_data(folder, stated.entry.path, dtype, shape, options)
+    listed = len(getattr(stated.entry, stated.source))
+    _check_count(stated, listed, math.prod(shape) * (2 if dtype in PARTS else 1))
+    return inline_values(stated.entry, stated.source, dtype).view(numpy_dtype(dtype))
+
+
+def _check_count(stated: TensorDraft, listed: int, wanted: int) -> None:
+    if listed != wanted:
+        raise CaseError(
+            f"{stated.source} has {counted(listed, 'value')}, but its shape needs {wanted}"
+        )
+
+
+@contextmanager
+def _about(name: str, stated: TensorDraft) -> Iterator[None]:
+    """Adds the tensor and its place to an error about its data."""
+    try:
+        yield
+    except CaseError as error:
+        if error.at:
+            raise
+        raise CaseError(f"{name}: {error}", (*stated.at, stated.source)) from None
+
+
+def stored_outputs(plan: Plan, folder: Path, options: Options) -> dict[str, Array]:
+    node = plan.draft.node
+    if node.HasField("device"):
+        baseline = schema.enum_name(node, "device")
+    elif node.test_param.HasField("baseline_device"):
+        baseline = schema.enum_name(node.test_param, "baseline_device")
+    else:
+        baseline = "CPU" if options.compat else ""
+    stored = {}
+    for name, spec in plan.outputs.items():
+        listed = plan.draft.outputs.get(name, UNSTATED)
+        if baseline != "CPU" and listed.source not in ("", "random_data"):
+            with _about(name, listed):
+                flat = _written(listed, spec.dtype, spec.shape, folder, options)
+            stored[name] = flat.reshape(spec.shape)
+    return stored

@@ -1,0 +1,87 @@
+"""Values written in a case file, to arrays and back."""
+
+import re
+
+import numpy as np
+
+from opcase.case.bulk import extend_floats
+from opcase.errors import CaseError
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, bits, narrowed, numpy_dtype
+from opcase.schema import Message
+
+_FIELD_TYPES = {"value_i": "i4", "value_l": "i8", "value_ui": "u4", "value_ul": "u8"}
+_HEX = re.compile(r"(?:0[xX])?([0-9a-fA-F]+)")
+
+
+def inline_values(tensor: Message, field: str, dtype: str) -> Array:
+    """A flat array of the listed numbers; for a complex dtype, of their parts."""
+    entries = getattr(tensor, field)
+    part = PARTS.get(dtype, dtype)
+    width = numpy_dtype(part).itemsize
+    if dtype in INTEGERS:
+        if field not in _FIELD_TYPES:
+            raise CaseError(f"{field} cannot hold {dtype}; use value_i or value_l")
+        return _integers(np.array(entries[:], _FIELD_TYPES[field]), dtype)
+    if field == "value_f":
+        numbers = np.array(entries[:], np.float32)
+        return _half_from_text(numbers) if part == "float16" else narrowed(numbers, part)
+    if field == "value_h":
+        return _hex_patterns(entries[:], width).view(numpy_dtype(part))
+    patterns = np.array(entries[:], _FIELD_TYPES[field])
+    if (patterns.itemsize == 8) != (width == 8):
+        raise CaseError(f"{field} cannot hold {dtype}; use value_f or value_h")
+    return patterns.astype(f"u{width}").view(numpy_dtype(part))
+
+
+def _integers(numbers: Array, dtype: str) -> Array:
+    if dtype != "bool":
+        limits = np.iinfo(dtype)
+        for extreme in (int(numbers.min()), int(numbers.max())):
+            if not limits.min <= extreme <= limits.max:
+                raise CaseError(f"the value {extreme} does not fit {dtype}")
+    return numbers.astype(dtype)
+
+
+def _hex_patterns(words: list[str], width: int) -> Array:
+    digits = 2 * width
+    try:
+        if set(map(len, words)) == {digits}:
+            packed = bytes.fromhex("".join(words))
+        else:
+            packed = bytes.fromhex("".join([word and word.zfill(digits) for word in words]))
+        if len(packed) == width * len(words) and max(map(len, words)) <= digits:
+            return np.frombuffer(packed, f">u{width}").astype(f"u{width}")
+    except (ValueError, TypeError):
+        pass
+    patterns = []
+    for word in words:
+        found = _HEX.fullmatch(str(word))
+        if not found or int(found[1], 16) >> 8 * width:
+            raise CaseError(f"value_h {word!r} is not a hexadecimal number of {digits} digits")
+        patterns.append(int(found[1], 16))
+    return np.array(patterns, f"u{width}")
+
+
+def _half_from_text(numbers: Array) -> Array:
+    """MLU-OPS' rounding: it saturates from 65536, and rounds tiny numbers away from zero."""
+    size, step = np.abs(numbers).astype(np.float64), 2.0**-24
+    with np.errstate(invalid="ignore"):
+        tiny = np.maximum(np.floor(size / step + 0.5), 1) * step
+    size = np.where((size > 0) & (size < 2.0**-14), tiny, size)
+    size = np.where((size >= 65536) & np.isfinite(size), 65504, size)
+    return narrowed(np.copysign(size, numbers), "float16")
+
+
+def store_values(tensor: Message, array: Array, dtype: str) -> None:
+    """Write values bit for bit, readably where that is exact, in fields that MLU-OPS reads."""
+    part = PARTS.get(dtype, dtype)
+    flat = np.ascontiguousarray(array).reshape(-1).view(numpy_dtype(part))
+    if dtype in INTEGERS:
+        fields = {"int64": "value_l", "uint32": "value_ui", "uint64": "value_ul"}
+        getattr(tensor, fields.get(dtype, "value_i")).extend(map(int, flat.tolist()))
+    elif part not in ("float16", "float32", "float64"):
+        tensor.value_ui.extend(bits(flat).tolist())
+    elif flat.size and np.array_equal(flat, single := narrowed(flat, "float32")):
+        extend_floats(tensor, single.astype("<f4").tobytes())
+    else:
+        tensor.value_h.extend(f"{word:0{2 * flat.itemsize}x}" for word in bits(flat).tolist())

@@ -1,0 +1,174 @@
+"""The commands that run many tests: run, guards, audit, check, bench; and report."""
+
+import argparse
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from opcase.cli import gtest_flags, upstream_flags
+from opcase.cli.common import Parser, configured, schedule_of
+from opcase.cli.gtest_flags import GtestFlags
+from opcase.files import check_writable, write_bytes
+from opcase.records import Result, Test
+from opcase.report.outputs import Output
+from opcase.workflows.discovery import bundled_cases, case_files, default_paths
+from opcase.workflows.suite import INTERRUPTED, Request, run_suite
+
+
+def _parser(command: str, description: str, examples: list[str]) -> Parser:
+    parser = Parser(command, description, examples, gtest_flags.HELP)
+    add = parser.add_argument
+    if command == "guards":
+        add("targets", nargs="*", metavar="OP", help="by default every op that the backends have")
+    else:
+        add(
+            "targets",
+            nargs="*",
+            metavar="PATH",
+            help="by default [tool.opcase] cases, ./cases, or the bundled cases",
+        )
+        add("--bundled", action="store_true", help="the cases that come with opcase")
+        add("--tag", action="append", help="only cases with this tag; '!TAG' leaves them out")
+    add("-j", "--jobs", metavar="N", help="worker processes, or auto (1)")
+    add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
+    add("--fail-on-skip", action="store_true", help="make a skip a failure")
+    add("--fail-on-weak", action="store_true", help="make a weak case a failure")
+    add("--compat", choices=["mluop"], help="mluop_gtest's verdict, seeds, names and properties")
+    add("--html", metavar="FILE", help="write an HTML report")
+    add("--dump", metavar="DIR", help="save a failing test's tensors as .npy")
+    add("--journal", metavar="FILE", help="where results go as they end (in .opcase/)")
+    add("--resume", action="store_true", help="continue the journal's run")
+    add("--failed", action="store_true", help="only the tests that failed in the journal's run")
+    add("-v", "--verbose", action="store_true", help="a line for every test, on a terminal too")
+    parser.add_running_flags()
+    upstream_flags.add_flags(parser)
+    return parser
+
+
+def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
+    gtest = GtestFlags(arguments)
+    flags = parser.read(upstream_flags.without_idle_flags(gtest.rest))
+    config, targets = configured(flags), flags.targets
+    if task != "guard":
+        named = upstream_flags.named_files(flags)
+        paths = [*targets, *[str(bundled_cases())] * flags.bundled]
+        targets = case_files(
+            [*paths, *(named or ())] if paths or named is not None else default_paths(config.cases)
+        )
+    if flags.dump:
+        check_writable(Path(flags.dump, "probe"))
+    values = gtest.values
+    request = Request(
+        task,
+        targets,
+        upstream_flags.with_variables(config.options, flags),
+        schedule_of(flags, config),
+        gtest.selection(max(flags.rand_n, 0)),
+        gtest.style(flags.verbose),
+        _outputs(gtest, flags),
+        list_only=values["list_tests"],
+        repeat=values["repeat"],
+        fail_fast=values["fail_fast"],
+        empty_fails=values["fail_if_no_test_selected"]
+        or (values["fail_if_no_test_linked"] and not targets),
+        journal=flags.journal or "",
+        resume=flags.resume,
+        only_failed=flags.failed,
+    )
+    return request, flags
+
+
+def _outputs(gtest: GtestFlags, flags: argparse.Namespace) -> list[Output]:
+    return [
+        Output.parse(text) for text in [*gtest.outputs, *[f"html:{flags.html}"] * bool(flags.html)]
+    ]
+
+
+def _run(request: Request) -> int:
+    with ExitStack() as stack:
+        if unfinished := os.environ.get("TEST_PREMATURE_EXIT_FILE"):
+            write_bytes(unfinished, b"0")
+            stack.callback(Path(unfinished).unlink, missing_ok=True)
+        return run_suite(request)
+
+
+def run(arguments: list[str]) -> int:
+    examples = [
+        "",
+        "cases/softmax --plugin mine.py",
+        "--library kernel.c -j 4 --gtest_output=xml:report.xml",
+        "--gtest_filter='*int64*' --shrink",
+    ]
+    parser = _parser("run", "Run cases against kernels.", examples)
+    parser.add_argument("--shrink", action="store_true", help="shrink one failure of each kind")
+    request, flags = _request(parser, "run", arguments)
+    failures: dict[tuple[str, str, str], Test] = {}
+
+    def remember(test: Test, result: Result) -> None:
+        if result.status == "failed":
+            failures.setdefault((result.op, result.backend, result.cause), test)
+
+    status = _run(replace(request, review=remember))
+    if flags.shrink and failures and status != INTERRUPTED:
+        from opcase.workflows.shrink import shrink_failures
+
+        shrink_failures(failures, request.options, request.schedule)
+    return status
+
+
+def guards(arguments: list[str]) -> int:
+    description = "Make one thing wrong at a time in a valid call, and demand the right refusal."
+    parser = _parser("guards", description, ["", "mutual_information_forward --backend native"])
+    return _run(_request(parser, "guard", arguments)[0])
+
+
+def audit(arguments: list[str]) -> int:
+    description = (
+        "Feed each case's check with wrong outputs, and fail the cases that would pass one."
+    )
+    return _run(_request(_parser("audit", description, ["cases/"]), "audit", arguments)[0])
+
+
+def check(arguments: list[str]) -> int:
+    parser = _parser("check", "Validate cases and their data without running a kernel.", ["cases/"])
+    return _run(_request(parser, "check", arguments)[0])
+
+
+def bench(arguments: list[str]) -> int:
+    from opcase.workflows.baseline import Baseline
+
+    examples = [
+        "big.prototxt --backend numpy --backend native --save base.json",
+        "big.prototxt --baseline base.json",
+    ]
+    parser = _parser("bench", "Time kernels, checking their outputs before and after.", examples)
+    add = parser.add_argument_group("timing").add_argument
+    add("--seconds", type=float, default=0.2, help="time to spend on each case and backend (0.2)")
+    add("--save", metavar="FILE", help="save the timings as a baseline")
+    add("--baseline", metavar="FILE", help="fail on a slowdown beyond the noise")
+    request, flags = _request(parser, "bench", arguments)
+    if flags.save:
+        check_writable(flags.save)
+    baseline = Baseline(flags.baseline)
+    options = replace(request.options, bench_seconds=flags.seconds)
+    status = _run(replace(request, options=options, review=baseline.review))
+    if flags.save and status == 0 and not request.list_only:
+        baseline.save(flags.save)
+    return status
+
+
+def report(arguments: list[str]) -> int:
+    from opcase.workflows.merge import merge_journals
+
+    examples = ["shard*.jsonl --gtest_output=xml:all.xml", "--html report.html"]
+    parser = Parser(
+        "report", "Merge journals, and write reports from them.", examples, gtest_flags.HELP
+    )
+    parser.add_argument(
+        "journals", nargs="*", metavar="JOURNAL", help="files or folders; by default the last run's"
+    )
+    parser.add_argument("--html", metavar="FILE", help="write an HTML report")
+    gtest = GtestFlags(arguments)
+    flags = parser.read(gtest.rest)
+    return merge_journals(flags.journals, _outputs(gtest, flags), gtest.style(verbose=False))

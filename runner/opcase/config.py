@@ -1,0 +1,125 @@
+"""[tool.opcase] in the nearest pyproject.toml."""
+
+import os
+import re
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from opcase.errors import UsageError, suggestion
+from opcase.files import read_text
+from opcase.options import CHECKS, Limits, Options, is_plugin_file
+
+LIMIT_KEYS = {f"max-{limit.name.replace('_', '-')}": limit.name for limit in fields(Limits)}
+_LISTS = ("cases", "plugins", "libraries", "protos", "backends", "no-check")
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(_LISTS, list),
+    **dict.fromkeys(LIMIT_KEYS, int | str),
+    **dict.fromkeys(("fail-on-weak", "fail-on-skip", "allow-outside-paths"), bool),
+    "device": str,
+    "timeout": int | float,
+    "setting": list,
+}
+_AMOUNT = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*(?:([KMGT])i?)?B?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Config:
+    options: Options = field(default_factory=lambda: Options(import_roots=(os.getcwd(),)))
+    cases: tuple[str, ...] = ()
+    timeout: float | None = None
+
+
+def amount(text: str | int) -> int:
+    """A count, with K, M, G or T for powers of 1024."""
+    found = _AMOUNT.fullmatch(str(text).strip().replace("_", ""))
+    if not found:
+        raise UsageError(f"{text!r} is not an amount such as 500000 or 4G")
+    number = int(found[1]) if found[1].isdecimal() else float(found[1])
+    return int(number * 1024 ** (" KMGT".index((found[2] or " ").upper())))
+
+
+def known_checks(names: list[str]) -> frozenset[str]:
+    listed = frozenset(name.strip() for each in names for name in each.split(","))
+    for name in listed.difference(CHECKS):
+        raise UsageError(f"unknown check {name}{suggestion(name, CHECKS)}")
+    return listed
+
+
+def read_config(start: Path) -> Config:
+    for folder in (start, *start.parents):
+        path = folder / "pyproject.toml"
+        if path.is_file() and "opcase" in (text := read_text(path, "configuration")):
+            import tomllib
+
+            try:
+                table = tomllib.loads(text).get("tool", {}).get("opcase")
+                if table is not None:
+                    return _config({k.replace("_", "-"): v for k, v in table.items()}, folder)
+            except (tomllib.TOMLDecodeError, UsageError, AttributeError) as error:
+                raise UsageError(f"{path}: {error}") from None
+    return Config()
+
+
+def _config(table: dict[str, Any], root: Path) -> Config:
+    for key, value in table.items():
+        if key not in _TYPES:
+            raise UsageError(f"[tool.opcase] has no key {key}{suggestion(key, _TYPES)}")
+        if key in _LISTS and isinstance(value, str):
+            value = table[key] = [value]
+        item = dict if key == "setting" else str
+        if not isinstance(value, _TYPES[key]) or (
+            isinstance(value, list) and not all(isinstance(entry, item) for entry in value)
+        ):
+            raise UsageError(f"[tool.opcase] {key} cannot be {value!r}")
+
+    def located(path: str) -> str:
+        path = os.path.expanduser(path.replace("\\", "/"))
+        return path if os.path.isabs(path) else os.path.relpath(root / path)
+
+    limits = {name: amount(table[key]) for key, name in LIMIT_KEYS.items() if key in table}
+    options = Options(
+        plugins=tuple(located(p) if is_plugin_file(p) else p for p in table.get("plugins", ())),
+        libraries=tuple(map(located, table.get("libraries", ()))),
+        protos=tuple(map(located, table.get("protos", ()))),
+        backends=tuple(table.get("backends", ())),
+        import_roots=(os.getcwd(), str(root)),
+        device=table.get("device", "cpu"),
+        unchecked=known_checks(table.get("no-check", [])),
+        fail_on_weak=table.get("fail-on-weak", False),
+        fail_on_skip=table.get("fail-on-skip", False),
+        allow_outside_paths=table.get("allow-outside-paths", False),
+        settings=tuple(table.get("setting", ())),
+        limits=replace(Limits(), **limits),
+    )
+    return Config(options, tuple(map(located, table.get("cases", ()))), table.get("timeout"))
+
+
+def with_flags(options: Options, flags: dict[str, Any]) -> Options:
+    """Lay flags over the configuration. Lists add to it, but backends replace it."""
+
+    def joined(configured: tuple[str, ...], flag: str) -> tuple[str, ...]:
+        by_place = {os.path.abspath(name): name for name in (*configured, *(flags.get(flag) or ()))}
+        return tuple(by_place.values())
+
+    limits = {
+        name: amount(value)
+        for name in LIMIT_KEYS.values()
+        if (value := flags.get(f"max_{name}")) is not None
+    }
+    return replace(
+        options,
+        plugins=joined(options.plugins, "plugin"),
+        libraries=joined(options.libraries, "library"),
+        protos=joined(options.protos, "proto"),
+        backends=tuple(flags.get("backend") or options.backends),
+        device=flags.get("device") or options.device,
+        compat=bool(flags.get("compat")),
+        unchecked=options.unchecked | known_checks(flags.get("no_check") or []),
+        fail_on_weak=options.fail_on_weak or bool(flags.get("fail_on_weak")),
+        fail_on_skip=options.fail_on_skip or bool(flags.get("fail_on_skip")),
+        allow_outside_paths=options.allow_outside_paths or bool(flags.get("allow_outside_paths")),
+        tags=tuple(flags.get("tag") or ()),
+        dump=flags.get("dump") or "",
+        limits=replace(options.limits, **limits),
+    )

@@ -1,0 +1,148 @@
+"""Feeding a case's check with wrong outputs, to see which of them would pass."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from opcase.case.plan import make_plan
+from opcase.engine.checker import Checker
+from opcase.engine.session import Session
+from opcase.engine.subject import Subject, check_memory, invalid_case
+from opcase.engine.weak import nothing_compared, reasons_of, spread_points
+from opcase.errors import Failure
+from opcase.ops.dtypes import INTEGERS, Array, float_limits, narrowed, widened
+from opcase.records import Result, Test
+
+_MOST_POINTS = 48
+# A fault this many roundings from the right value is above the dtype's resolution.
+_RESOLUTION = 32
+
+
+def audit(session: Session, test: Test, result: Result) -> None:
+    """A file is judged as a whole: one point that catches a fault is enough."""
+    caught: set[tuple[str, str]] = set()
+    missed: dict[tuple[str, str], str] = {}
+    signs: list[str] | None = None
+    problems = []
+    for checker in _checkers(session, test):
+        subject = checker.subject
+        if nothing_compared(checker):
+            raise Failure("weak", "weak case: nothing is compared; remove `threshold_use: 0`")
+        right = {
+            name: narrowed(subject.stored.get(name, values), subject.plan.outputs[name].dtype)
+            for name, values in subject.oracle.expected.items()
+        }
+        problems += _stored_against_reference(checker)
+        reasons = reasons_of(subject)
+        if reasons is not None and signs != []:
+            signs = reasons
+        for name, values in right.items():
+            for fault, wrong in _faults(values, subject.plan.outputs[name].dtype):
+                if (name, fault) in caught:
+                    continue
+                if not _passes(checker, right | {name: wrong}):
+                    caught.add((name, fault))
+                elif reasons is not None:
+                    missed[name, fault] = _advice(checker, name)
+    problems += [f"weak case: {sign}" for sign in signs or ()]
+    problems += [
+        f"weak case: {name} would pass with {fault}; {advice}"
+        for (name, fault), advice in missed.items()
+        if (name, fault) not in caught
+    ]
+    result.properties["faults_caught"] = str(len(caught))
+    if problems:
+        raise Failure("weak", "\n".join(dict.fromkeys(problems)))
+
+
+def _checkers(session: Session, test: Test) -> Iterator[Checker]:
+    session.sweep(test)
+    for variant in range(len(session.source(test).variants)):
+        sweep = session.sweep(test._replace(variant=variant))
+        for point in (
+            () if sweep.node.HasField("expect_error") else spread_points(sweep, _MOST_POINTS)
+        ):
+            plan = make_plan(sweep.draft(point))
+            check_memory(plan, session.options)
+            if plan.fault and sweep.on_invalid != "REFUSE":
+                raise invalid_case(plan, plan.fault)
+            settings = session.configured.settings(test, plan)
+            if not plan.fault and settings.skip is None:
+                yield Checker(
+                    Subject(plan, Path(test.file).parent, session.options), settings, None
+                )
+
+
+def _stored_against_reference(checker: Checker) -> list[str]:
+    subject = checker.subject
+    if not subject.stored:
+        return []
+    computed = Subject(subject.plan, Path(), subject.options, subject.inputs)
+    outputs = {
+        n: narrowed(x, subject.plan.outputs[n].dtype) for n, x in computed.oracle.expected.items()
+    }
+    try:
+        checker.for_subject(computed).judge(outputs | subject.stored)
+    except Failure as failure:
+        return [
+            f"the stored outputs disagree with the reference (got is what is stored):\n{failure}"
+        ]
+    return []
+
+
+def _passes(checker: Checker, outputs: dict[str, Array]) -> bool:
+    try:
+        checker.judge(outputs, scores={})
+    except Failure:
+        return False
+    return True
+
+
+def _advice(checker: Checker, name: str) -> str:
+    if name not in checker.subject.compared:
+        return "remove its `threshold_use: 0`"
+    tolerance = checker.tolerance(name)
+    if tolerance.is_plain or tolerance.precision:
+        return "tighten the declared rtol, atol or precision"
+    if tolerance.threshold or tolerance.absolute_threshold:
+        return "tighten or remove the thresholds"
+    return "add a smaller size, or data with zero mean and a narrower range"
+
+
+def _faults(right: Array, dtype: str) -> Iterator[tuple[str, Array]]:
+    """Wrong versions of an output, without those that its dtype could not tell from the right one."""
+    values = np.atleast_1d(widened(right))
+    finite = np.isfinite(values)
+    if not finite.any():
+        return
+    sizes = np.where(finite, np.abs(values), 0).astype(np.float64)
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+    rounding, tiniest = (0.0, 0.0) if dtype in INTEGERS else float_limits(dtype)[:2]
+    resolution = _RESOLUTION * (rounding * (sizes + typical) + tiniest)
+
+    tail, one_bad = values.copy(), values.copy()
+    tail[..., -max(values.shape[-1] // 32, 1) :] = 0
+    at = np.unravel_index(
+        int(np.argmin(np.where(finite, np.abs(sizes - typical), np.inf))), sizes.shape
+    )
+    one_bad[at] = (
+        (not one_bad[at]) if dtype == "bool" else one_bad[at] + (0.1 * typical if rounding else 1)
+    )
+    faults = {
+        "zeros": np.zeros_like(values),
+        "a constant": np.where(finite, np.median(values[finite].real.astype(np.float64)), values),
+        "a dropped tail": tail,
+        "swapped batch items": np.roll(values, 1, axis=0),
+        "one bad element": one_bad,
+    }
+    if 0 < rounding < 2.0**-20 and values.dtype.kind == "f":
+        fraction, exponent = np.frexp(values)
+        scale = 2.0 ** (24 if dtype == "float64" else 11)
+        faults["lower precision"] = np.ldexp(np.rint(fraction * scale) / scale, exponent)
+    for fault, changed in faults.items():
+        wrong = narrowed(changed, dtype)
+        with np.errstate(all="ignore"):
+            difference = np.abs(widened(wrong) * 1.0 - values)
+        if (difference > resolution).any():
+            yield fault, wrong.reshape(right.shape)

@@ -1,0 +1,83 @@
+"""What a failed test leaves behind: its tensors as files, and its case in its result."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from opcase.case.axes import slug
+from opcase.engine.session import Session
+from opcase.engine.trial import Trial
+from opcase.errors import CaseError, Failure, UsageError
+from opcase.files import replacing
+from opcase.ops.dtypes import Array, bits, widened
+from opcase.records import Result, Test
+
+_MOST_CASE_CHARACTERS = 4000
+
+
+def attach_case(session: Session, test: Test, result: Result) -> None:
+    with suppress(CaseError):
+        text = session.source(test).text if test.file else None
+        if text is not None:
+            cut = "\n..." if len(text) > _MOST_CASE_CHARACTERS else ""
+            result.extras["case"] = text[:_MOST_CASE_CHARACTERS] + cut
+            result.line = result.line or session.line(test, CaseError(""))
+
+
+@contextmanager
+def dumping(trial: Trial, test: Test) -> Iterator[None]:
+    options = trial.subject.options
+    try:
+        yield
+    except Failure:
+        if options.dump:
+            _guarded(_dump_arrays, trial, Path(options.dump, slug(test.name)))
+        raise
+    finally:
+        if options.dump_text:
+            _guarded(_dump_text, trial, Path())
+
+
+def _guarded(dump: Callable[[Trial, Path], None], trial: Trial, folder: Path) -> None:
+    """A dump that fails does not change the verdict."""
+    try:
+        dump(trial, folder)
+    except (UsageError, CaseError) as error:
+        trial.result.warnings.append(f"the tensors were not saved: {error}")
+
+
+def _dump_arrays(trial: Trial, folder: Path) -> None:
+    subject, inputs, outputs = trial.latest
+    for role, tensors in (("input", inputs), ("output", outputs), ("expected", subject.expected())):
+        for name, values in tensors.items():
+            with replacing(folder / f"{role}_{name}.npy") as stream:
+                np.save(stream, _saveable(values))
+    trial.result.properties["dump"] = str(folder)
+
+
+def _saveable(values: Array) -> Array:
+    """.npy has no names for bfloat16 and the float8 types, and float32 holds them exactly."""
+    return values if values.dtype.isbuiltin == 1 else widened(values, single=True)
+
+
+def _dump_text(trial: Trial, folder: Path) -> None:
+    """The files of MLUOP_GTEST_DUMP_DATA, one number a line."""
+    subject, inputs, outputs = trial.subject, trial.subject.inputs, trial.first_outputs
+    listed = subject.plan.draft.tensors, subject.plan.draft.outputs
+    for stated, tensors, kernel_side in (
+        (listed[0], inputs, inputs),
+        (listed[1], subject.expected(), outputs),
+    ):
+        for name, values in tensors.items():
+            entry = stated[name].entry if name in stated else None
+            label = slug(entry.id) if entry is not None and entry.id else name
+            files = {f"baseline_{label}_0": widened(values).reshape(-1).tolist()}
+            if name in kernel_side:
+                seen = np.ascontiguousarray(kernel_side[name]).reshape(-1)
+                files[f"mlu_{label}_0"] = widened(seen).tolist()
+                files[f"hex_{label}"] = [word.tobytes()[::-1].hex() for word in bits(seen)]
+            for file, lines in files.items():
+                with replacing(folder / file) as stream:
+                    stream.write("".join(f"{line}\n" for line in lines).encode())

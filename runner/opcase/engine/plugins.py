@@ -1,0 +1,137 @@
+"""Loading a user's plugins and libraries, and finding a kernel for an op."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from opcase import schema
+from opcase.call.conventions import check_device, frame_class
+from opcase.call.frame import user_traceback
+from opcase.errors import NotSupported, Skip, UsageError, suggestion
+from opcase.ops.binding import bind
+from opcase.ops.dtypes import Array, narrowed, widened
+from opcase.ops.kernel import Kernel
+from opcase.ops.op import Op
+from opcase.ops.reference import run_reference
+from opcase.ops.registry import REFERENCE, missing_extra, registry
+from opcase.ops.spec import Spec, blocked, unblocked
+from opcase.options import Options, is_plugin_file
+
+# For each plugin, the user's own files that importing it read.
+plugin_sources: dict[str, list[str]] = {}
+
+
+def load_plugins(options: Options) -> tuple[str, ...]:
+    """Returns the backends to test."""
+    if options.protos:
+        schema.use_forks(options.protos)
+    check_device(options.device)
+    sys.path += [root for root in options.import_roots if root not in sys.path]
+    for plugin in options.plugins:
+        try:
+            before = set(sys.modules)
+            _import(plugin)
+            plugin_sources.setdefault(plugin, _own_files(sys.modules.keys() - before))
+        except (UsageError, NotSupported) as error:
+            raise UsageError(f"the plugin {plugin}: {error}") from None
+        except ModuleNotFoundError as error:
+            if error.name and f"{plugin}.".startswith(f"{error.name}."):
+                raise UsageError(f"the plugin {plugin} is neither a file nor a module") from None
+            raise missing_extra(f"the plugin {plugin}", error) from None
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"the plugin {plugin} raised {user_traceback(error)}") from None
+    for library in options.libraries:
+        from opcase.call.library import load_library
+
+        try:
+            load_library(library)
+        except NotSupported as error:
+            raise UsageError(str(error)) from None
+    for backend in options.backends:
+        if backend not in registry.user_backends and backend not in (known := registry.backends()):
+            raise UsageError(f"unknown backend {backend}{suggestion(backend, known)}")
+    return tuple(dict.fromkeys(options.backends or registry.user_backends or ["numpy"]))
+
+
+def _own_files(modules: set[str]) -> list[str]:
+    files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in modules)
+    ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+    return sorted(
+        file
+        for file in files
+        if isinstance(file, str) and os.path.isfile(file) and not file.startswith(ours)
+        if not {"site-packages", "dist-packages", "opcase_kernels"} & {*Path(file).parts}
+    )
+
+
+def _import(plugin: str) -> None:
+    if not is_plugin_file(plugin):
+        importlib.import_module(plugin)
+        return
+    path = Path(plugin).resolve()
+    if not path.is_file():
+        raise UsageError("there is no such file")
+    name = path.stem
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # for the modules beside it
+    while (taken := _origin(name)) not in (None, str(path)):
+        name = f"{name.replace('.', '_')}_"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise UsageError("it is not a Python file; compiled kernels go with --library")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+
+
+def _origin(module: str) -> str | None:
+    """The file that a module's name already stands for, so that a plugin never hides it."""
+    try:
+        spec = importlib.util.find_spec(module)
+    except (ImportError, ValueError):
+        return ""
+    return None if spec is None else os.path.realpath(spec.origin or "")
+
+
+def find_kernel(op: Op, backend: str) -> Kernel | None:
+    """Raises NotSupported where the backend exists but cannot run on this machine."""
+    kernel = _reference_kernel(op) if backend == REFERENCE else registry.kernel(op.name, backend)
+    if kernel:
+        frame_class(kernel.framework)
+    return kernel
+
+
+def usable_kernel(op: Op, backend: str, options: Options) -> Kernel:
+    try:
+        kernel = find_kernel(op, backend)
+    except NotSupported as reason:
+        raise Skip(str(reason)) from None
+    if kernel is None:
+        raise Skip(f"the backend {backend} has no kernel for {op.name}")
+    if kernel.device != "cpu" and not options.device.startswith(kernel.device):
+        raise Skip(f"the kernel needs --device {kernel.device}")
+    return kernel
+
+
+@cache
+def _reference_kernel(op: Op) -> Kernel:
+    def run(*arguments: Array, spec: Spec, **params: Any) -> tuple[Array | None, ...]:
+        bind(op, spec, params)
+        inputs = {
+            name: widened(unblocked(tensor, values))
+            for name, values in zip(op.inputs, arguments, strict=True)
+            if (tensor := spec[name])
+        }
+        outputs = run_reference(op, spec, params, inputs)
+        return tuple(
+            blocked(tensor, narrowed(outputs[name], tensor.dtype))
+            if (tensor := spec[name])
+            else None
+            for name in op.outputs
+        )
+
+    return Kernel(op, REFERENCE, run, (*op.params, "spec"), guards=True)

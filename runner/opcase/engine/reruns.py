@@ -1,0 +1,108 @@
+"""Other ways to make the same call, each of which a right kernel survives."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opcase.call.buffer import Placement
+from opcase.call.frame import Call
+from opcase.case.rng import Rng
+from opcase.engine.subject import Subject
+from opcase.errors import CaseError
+from opcase.ops import binding
+from opcase.ops.dtypes import INTEGERS, Array, narrowed
+from opcase.ops.reference import hook_tensors, to_stated_order
+from opcase.ops.spec import Spec, block_of, styled_strides
+
+_OTHER_INDEX = {"int32": "int64", "int64": "int32"}
+
+
+class Rerun(NamedTuple):
+    # Completes "on the rerun ...".
+    label: str
+    # Whose expected outputs apply.
+    subject: Subject
+    inputs: dict[str, Array]
+    # None to use the buffers of the first call.
+    call: Call | None = None
+    placement: Placement = Placement()
+
+
+def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
+    """Every rerun but the plain repeat."""
+    checks, kernel, inputs = subject.options.checks, call.kernel, subject.inputs
+    if checks("fresh-data") and inputs and (other := _other_subject(subject)):
+        yield Rerun("with other data at the same addresses", other, other.inputs)
+    if checks("unread") and (changed := _unread_changed(subject, kernel.nan_safe)):
+        label = f"with other values in the unread part of {' and '.join(changed)}"
+        yield Rerun(label, subject, inputs | changed)
+    if checks("strided") and kernel.strides and kernel.framework != "jax":
+        yield Rerun(
+            "with strided buffers", subject, inputs, replace(call, spec=_strided(call.spec))
+        )
+    if checks("misaligned") and not kernel.alignment and kernel.framework != "jax":
+        yield Rerun("with misaligned buffers", subject, inputs, call, Placement(misaligned=True))
+    if checks("index-type"):
+        yield from _other_index_types(subject, call)
+    if checks("fence") and kernel.framework == "c" and call.device == "cpu":
+        for side, label in (("after", "end at"), ("before", "start at")):
+            placement = Placement(fence=side, alignment=kernel.alignment)
+            yield Rerun(
+                f"with buffers that {label} a protected page", subject, inputs, call, placement
+            )
+
+
+def _other_subject(subject: Subject) -> Subject | None:
+    try:
+        other = subject.with_other_data
+        other.expected()
+    except CaseError:  # the op does not take those values
+        return None
+    return other
+
+
+def _strided(spec: Spec) -> Spec:
+    return {
+        name: tensor
+        if tensor is None or tensor.strides or block_of(tensor) or not tensor.size
+        else replace(tensor, strides=styled_strides(tensor.shape, "padded"))
+        for name, tensor in spec.items()
+    }
+
+
+def _unread_changed(subject: Subject, use_nan: bool) -> dict[str, Array]:
+    plan, changed = subject.plan, {}
+    for name, hook in plan.op.unread.items():
+        tensor = plan.spec[name]
+        if tensor is None or tensor.dtype in INTEGERS or tensor.strides or not tensor.size:
+            continue
+        scope = plan.scope | hook_tensors(plan.op, plan.spec, subject.inputs, hook.names)
+        mask = to_stated_order(
+            plan.op, plan.spec, name, np.asarray(hook(scope | {"spec": plan.spec}), bool)
+        )
+        if mask.any():
+            junk = (
+                np.array(np.nan) if use_nan else Rng("unread", name).uniform(-20, 20, tensor.shape)
+            )
+            changed[name] = np.where(mask, narrowed(junk, tensor.dtype), subject.inputs[name])
+    return changed
+
+
+def _other_index_types(subject: Subject, call: Call) -> Iterator[Rerun]:
+    plan, op = subject.plan, subject.plan.op
+    for variable, choices in op.dtypes.items():
+        other = _OTHER_INDEX.get(plan.scope[variable], "")
+        if other not in choices or any(op.outputs[name].dtype == variable for name in plan.outputs):
+            continue
+        names = [name for name in plan.inputs if op.inputs[name].dtype == variable]
+        changed = {name: subject.inputs[name].astype(other) for name in names}
+        if not names or not all(np.array_equal(changed[n], subject.inputs[n]) for n in names):
+            continue
+        spec = plan.spec | {name: replace(plan.inputs[name], dtype=other) for name in names}
+        scope = plan.scope | {variable: other}
+        binding.add_tensor_facts(scope, spec)
+        if INTEGERS.issuperset(choices) and not call.kernel.rules_out(spec, scope):
+            label = f"with {' and '.join(names)} as {other}"
+            yield Rerun(label, subject, subject.inputs | changed, replace(call, spec=spec))

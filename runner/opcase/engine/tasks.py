@@ -1,0 +1,129 @@
+"""What a test of each kind does."""
+
+from pathlib import Path
+
+from opcase import schema
+from opcase.case.plan import Plan
+from opcase.case.settings import Settings
+from opcase.engine import evidence, guards
+from opcase.engine.plugins import usable_kernel
+from opcase.engine.session import Session, Task
+from opcase.engine.subject import Subject, invalid_case
+from opcase.engine.trial import Trial
+from opcase.engine.weak import weak_points
+from opcase.errors import Failure, NotSupported, Refusal, Skip
+from opcase.ops.binding import bind
+from opcase.ops.declare import find_op
+from opcase.ops.kernel import Kernel
+from opcase.ops.registry import REFERENCE, registry
+from opcase.records import Result, Test
+
+_OWN_BACKENDS = ("numpy", "torch", "native")
+
+
+def run_test(session: Session, test: Test) -> Result:
+    task: Task = {"run": _run, "guard": _guard, "check": _check}.get(test.task, _other)
+    result = session.run(test, task)
+    if result.status == "failed":
+        evidence.attach_case(session, test, result)
+    return result
+
+
+def _other(session: Session, test: Test, result: Result) -> None:
+    from opcase.engine import audit, timing
+
+    {"audit": audit.audit, "bench": timing.bench}[test.task](session, test, result)
+
+
+def _check(session: Session, test: Test, result: Result) -> None:
+    plan = session.plan(test)
+    session.configured.settings(test, plan)
+    if plan.fault and not _expected_refusal(session, test, plan):
+        raise invalid_case(plan, plan.fault)
+    session.subject(test)
+
+
+def _run(session: Session, test: Test, result: Result) -> None:
+    plan = session.plan(test)
+    result.point = session.sweep(test).labels(test.point)
+    settings = session.configured.settings(test, plan)
+    if settings.skip is not None:
+        raise Skip(settings.skip or "the case asks to be skipped")
+    kernel = usable_kernel(plan.op, test.backend, session.options)
+    try:
+        _try_kernel(session, test, result, kernel, settings)
+    except Failure as failure:
+        if settings.xfail is None:
+            raise
+        result.extras["xfail"] = str(failure)
+        result.warnings.append(f"expected failure: {settings.xfail}")
+        return
+    if settings.xfail is not None:
+        raise Failure("xpass", f"the test passed, but is expected to fail: {settings.xfail}")
+
+
+def _try_kernel(
+    session: Session, test: Test, result: Result, kernel: Kernel, settings: Settings
+) -> None:
+    plan, options = session.plan(test), session.options
+    refusal = _expected_refusal(session, test, plan)
+    if plan.fault and not refusal:
+        raise invalid_case(plan, plan.fault)
+    why = ""
+    if refusal and plan.draft.node.conformance:
+        _check_conformance_applies(plan, kernel)
+        is_ours = kernel.backend in _OWN_BACKENDS and registry.is_installed(kernel)
+        refusal = refusal if is_ours or kernel.backend == REFERENCE else (refusal[0], "")
+    if not refusal and (why := kernel.rules_out(plan.spec, plan.scope)):
+        if not kernel.guards:
+            raise Skip(why)
+        refusal = (NotSupported.status, "")
+    trial = Trial(session.subject(test), kernel, settings, result, session.announce)
+    if refusal:
+        trial.expect_refusal(*refusal, why or str(plan.fault or ""))
+        return
+    try:
+        with evidence.dumping(trial, test):
+            trial.expect_outputs()
+    finally:
+        if trial.first_outputs and (options.compat or options.perf_repeat > 1):
+            from opcase.engine.timing import record_performance
+
+            record_performance(trial)
+    if options.checks("weak") and (reasons := weak_points(session, test, trial.checker)):
+        if options.fail_on_weak:
+            raise Failure("weak", "\n".join(f"weak case: {reason}" for reason in reasons))
+        result.warnings += [f"weak case: {reason}" for reason in reasons]
+
+
+def _check_conformance_applies(plan: Plan, kernel: Kernel) -> None:
+    if not kernel.guards:
+        raise Skip("a refusal case, for kernels that declare guards=True")
+    if plan.fault and not kernel.sees_outputs:
+        try:
+            bind(plan.op, {name: plan.spec[name] for name in plan.op.inputs}, plan.params)
+        except Refusal:
+            return
+        raise Skip("the fault is in an output, and the kernel takes neither `out` nor `spec`")
+
+
+def _expected_refusal(session: Session, test: Test, plan: Plan) -> tuple[str, str] | None:
+    node = plan.draft.node
+    if node.HasField("expect_error"):
+        return schema.enum_name(node.expect_error, "status"), node.expect_error.message
+    if plan.fault and session.sweep(test).on_invalid == "REFUSE":
+        return plan.fault.status, ""
+    return None
+
+
+def _guard(session: Session, test: Test, result: Result) -> None:
+    kernel = usable_kernel(find_op(test.suite), test.backend, session.options)
+    plan = guards.guard_plans(kernel)[test.detail]
+    subject = Subject(
+        plan, Path(), session.options, guards.guard_inputs(plan, kernel, session.options)
+    )
+    trial = Trial(subject, kernel, Settings(), result, session.announce)
+    if plan.fault:
+        trial.expect_refusal(plan.fault.status, "", str(plan.fault))
+    else:
+        trial.expect_outputs()

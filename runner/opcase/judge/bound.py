@@ -1,0 +1,263 @@
+"""The error that each element of an output may have, derived from the reference alone.
+
+docs/verdict.md gives the rule and its reasons. The bound is built in stages, each of which costs
+more reference runs and can only widen it, so judging stops at the first stage that passes.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from opcase.judge.oracle import LEAST_FAN_IN, MOST_RUNS, Oracle, largest_finite
+from opcase.ops.dtypes import PARTS, Array, float_limits, widened
+
+_BLOCK = 1 << 15
+_SINGLE = 2.0**-24
+_BFLOAT16 = 2.0**-8
+_TF32_TRUNCATION = 2.0**-10
+# A looser threshold widens the bound no further, or zeros would pass.
+_MOST_THRESHOLD = 0.03
+
+
+class Tolerance(NamedTuple):
+    """What a kernel or a case declares."""
+
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    # The loosest of the case's relative criteria, and its absolute one.
+    threshold: float = 0.0
+    absolute_threshold: float = 0.0
+
+    @property
+    def is_plain(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def roundoff(self, dtype: str) -> float:
+        """The relative error of one operation, for an op's invariants."""
+        declared = (
+            float_limits(self.precision.replace("tf32", "float16"))[0] if self.precision else 0
+        )
+        return max(float_limits(dtype)[0], declared, self.rtol or 0, self.threshold / 16)
+
+
+class _Stage(NamedTuple):
+    floor: bool = True
+    runs: int = MOST_RUNS
+    growth: bool = True
+    cancellation: bool = False
+
+
+_STAGES = (
+    _Stage(floor=False, runs=0, growth=False),
+    _Stage(runs=0, growth=False),
+    _Stage(runs=1, growth=False),
+    _Stage(runs=2, growth=False),
+    _Stage(runs=4),
+    _Stage(runs=8),
+    _Stage(),
+    _Stage(cancellation=True),
+)
+
+
+class _Terms(NamedTuple):
+    """allowed = of_value * |r| + of_slope * s + of_capped_slope * min(s, cap) + constant"""
+
+    of_value: float
+    constant: float
+    slopes: Array | None = None
+    of_slope: float = 0.0
+    of_capped_slope: float = 0.0
+    cap: float = math.inf
+
+
+class Bound:
+    def __init__(
+        self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
+    ) -> None:
+        self._oracle, self._name, self._tolerance = oracle, name, tolerance
+        self._part = PARTS.get(dtype, dtype)
+        self._rounding, self._tiniest, self._largest = float_limits(dtype)
+        self._is_stored = stored is not None
+        self.expected = oracle.expected[name] if stored is None else self._repaired(widened(stored))
+        self._flat = self.expected.reshape(-1)
+        if self._flat.dtype.kind not in "fc" or self._flat.itemsize < 8:
+            self._flat = self._flat.astype(np.float64)
+        self._stages = _STAGES[:1] if tolerance.is_plain else _STAGES
+        self._reached = 0
+        self._known_terms: dict[_Stage, _Terms] = {}
+
+    def _repaired(self, stored: Array) -> Array:
+        """Where whoever stored the values overflowed in float32, the true value is right too."""
+        if np.isfinite(stored).all() or (single := self._oracle.single.get(self._name)) is None:
+            return stored
+        true = self._oracle.expected[self._name]
+        return np.where(
+            ~np.isfinite(stored) & ~np.isfinite(single) & np.isfinite(true), true, stored
+        )
+
+    def margin(self, got: Array, accepted: Array | None = None) -> float:
+        """The worst error as a share of what is allowed. Above 1 is a failure."""
+        flat, worst = got.reshape(-1), 0.0
+        with np.errstate(all="ignore"):
+            for self._reached in range(self._reached, len(self._stages)):
+                terms, worst = self._terms(self._stages[self._reached]), 0.0
+                for start in range(0, flat.size, _BLOCK):
+                    block = slice(start, start + _BLOCK)
+                    worst = max(worst, self._ratios(flat, terms, block, accepted)[1])
+                    if worst > 1 and self._reached + 1 < len(self._stages):
+                        break
+                if worst <= 1:
+                    break
+        return worst
+
+    def details(self, got: Array, accepted: Array | None = None) -> tuple[Array, Array]:
+        """Each element's share of its allowance, and that allowance."""
+        with np.errstate(all="ignore"):
+            terms, whole = self._terms(self._stages[self._reached]), slice(None)
+            ratios = self._ratios(got.reshape(-1), terms, whole, accepted)[0]
+            return ratios.reshape(got.shape), self._allowed(terms, whole).reshape(got.shape)
+
+    def overflowed(self, got: Array) -> Array:
+        """Where the kernel, or the rounded reference, is rightly not finite."""
+        with np.errstate(all="ignore"):
+            values = widened(got).reshape(-1)
+            odd = np.flatnonzero(~np.isfinite(values))
+            mask = (
+                np.isfinite(values) & np.isfinite(self._flat) & (np.abs(self._flat) > self._largest)
+            )
+            allowed = self._allowed(self._terms(self._stages[self._reached]), odd)
+            mask[odd] = self._excused(values[odd], odd, allowed)
+        return np.asarray(mask.reshape(got.shape))
+
+    def _ratios(
+        self, flat: Array, terms: _Terms, block: slice, accepted: Array | None
+    ) -> tuple[Array, float]:
+        got, allowed = widened(flat[block]), self._allowed(terms, block)
+        ratios = np.abs(got - self._flat[block])
+        ratios /= allowed
+        worst = float(ratios.max(initial=0))
+        if not worst <= 1:
+            if accepted is not None:
+                ratios[accepted.reshape(-1)[block]] = 0
+            saturates = self._part.startswith("float8")
+            odd = np.flatnonzero(~np.isfinite(ratios) | saturates & (np.abs(got) == self._largest))
+            excused = self._excused(got[odd], odd + (block.start or 0), allowed[odd])
+            ratios[odd] = np.where(excused, 0, np.fmin(ratios[odd], np.inf))
+            worst = float(ratios.max(initial=0))
+        return ratios, worst
+
+    def _excused(self, got: Array, index: Array, allowed: Array) -> Array:
+        """Which of these elements, where one side is not finite, are right all the same."""
+        expected = self._flat[index]
+        excused = _same_special(got, expected)
+        too_large = np.abs(expected) + np.nan_to_num(allowed) > self._largest
+        if got.dtype.kind == "c":
+            excused |= too_large & ~np.isfinite(got)
+        else:
+            excused |= too_large & np.isinf(got) & (got * expected > 0)
+        if self._part.startswith("float8"):  # conversions to these saturate, or give NaN
+            saturated = (np.abs(got) == self._largest) & (got * expected > 0)
+            excused |= too_large & (saturated | np.isnan(got) & (self._part != "float8_e5m2"))
+        if self._part != "float64" and not excused.all():
+            excused |= self._overflows_too(self._oracle.single, got, index)
+            for nearby in self._oracle.nearby_singles if (~excused & np.isinf(got)).any() else ():
+                excused |= np.isinf(got) & self._overflows_too(nearby, got, index)
+        return excused
+
+    def _overflows_too(self, single: dict[str, Array], got: Array, index: Array) -> Array:
+        if self._name not in single:
+            return np.zeros(got.shape, bool)
+        theirs, expected = single[self._name].reshape(-1)[index], self._flat[index]
+        overflow = ~np.isfinite(theirs) & np.isfinite(expected)
+        if self._is_stored:  # where the reference has no finite answer, the stored one decides
+            overflow &= np.isfinite(self._oracle.expected[self._name].reshape(-1)[index])
+        signed = np.isinf(got) & (np.real(got) * np.real(expected) > 0)
+        same = _same_special(got, theirs)
+        return np.asarray(
+            overflow & (same | signed) | same & ~np.isfinite(expected) & (not self._is_stored)
+        )
+
+    def _allowed(self, terms: _Terms, where: slice | Array) -> Array:
+        allowed = np.abs(self._flat[where]).astype(np.float64, copy=False)
+        allowed *= terms.of_value
+        allowed += terms.constant
+        if terms.slopes is not None:
+            slopes = terms.slopes[where]
+            allowed += terms.of_slope * slopes
+            if terms.of_capped_slope:
+                allowed += terms.of_capped_slope * np.minimum(slopes, terms.cap)
+        return np.asarray(allowed)
+
+    def _terms(self, stage: _Stage) -> _Terms:
+        if stage not in self._known_terms:
+            self._known_terms[stage] = self._derive(stage)
+        return self._known_terms[stage]
+
+    def _derive(self, stage: _Stage) -> _Terms:
+        tolerance, is_double = self._tolerance, self._part == "float64"
+        if tolerance.is_plain:
+            return _Terms(tolerance.rtol or 0.0, max(tolerance.atol or 0.0, 5e-324))
+        growth = self._oracle.growth[self._name] if stage.growth else math.sqrt(LEAST_FAN_IN)
+        slopes = self._oracle.sensitivity(self._name, stage.runs) if stage.runs else None
+        floor = self._floor if stage.floor else 0.0
+        # In float64 the reference errs as much as the kernel, and so do stored values.
+        unit = (2.0**-52 if is_double else _SINGLE) * (2 if self._is_stored else 1)
+        if tolerance.precision and is_double:
+            unit = _SINGLE
+        of_value = of_slope = 8 * unit * growth
+        constant = 64 * unit * floor + (2.0**-1022 if unit < _SINGLE else 2.0**-126)
+        capped = 0.0
+        if stage.cancellation:
+            constant += 16 * self._cancellation(growth, slopes) * unit / _SINGLE
+        if self._rounding > _SINGLE:
+            of_value += 2 * self._rounding
+            capped += 4 * min(self._rounding, _BFLOAT16)
+            constant += self._tiniest
+        if self._is_stored and is_double and self._stored_as_single:
+            of_value += _SINGLE
+        if tolerance.precision == "tf32":
+            of_value, capped = of_value + 2 * _TF32_TRUNCATION, capped + 4 * _TF32_TRUNCATION
+        elif tolerance.precision in ("float16", "bfloat16"):
+            rounding, tiniest, _ = float_limits(tolerance.precision)
+            of_value, capped = of_value + rounding * growth, capped + rounding * growth
+            constant += rounding * growth * floor + tiniest * growth
+        widening = 5 * min(tolerance.threshold, _MOST_THRESHOLD)
+        constant += widening * floor + tolerance.absolute_threshold
+        capped += widening
+        cap = largest_finite(self._flat, self._largest) if capped and slopes is not None else 0.0
+        return _Terms(of_value + widening, constant, slopes, of_slope, capped, cap)
+
+    @cached_property
+    def _stored_as_single(self) -> bool:
+        return bool(np.array_equal(self._flat, widened(self._flat, single=True), equal_nan=True))
+
+    @cached_property
+    def _floor(self) -> float:
+        """A typical magnitude, below which relative error means little."""
+        sizes = np.abs(self._flat[:: max(self._flat.size >> 16, 1) | 1])
+        sizes = sizes[(sizes > 0) & (sizes <= self._largest)]
+        if not sizes.size:
+            return 0.0
+        median = np.partition(sizes, sizes.size // 2)[sizes.size // 2]
+        return min(float(median), self._oracle.largest_input or math.inf)
+
+    def _cancellation(self, growth: float, slopes: Array | None) -> float:
+        """The worst error of the float32 reference that the rest of the bound does not explain."""
+        single = self._oracle.single.get(self._name)
+        if single is None:
+            return 0.0
+        true = self._oracle.expected[self._name].reshape(-1)
+        errors, sizes = np.abs(single.reshape(-1) - true), np.abs(true)
+        explained = 8 * _SINGLE * growth * (sizes + (0 if slopes is None else slopes))
+        explained += 64 * _SINGLE * self._floor + 2.0**-126
+        counts = np.isfinite(errors) & (sizes <= self._largest) & (errors > explained)
+        return float(errors.max(initial=0, where=counts))
+
+
+def _same_special(got: Array, expected: Array) -> Array:
+    if got.dtype.kind == "c":  # which part is NaN and which infinite depends on the algorithm
+        return np.asarray(~np.isfinite(got) & ~np.isfinite(expected))
+    return np.asarray(np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected))

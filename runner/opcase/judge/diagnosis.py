@@ -1,0 +1,128 @@
+"""Putting a wrong output into words, and into a heat map."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
+
+_MAP_ROWS, _MAP_COLUMNS = 32, 64
+
+
+@dataclass
+class Mismatch:
+    name: str
+    got: Array
+    expected: Array
+    # Each element's error as a share of `allowed`.
+    ratios: Array
+    allowed: Array
+    # What an element that was never written holds.
+    unwritten: Array | None
+
+    def describe(self) -> str:
+        wrong = self.ratios > 1
+        first = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
+        worst = np.unravel_index(int(np.argmax(self.ratios)), wrong.shape)
+        lines = [f"{self.name}: {np.count_nonzero(wrong)} of {wrong.size} elements are wrong"]
+        for label, index in (("first", first), ("worst", worst)):
+            got, expected = (
+                self._shown(self.got[(*index, ...)]),
+                self._shown(self.expected[(*index, ...)]),
+            )
+            lines.append(
+                f"  {label} at {[int(i) for i in index]}: got {got}, expected {expected}, "
+                f"allowed {np.nan_to_num(self.allowed[index], posinf=0):.3g}"
+            )
+        with np.errstate(all="ignore"):
+            patterns = [*list(self._kinds(wrong))[:1], *_places(wrong)]
+        if patterns:
+            lines.append(f"  pattern: {'; '.join(patterns)}")
+        return "\n".join(lines)
+
+    def _shown(self, element: Array) -> str:
+        value = widened(np.asarray(element)).item()
+        digits = 17 if name_of(self.got.dtype) in ("float64", "complex128") else 9
+        return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+    def _kinds(self, wrong: Array) -> Iterator[str]:
+        if self.unwritten is not None and (bits(self.got) == bits(self.unwritten))[wrong].all():
+            yield "never written"
+            return
+        got, expected = widened(self.got), self.expected
+        if not got[wrong].any():
+            yield "all zero"
+        if np.isnan(got[wrong]).all():
+            yield "all NaN, which may be poison read from outside a tensor or from an output"
+        if np.isinf(got[wrong]).all():
+            yield "all infinite"
+        if got.dtype.kind == "b" or got.size < 4:
+            return
+        allowed = 2 * np.nan_to_num(self.allowed, posinf=0)
+        for label, moved, room in _rearranged(expected, allowed):
+            if ((np.abs(got - moved) <= room) | (got == moved)).all():
+                yield label
+        finite = np.isfinite(got) & np.isfinite(expected)
+        if not finite[wrong].all() or np.count_nonzero(wrong) < 3:
+            return
+        got, expected, allowed, wrong = (
+            got[finite],
+            expected[finite],
+            allowed[finite],
+            wrong[finite],
+        )
+        factor = np.median((got / expected)[wrong].real)
+        if (np.abs(got - factor * expected) <= allowed * max(abs(factor), 1)).all():
+            yield f"scaled by {factor:.6g}"
+        offset = np.median((got - expected)[wrong].real)
+        if (np.abs(got - expected - offset) <= allowed + 1e-4 * abs(offset))[wrong].all():
+            yield f"off by the constant {offset:.6g}"
+        dtype = name_of(self.got.dtype)
+        if dtype not in INTEGERS and wrong.mean() > 0.1:
+            sizes = np.abs(expected)
+            error = (np.abs(got - expected) / (sizes + sizes.mean())).max()
+            for narrow in ("float32", "float16", "bfloat16"):
+                rounding = float_limits(narrow)[0]
+                if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
+                    yield f"{narrow} accuracy; if that is meant, declare the kernel's precision"
+
+    def heat_map(self) -> dict[str, Any]:
+        """Rows of digits: 0 is within the bound, 1 to 8 count decades over it, 9 is not finite."""
+        columns = self.ratios.shape[-1] if self.ratios.ndim else 1
+        cells = self.ratios.reshape(-1, columns)
+        for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
+            starts = np.unique(np.arange(most) * cells.shape[axis] // most)
+            cells = np.maximum.reduceat(cells, starts, axis=axis)
+        levels = np.clip(np.ceil(np.log10(np.maximum(cells, 1))), 0, 8).astype(int) + np.isinf(
+            cells
+        )
+        rows = ["".join(map(str, row)) for row in levels.tolist()]
+        return {"output": self.name, "shape": list(self.ratios.shape), "rows": rows}
+
+
+def _rearranged(expected: Array, allowed: Array) -> Iterator[tuple[str, Array, Array]]:
+    if expected.ndim > 1:
+        flipped = [x.swapaxes(-1, -2).reshape(x.shape) for x in (expected, allowed)]
+        yield "transposed", flipped[0], flipped[1]
+    for shift in (1, -1):
+        yield "shifted by one element", np.roll(expected, shift), np.roll(allowed, shift)
+
+
+def _places(wrong: Array) -> Iterator[str]:
+    """The axes on which every wrong element lies at one end."""
+    if np.count_nonzero(wrong) < 2:
+        return
+    for axis, length in enumerate(wrong.shape):
+        hit = np.flatnonzero(wrong.any(axis=tuple(a for a in range(wrong.ndim) if a != axis)))
+        first, last = int(hit[0]), int(hit[-1])
+        if len(hit) != last + 1 - first or (first == 0) == (last == length - 1):
+            continue
+        end, count = "first" if first == 0 else "last", len(hit)
+        if axis == 0 and wrong.ndim > 1:
+            yield f"only batch >= {first}" if first else f"only batch <= {last}"
+        elif axis == wrong.ndim - 1:
+            yield f"only the {end} column" + (f"s ({count} of {length})" if count > 1 else "")
+        else:
+            yield f"only the {end} {count} of {length} along axis {axis}"

@@ -1,0 +1,179 @@
+"""GoogleTest's console lines."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opcase.errors import counted
+from opcase.records import Result, Test, split_name, value_param
+from opcase.report.tally import Tally
+from opcase.report.text import failure_text, indented, safe, score_lines, where_to_look
+
+_RED, _GREEN, _YELLOW = 31, 32, 33
+_TAGS = {
+    "passed": ("[       OK ]", _GREEN),
+    "skipped": ("[  SKIPPED ]", _GREEN),
+    "failed": ("[  FAILED  ]", _RED),
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    color: bool = False
+    brief: bool = False
+    print_time: bool = True
+    # On a terminal: a progress bar for long runs, and a closing table.
+    interactive: bool = False
+    verbose: bool = False
+
+
+def list_tests(tests: Sequence[Test]) -> None:
+    for suite, group in itertools.groupby(tests, lambda test: split_name(test.name)[0]):
+        lines = [f"{suite}."]
+        for test in group:
+            param = value_param(test.name)
+            lines.append(f"  {split_name(test.name)[1]}" + (param and f"  # GetParam() = {param}"))
+        print("\n".join(lines))
+
+
+class Console:
+    def __init__(self, style: Style) -> None:
+        self.style = style
+        self._left: Counter[str] = Counter()
+        self._sizes: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+        self._started = ""
+
+    def write(self, text: str) -> None:
+        sys.stdout.write(text + "\n")
+        sys.stdout.flush()
+
+    def _paint(self, text: str, color: int) -> str:
+        return f"\033[0;{color}m{text}\033[m" if self.style.color else text
+
+    def _tagged(self, tag: str, text: str, color: int = _GREEN) -> str:
+        return self._paint(f"{tag} ", color) + text
+
+    def _took(self, seconds: float, total: str = "") -> str:
+        return f" ({int(seconds * 1000)} ms{total})" if self.style.print_time else ""
+
+    @property
+    def quiet(self) -> bool:
+        return self.style.brief
+
+    def note(self, text: str) -> None:
+        self.write(self._paint(safe(text), _YELLOW))
+
+    def begin(self, tests: Sequence[Test], disabled: Sequence[Test]) -> None:
+        self._sizes = Counter(split_name(test.name)[0] for test in tests)
+        self._left, self._seconds = self._sizes.copy(), {}
+        if self.style.brief:
+            return
+        self.write(
+            self._tagged("[==========]", f"Running {self._extent(len(tests), len(self._sizes))}.")
+        )
+        if tests and not self.quiet:
+            self.write(self._tagged("[----------]", "Global test environment set-up."))
+        for test in disabled:
+            self.write(self._tagged("[ DISABLED ]", test.name, _YELLOW))
+
+    def _extent(self, tests: int, suites: int) -> str:
+        return f"{counted(tests, 'test')} from {counted(suites, 'test suite')}"
+
+    def start(self, name: str) -> None:
+        if lines := self._opening(name):
+            self.write("\n".join(lines))
+
+    def _opening(self, name: str) -> list[str]:
+        suite, lines = split_name(name)[0], []
+        if suite not in self._seconds:
+            self._seconds[suite] = 0
+            lines.append(
+                self._tagged("[----------]", f"{counted(self._sizes[suite], 'test')} from {suite}")
+            )
+        if self._started != name:
+            self._started = name
+            lines.append(self._tagged("[ RUN      ]", name))
+        return [] if self.quiet else lines
+
+    def result(self, result: Result, tally: Tally) -> None:
+        suite, lines = split_name(result.name)[0], self._opening(result.name)
+        self._started = ""
+        self._left[suite] -= 1
+        self._seconds[suite] += result.seconds
+        failed, timed = result.status == "failed", "timings" in result.extras
+        if failed or not self.quiet or (not self.style.brief and (result.warnings or timed)):
+            lines += self._details(result)
+            tag, color = _TAGS[result.status]
+            name = _with_param(result.name) if failed else result.name
+            lines.append(self._tagged(tag, name + self._took(result.seconds), color))
+        if not self._left[suite] and not self.quiet and self.style.print_time:
+            size, took = (
+                counted(self._sizes[suite], "test"),
+                self._took(self._seconds[suite], " total"),
+            )
+            lines += [self._tagged("[----------]", f"{size} from {suite}{took}"), ""]
+        if lines:
+            self.write("\n".join(lines))
+
+    def _details(self, result: Result) -> list[str]:
+        place = safe(f"{result.file}:{result.line or 1}" if result.file else "unknown file")
+        lines = score_lines(result)
+        lines += [self._paint(indented(f"warning: {safe(w)}"), _YELLOW) for w in result.warnings]
+        if result.status == "skipped":
+            lines += [f"{place}: Skipped", indented(safe(result.message))]
+        elif result.status == "failed":
+            lines += [
+                f"{place}: Failure",
+                indented("\n".join([failure_text(result), *where_to_look(result)])),
+            ]
+        elif "printed" in result.extras:
+            lines.append(indented(safe(result.extras["printed"]), "  | "))
+        return lines
+
+    def end(self, tally: Tally, seconds: float, disabled: int) -> None:
+        lines = []
+        if tally.total and not self.quiet:
+            lines.append(self._tagged("[----------]", "Global test environment tear-down"))
+        ran = f"{self._extent(tally.total, len(self._seconds))} ran.{self._took(seconds, ' total')}"
+        lines.append(self._tagged("[==========]", ran))
+        lines.append(self._tagged("[  PASSED  ]", f"{counted(tally.passed, 'test')}."))
+        for status, names in (("skipped", tally.skipped), ("failed", tally.failed)):
+            tag, color = _TAGS[status]
+            listed = not self.style.brief and (status == "failed" or not self.quiet)
+            if names and listed:
+                lines.append(
+                    self._tagged(tag, f"{counted(len(names), 'test')}, listed below:", color)
+                )
+                lines += [
+                    self._tagged(tag, _with_param(n) if color == _RED else n, color) for n in names
+                ]
+            elif names and status == "skipped":
+                lines.append(self._tagged(tag, f"{counted(len(names), 'test')}.", color))
+        if tally.failed and not self.style.brief:
+            lines += [
+                "",
+                f"{len(tally.failed):2} FAILED {'TEST' if len(tally.failed) == 1 else 'TESTS'}",
+            ]
+        if disabled:
+            text = f"  YOU HAVE {disabled} DISABLED {'TEST' if disabled == 1 else 'TESTS'}"
+            lines += [""] * (not tally.failed) + [self._paint(text, _YELLOW), ""]
+        self.write("\n".join(lines))
+
+    def close(self) -> None:
+        """Leave the terminal as it was."""
+
+
+def _with_param(name: str) -> str:
+    param = value_param(name)
+    return name + (param and f", where GetParam() = {param}")
+
+
+def console_for(style: Style) -> Console:
+    if not style.interactive:
+        return Console(style)
+    from opcase.report.terminal import Terminal
+
+    return Terminal(style)

@@ -1,0 +1,45 @@
+"""The report files that a run was asked for."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from opcase.errors import UsageError
+from opcase.files import check_writable, replacing
+from opcase.report.gtest_files import Report, json_report, xml_report
+
+KINDS = ("xml", "json", "html")
+
+
+class Output(NamedTuple):
+    kind: str
+    path: Path
+
+    @classmethod
+    def parse(cls, text: str) -> "Output":
+        """From KIND, KIND:FILE or KIND:FOLDER/. Raises UsageError if it cannot be written."""
+        kind, _, place = text.partition(":")
+        if kind not in KINDS:
+            raise UsageError(
+                f"unknown report format {kind!r}; use {', '.join(KINDS)}, as in xml:FILE"
+            )
+        path = Path(os.path.expanduser(place or f"test_detail.{kind}"))
+        if place.endswith("/"):
+            names = (f"opcase{f'_{n}' if n else ''}.{kind}" for n in itertools.count())
+            path = next(path / name for name in names if not (path / name).exists())
+        check_writable(path)
+        return cls(kind, path)
+
+    def write(self, report: Report) -> None:
+        if self.kind == "html":
+            from opcase.report.html_page import html_report
+
+            self.write_pieces(html_report(report))
+        else:
+            self.write_pieces(json_report(report) if self.kind == "json" else xml_report(report))
+
+    def write_pieces(self, pieces: Iterable[str]) -> None:
+        with replacing(self.path) as stream:
+            stream.writelines(piece.encode() for piece in pieces)

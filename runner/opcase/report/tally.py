@@ -1,0 +1,37 @@
+"""Counts over a run, small enough to keep however long the run is."""
+
+from collections import Counter
+
+from opcase.records import Result
+
+
+class Tally:
+    def __init__(self) -> None:
+        # By op, backend and status.
+        self.counts: Counter[tuple[str, str, str]] = Counter()
+        self.skip_reasons: Counter[str] = Counter()
+        self.failed: list[str] = []
+        self.skipped: list[str] = []
+        self.passed = self.warned = 0
+        self.broken = False
+
+    def add(self, result: Result) -> None:
+        self.counts[result.op, result.backend, result.status] += 1
+        self.warned += bool(result.warnings)
+        self.broken |= result.cause == "internal"
+        if result.status == "passed":
+            self.passed += 1
+        elif result.status == "failed":
+            self.failed.append(result.name)
+        else:
+            self.skipped.append(result.name)
+            self.skip_reasons[result.message] += 1
+
+    @property
+    def total(self) -> int:
+        return self.passed + len(self.failed) + len(self.skipped)
+
+    def exit_status(self, *, may_be_empty: bool = False) -> int:
+        if self.failed:
+            return 3 if self.broken else 1
+        return 0 if self.passed or may_be_empty else 5

@@ -1,0 +1,66 @@
+"""Results in words, for any front end."""
+
+import re
+from typing import Any
+
+from opcase.records import Result
+
+# Controls, separators that some readers take for line ends, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff\ufffe\uffff]"
+)
+_FEWEST = {"DIFF4": 100, "DIFF_KL": 1000}
+
+
+def safe(text: str) -> str:
+    """Text from a case or a kernel, with what a terminal or a parser would act on spelt out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def indented(text: str, prefix: str = "  ") -> str:
+    return "\n".join(prefix + line for line in text.split("\n"))
+
+
+def failure_text(result: Result) -> str:
+    """The cause, and what the kernel printed."""
+    printed = result.extras.get("printed")
+    return safe(result.message + (f"\nthe kernel printed:\n{indented(printed)}" if printed else ""))
+
+
+def where_to_look(result: Result) -> list[str]:
+    lines = [f"case: {result.file}"] if result.file else []
+    places = {"saved": result.properties.get("dump"), "rerun": result.extras.get("rerun")}
+    return [safe(line) for line in lines + [f"{k}: {v}" for k, v in places.items() if v]]
+
+
+def score_text(name: str, value: Any) -> str:
+    if name == "margin":
+        return f"{value:.3g}"
+    parts = value if isinstance(value, list) else [value]
+    return " ".join(f"Ignored[sample# < {_FEWEST[name]}]" if p == -1 else f"{p:.6e}" for p in parts)
+
+
+def score_lines(result: Result) -> list[str]:
+    lines = [
+        f"  {output}: " + ", ".join(f"{name} {score_text(name, v)}" for name, v in scores.items())
+        for output, scores in result.scores.items()
+        if scores
+    ]
+    for backend, timing in result.extras.get("timings", {}).items():
+        rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
+        lines.append(
+            f"  {backend}: median {duration(timing['median'])}, spread {duration(timing['spread'])}, "
+            f"{timing['gb_per_second']:.3g} GB/s{rate}, ratio {timing['speed_up']:.3g}x"
+        )
+    if "mean_time_us" in result.properties:
+        lines.append(f"  mean time {result.properties['mean_time_us']} us")
+    return lines
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def worst_margin(result: Result) -> float | None:
+    return max((s["margin"] for s in result.scores.values() if "margin" in s), default=None)

@@ -1,0 +1,79 @@
+"""Which tests run, and in what order, by GoogleTest's rules."""
+
+import fnmatch
+import itertools
+import random
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opcase.records import Test, split_name, upstream_name
+
+MOST_SEED = 99999
+
+
+@dataclass(frozen=True)
+class Selection:
+    filter: str = "*"
+    also_run_disabled: bool = False
+    shard_index: int = 0
+    total_shards: int = 1
+    shuffle: bool = False
+    seed: int = 1
+    # mluop_gtest's --rand_n: this many case files of each op.
+    files_per_op: int = 0
+
+
+def matcher(gtest_filter: str) -> Callable[[str], bool]:
+    positive, dash, negative = gtest_filter.partition("-")
+
+    def any_of(patterns: str) -> re.Pattern[str]:
+        # fnmatch's translation cannot backtrack without bound. gtest has no character classes.
+        listed = (fnmatch.translate(each.replace("[", "[[]")) for each in patterns.split(":"))
+        return re.compile("|".join(listed))
+
+    wanted, unwanted = any_of(positive or ("*" if dash else "")), any_of(negative)
+    return lambda name: bool(wanted.match(name)) and not (dash and unwanted.match(name))
+
+
+def is_disabled(name: str) -> bool:
+    return "DISABLED_" in name and any(
+        part.startswith("DISABLED_") or "/DISABLED_" in part for part in split_name(name)
+    )
+
+
+def with_upstream_names(tests: Sequence[Test]) -> list[Test]:
+    counts: Counter[str] = Counter()
+    named = []
+    for test in tests:
+        named.append(test._replace(alias=upstream_name(test.suite, counts[test.suite])))
+        counts[test.suite] += 1
+    return named
+
+
+def sample_files(tests: Sequence[Test], count: int, seed: int) -> list[Test]:
+    chosen, draw = set(), random.Random(seed)
+    for _, group in itertools.groupby(tests, lambda test: test.suite):
+        files = sorted({test.file for test in group})
+        chosen.update(draw.sample(files, min(count, len(files))))
+    return [test for test in tests if test.file in chosen]
+
+
+def shuffled(tests: Sequence[Test], seed: int) -> list[Test]:
+    """Suites, then the tests within each, in the order that gtest gives for the seed."""
+    state = seed
+
+    def shuffle(items: list[list[Test]] | list[Test]) -> None:
+        nonlocal state
+        for last in range(len(items) - 1, 0, -1):
+            state = (1103515245 * state + 12345) % 2**31
+            other = state % (last + 1)
+            items[last], items[other] = items[other], items[last]  # type: ignore[assignment]
+
+    in_order = [list(group) for _, group in itertools.groupby(tests, lambda test: test.suite)]
+    suites = list(in_order)
+    shuffle(suites)
+    for suite in in_order:
+        shuffle(suite)
+    return [test for suite in suites for test in suite]
