@@ -27,7 +27,7 @@ def _normal_cdf(x: Array) -> Array:
         fraction = size + n / fraction
     tail = density / fraction
     far = np.where(x < 0, tail, 1 - tail)
-    return np.where(size < _SERIES_LIMIT, 0.5 + density * x * series, far)
+    return np.asarray(np.where(size < _SERIES_LIMIT, 0.5 + density * x * series, far))
 
 
 @numpy_kernel("gelu", "y")

@@ -27,7 +27,7 @@ def _attention(
         raise opcase.NotSupported("attention has no softcap")
     if max(attributes.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0:
         raise opcase.NotSupported("attention has no sliding window")
-    q, k, v, mask, past_k, past_v, kv_lengths = (*inputs, None, None, None, None)[:7]
+    q, k, v, mask, past_k, past_v, kv_lengths = inputs + [None] * (7 - len(inputs))
     y = outputs[0]
     if q.ndim == 3:
         q, y = (_by_head(tensor, attributes["q_num_heads"]) for tensor in (q, y))

@@ -24,7 +24,8 @@ def _peak_and_total(x: Array) -> tuple[Array, Array]:
 def softmax(x: Array, *, axis: int) -> Array:
     rows = np.moveaxis(x, axis, -1)
     peak, total = _peak_and_total(rows)
-    return np.moveaxis(np.exp(rows - peak) * (1 / total), -1, axis)
+    y: Array = np.exp(rows - peak) * (1 / total)
+    return np.moveaxis(y, -1, axis)
 
 
 @numpy_kernel("softmax_backward", "dx")

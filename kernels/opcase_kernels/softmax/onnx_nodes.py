@@ -17,7 +17,7 @@ def _softmax(
 def _cross_entropy(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    scores, labels, weight = (*inputs, None)[:3]
+    scores, labels, weight = inputs + [None] * (3 - len(inputs))
     # Axes after the classes are more rows.
     logits = np.moveaxis(scores, 1, -1).reshape(labels.size, scores.shape[1])
     tensors = {"logits": logits, "target": labels.ravel()}
