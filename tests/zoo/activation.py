@@ -48,7 +48,7 @@ register("silu_exp_overflows", silu)
 register("swiglu_halves_swapped", swiglu)
 
 EXPECTED = {
-    "gelu_always_tanh": ("gelu", "values", "y"),
-    "silu_exp_overflows": ("silu", "values", "y"),
-    "swiglu_halves_swapped": ("swiglu", "values", "y"),
+    "gelu_always_tanh": ("gelu", "values", "elements are wrong"),
+    "silu_exp_overflows": ("silu", "values", "got nan"),
+    "swiglu_halves_swapped": ("swiglu", "values", "elements are wrong"),
 }

@@ -81,11 +81,11 @@ register("attention_scale_from_values", attention)
 register("attention_group_overwrites_dk", attention_backward)
 
 EXPECTED = {
-    "attention_causal_off_by_one": ("attention", "values", "y"),
-    "attention_groups_interleaved": ("attention", "values", "y"),
-    "attention_lengths_read_as_int32": ("attention", "values", "y"),
-    "attention_diagonal_ignores_length": ("attention", "values", "y"),
-    "attention_finite_mask_value": ("attention", "values", "y"),
-    "attention_scale_from_values": ("attention", "values", "y"),
-    "attention_group_overwrites_dk": ("attention_backward", "values", "dk"),
+    "attention_causal_off_by_one": ("attention", "values", "elements are wrong"),
+    "attention_groups_interleaved": ("attention", "values", "elements are wrong"),
+    "attention_lengths_read_as_int32": ("attention", "values", "kv_lengths as int64"),
+    "attention_diagonal_ignores_length": ("attention", "values", "elements are wrong"),
+    "attention_finite_mask_value": ("attention", "values", "expected 0,"),
+    "attention_scale_from_values": ("attention", "values", "elements are wrong"),
+    "attention_group_overwrites_dk": ("attention_backward", "values", "dk: "),
 }

@@ -74,10 +74,10 @@ register("norm_mean_held_constant", layer_norm_backward)
 register("norm_drops_last_row_block", rms_norm_backward)
 
 EXPECTED = {
-    "norm_eps_outside_root": ("rms_norm", "values", "y"),
-    "norm_squares_in_half": ("rms_norm", "values", "y"),
-    "norm_unbiased_variance": ("layer_norm", "values", "y"),
-    "norm_fixed_eps": ("layer_norm", "values", "y"),
-    "norm_mean_held_constant": ("layer_norm_backward", "values", "dx"),
-    "norm_drops_last_row_block": ("rms_norm_backward", "values", "dweight"),
+    "norm_eps_outside_root": ("rms_norm", "values", "elements are wrong"),
+    "norm_squares_in_half": ("rms_norm", "values", "all zero"),
+    "norm_unbiased_variance": ("layer_norm", "values", "elements are wrong"),
+    "norm_fixed_eps": ("layer_norm", "values", "elements are wrong"),
+    "norm_mean_held_constant": ("layer_norm_backward", "values", "dx: "),
+    "norm_drops_last_row_block": ("rms_norm_backward", "values", "dweight: "),
 }

@@ -41,7 +41,7 @@ register("rotary_first_positions_for_all", rotary_embedding)
 register("rotary_tail_not_copied", rotary_embedding)
 
 EXPECTED = {
-    "rotary_reads_turned_half": ("rotary_embedding", "values", "y"),
-    "rotary_first_positions_for_all": ("rotary_embedding", "values", "y"),
-    "rotary_tail_not_copied": ("rotary_embedding", "values", "y"),
+    "rotary_reads_turned_half": ("rotary_embedding", "values", "only the last columns"),
+    "rotary_first_positions_for_all": ("rotary_embedding", "values", "only batch >= 1"),
+    "rotary_tail_not_copied": ("rotary_embedding", "values", "all zero"),
 }

@@ -85,13 +85,13 @@ register("loss_log_of_softmax", cross_entropy)
 register("loss_ignores_incoming_gradient", cross_entropy_backward)
 
 EXPECTED = {
-    "softmax_no_max_shift": ("softmax", "values", "y"),
-    "softmax_max_from_zero": ("softmax", "values", "y"),
-    "softmax_global_max": ("softmax", "values", "y"),
-    "softmax_one_block": ("softmax", "values", "y"),
-    "softmax_half_accumulator": ("softmax", "values", "y"),
-    "softmax_diagonal_jacobian": ("softmax_backward", "values", "dx"),
-    "loss_mean_counts_ignored": ("cross_entropy", "values", "loss"),
-    "loss_log_of_softmax": ("cross_entropy", "values", "loss"),
-    "loss_ignores_incoming_gradient": ("cross_entropy_backward", "values", "dlogits"),
+    "softmax_no_max_shift": ("softmax", "values", "all NaN"),
+    "softmax_max_from_zero": ("softmax", "values", "all NaN"),
+    "softmax_global_max": ("softmax", "values", "all NaN"),
+    "softmax_one_block": ("softmax", "values", "elements are wrong"),
+    "softmax_half_accumulator": ("softmax", "values", "float16 accuracy"),
+    "softmax_diagonal_jacobian": ("softmax_backward", "values", "dx: "),
+    "loss_mean_counts_ignored": ("cross_entropy", "values", "loss: "),
+    "loss_log_of_softmax": ("cross_entropy", "values", "got inf"),
+    "loss_ignores_incoming_gradient": ("cross_entropy_backward", "values", "scaled by"),
 }

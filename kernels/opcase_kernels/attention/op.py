@@ -1,5 +1,6 @@
 """Signatures and references of scaled dot-product attention."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -79,6 +80,11 @@ def _per_query_head(tensor: Array, heads: int, kv_lengths: Array | None) -> Arra
     return np.where(_padding(tensor, kv_lengths), 0, tensor).repeat(heads // tensor.shape[1], 1)
 
 
+def _per_kv_head(gradient: Array, kv_heads: int) -> Array:
+    batch, heads, *rest = gradient.shape
+    return np.asarray(gradient.reshape(batch, kv_heads, heads // kv_heads, *rest).sum(2))
+
+
 def _weights(
     scores: Array, mask: Array | None, kv_lengths: Array | None, is_causal: bool, align: Align
 ) -> Array:
@@ -132,9 +138,46 @@ def attention(
     return np.asarray(weights @ v)
 
 
+def _within_cancellation(gradient: str) -> Callable[..., Array]:
+    """Accepts what rounding leaves of dy·v - dy·y, where fused kernels save y in its own dtype.
+
+    For a query with one key that difference is 0 whatever the inputs, so a bound that perturbs
+    them cannot see how large its terms are.
+    """
+
+    def accept(
+        q: Array,
+        k: Array,
+        v: Array,
+        mask: Array | None,
+        kv_lengths: Array | None,
+        dy: Array,
+        is_causal: bool,
+        scale: float | None,
+        align: Align,
+        out: dict[str, Array],
+        expected: dict[str, Array],
+        roundoff: float,
+    ) -> Array:
+        kv_heads = k.shape[1]
+        scale = q.shape[3] ** -0.5 if scale is None else scale
+        k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
+        weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
+        y_error = roundoff * abs(weights @ v) + 4 * min(roundoff, 2.0**-24) * (weights @ abs(v))
+        error = abs(scale) * weights * (abs(dy) * y_error).sum(-1, keepdims=True)
+        if gradient == "dq":
+            allowed = error @ abs(k)
+        else:
+            allowed = _per_kv_head(error.swapaxes(2, 3) @ abs(q), kv_heads)
+        return np.asarray(abs(out[gradient] - expected[gradient]) <= allowed)
+
+    return accept
+
+
 @opcase.op(
     inputs={**_INPUTS, "dy": _Y},
     outputs={"dq": _Q, "dk": _K, "dv": _V},
+    accept={"dq": _within_cancellation("dq"), "dk": _within_cancellation("dk")},
     forward="attention",
     gradients={"dq": "q", "dk": "k", "dv": "v", "dy": "y"},
     work="(1 if is_causal and L == S else 2) * B * H * L * S * (3 * D + 2 * Dv)",
@@ -155,16 +198,14 @@ def attention_backward(
     """The gradients of attention, from its inputs. The mask gets none.
 
     dk and dv are summed over each group of query heads, and are zero in the padding.
-    A kernel that wants the saved output and log-sum-exp gets them from its own forward pass.
+    A kernel that wants the saved output and log-sum-exp gets them from its own forward pass;
+    dq and dk may carry the error of rounding that output to its dtype.
     """
-    batch, heads, _, depth = q.shape
-    groups = (batch, k.shape[1], heads // k.shape[1])
-    scale = depth**-0.5 if scale is None else scale
-    k, v = (_per_query_head(tensor, heads, kv_lengths) for tensor in (k, v))
+    kv_heads = k.shape[1]
+    scale = q.shape[3] ** -0.5 if scale is None else scale
+    k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
     weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
-    # Through y, as fused kernels do, so that the bound allows for this difference's rounding.
-    centred = dy @ v.swapaxes(2, 3) - (dy * (weights @ v)).sum(-1, keepdims=True)
-    dscores = scale * weights * centred
+    dweights = dy @ v.swapaxes(2, 3)
+    dscores = scale * weights * (dweights - (weights * dweights).sum(-1, keepdims=True))
     dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
-    dk, dv = (per_head.reshape(groups + per_head.shape[2:]).sum(2) for per_head in (dk, dv))
-    return dscores @ k, dk, dv
+    return dscores @ k, _per_kv_head(dk, kv_heads), _per_kv_head(dv, kv_heads)

@@ -1,5 +1,6 @@
 """Signatures and references of layer and RMS normalisation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,32 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
     return y if bias is None else y + bias
 
 
+def _within_cancellation(gradient: str) -> Callable[..., Array]:
+    """Accepts what rounding leaves of taking off a row's mean after scaling, as PyTorch does.
+
+    With one column that difference is 0 whatever the inputs, so a bound that perturbs them cannot
+    see how large its terms are.
+    """
+
+    def accept(
+        x: Array,
+        weight: Array | None,
+        dy: Array,
+        eps: float,
+        out: dict[str, Array],
+        expected: dict[str, Array],
+        roundoff: float,
+    ) -> Array:
+        error = 8 * min(roundoff, 2.0**-24) * abs(dy) / np.sqrt(x.var(-1, keepdims=True) + eps)
+        if gradient == "dx":
+            allowed = error if weight is None else error * abs(weight)
+        else:
+            allowed = _over_rows(error * abs(x))
+        return np.asarray(abs(out[gradient] - expected[gradient]) <= allowed)
+
+    return accept
+
+
 @opcase.op(
     inputs={"x": _ROWS, "weight": "F[cols]?", "bias": "F[cols]?", "dy": _ROWS},
     outputs={
@@ -88,6 +115,7 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
         "dbias": "F[cols] if bias.present",
     },
     unread={"bias": lambda cols: np.ones(cols, bool)},
+    accept={"dx": _within_cancellation("dx"), "dweight": _within_cancellation("dweight")},
     forward="layer_norm",
     gradients={"dx": "x", "dweight": "weight", "dbias": "bias", "dy": "y"},
     work="14 * prod(rows) * cols",
