@@ -45,6 +45,6 @@ opcase.kernel("adam_w", "adam_decay_in_gradient")(step("coupled"))
 opcase.kernel("adam_w", "adam_truncated_copy")(step("truncated"))
 
 EXPECTED = {
-    "adam_decay_in_gradient": ("adam_w", "values", "param"),
-    "adam_truncated_copy": ("adam_w", "invariant", "copy"),
+    "adam_decay_in_gradient": ("adam_w", "values", "momentum: "),
+    "adam_truncated_copy": ("adam_w", "invariant", "copy_is_rounded_to_nearest"),
 }

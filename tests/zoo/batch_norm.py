@@ -46,10 +46,10 @@ opcase.kernel("sync_batchnorm_stats", "batch_norm_one_pass")(local_stats("one_pa
 opcase.kernel(GATHER, "batch_norm_biased_running_var")(merged_stats("biased"))
 
 EXPECTED = {
-    "batch_norm_one_pass": ("sync_batchnorm_stats", "values", "invstd"),
+    "batch_norm_one_pass": ("sync_batchnorm_stats", "values", "invstd: "),
     "batch_norm_biased_running_var": (
         "sync_batchnorm_gather_stats_with_counts",
         "values",
-        "running_var",
+        "running_var: ",
     ),
 }

@@ -34,6 +34,6 @@ opcase.kernel("abs", "abs_squares_overflow")(modulus("squares"))
 opcase.kernel("div", "div_broadcast_by_modulo")(flat_division("modulo"))
 
 EXPECTED = {
-    "abs_squares_overflow": ("abs", "values", "y"),
-    "div_broadcast_by_modulo": ("div", "values", "z"),
+    "abs_squares_overflow": ("abs", "values", "all infinite"),
+    "div_broadcast_by_modulo": ("div", "values", "z: 132 of 165"),
 }

@@ -38,6 +38,6 @@ for backend, bug in [
     )
 
 EXPECTED = {
-    "fft_unreduced_angles": ("fft", "values", "y"),
-    "fft_odd_length_nyquist": ("fft", "values", "y"),
+    "fft_unreduced_angles": ("fft", "values", "elements are wrong"),
+    "fft_odd_length_nyquist": ("fft", "values", "y: 27 of 27"),
 }

@@ -30,6 +30,6 @@ for backend, bug in [
     opcase.kernel("focal_loss_sigmoid_forward", backend)(focal_loss(bug))
 
 EXPECTED = {
-    "focal_one_minus_p": ("focal_loss_sigmoid_forward", "values", "loss"),
-    "focal_weight_by_column": ("focal_loss_sigmoid_forward", "values", "loss"),
+    "focal_one_minus_p": ("focal_loss_sigmoid_forward", "values", "got 65.50"),
+    "focal_weight_by_column": ("focal_loss_sigmoid_forward", "values", "loss: "),
 }
