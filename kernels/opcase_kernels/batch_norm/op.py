@@ -49,7 +49,7 @@ _SHARED: dict[str, Any] = {
 def sync_batchnorm_stats(x: Array, *, eps: float) -> tuple[Array, Array]:
     """The mean of each channel, and invstd = 1 / √(variance + eps) with the biased variance.
 
-    The channel is the last axis, and needs at least one position.
+    The channel is the last axis, and needs at least one position. eps is 1e-5 unless given.
     """
     return x.mean(_positions(x)), 1 / np.sqrt(x.var(_positions(x)) + eps)
 
@@ -191,7 +191,9 @@ def _sums(rng: opcase.Rng, shape: Shape, K: int) -> Array:
 
 
 @opcase.op(
-    **_SHARED | {"dtypes": {"F": FLOATS, "I": ["int32", "int64"]}},
+    dtypes={"F": FLOATS, "I": ["int32", "int64"]},
+    derived=_SHARED["derived"],
+    check=_channels_last,
     inputs={
         **_BACKWARD,
         "weight": "S[C]?",

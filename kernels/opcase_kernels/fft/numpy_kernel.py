@@ -29,10 +29,11 @@ def fft(x: Array, *, spec: opcase.Spec, **params: Any) -> Array:
 
 def _resized(x: Array, lengths: Shape) -> Array:
     """A complex copy of x, its last axes cut or padded with zeros."""
-    batch, given = x.shape[: -len(lengths)], x.shape[-len(lengths) :]
     is_double = x.dtype in (np.float64, np.complex128)
-    resized = np.zeros(batch + lengths, np.complex128 if is_double else np.complex64)
-    shared = (..., *map(slice, np.minimum(given, lengths)))
+    resized = np.zeros(
+        x.shape[: -len(lengths)] + lengths, np.complex128 if is_double else np.complex64
+    )
+    shared = tuple(map(slice, np.minimum(x.shape, resized.shape)))
     if x.dtype == _COMPLEX32:
         resized[shared].real, resized[shared].imag = x["real"][shared], x["imag"][shared]
     else:

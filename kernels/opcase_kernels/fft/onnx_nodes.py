@@ -20,7 +20,8 @@ def _rows(tensor: Array, axis: int) -> Array:
 def _dft(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    signal, length, axis = (*inputs, None, None)[:3]
+    signal = inputs[0]
+    length, axis = (*inputs[1:], None, None)[:2]
     if signal.dtype not in (np.float32, np.float64):
         raise opcase.NotSupported(f"a DFT in {signal.dtype} is not translated")
     if axis is None and "axis" not in attributes and signal.ndim > 3:

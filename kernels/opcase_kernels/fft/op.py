@@ -35,7 +35,8 @@ def _check(dims: Shape, rank: int, n: Shape, X: str, Y: str) -> None:
 
 def _cut_off(dims: Shape, n: Shape, Y: str) -> Array:
     unread = np.ones(dims, bool)
-    unread[(..., *map(slice, _halved(n, Y in _COMPLEX)))] = False
+    used = dims[: -len(n)] + _halved(n, Y in _COMPLEX)
+    unread[tuple(map(slice, used))] = False
     return unread
 
 
