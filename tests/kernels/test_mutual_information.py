@@ -214,7 +214,6 @@ def test_the_int32_only_example_fails_exactly_its_int64_cases(cli, repo):
     assert (run.code, len(run.passed), len(run.failed)) == (1, 12, 12)
     for name, message in run.failures.items():
         assert "int64" in name
-        cause = message.splitlines()[0]
-        assert all(word in cause for word in ("opt_boundary", "int64", "NOT_SUPPORTED"))
+        assert "NOT_SUPPORTED: opt_boundary must be int32, but is int64" in message
     ours = cli("run", example / "cases", "--backend", "numpy")
     assert (ours.code, len(ours.passed)) == (0, 24)

@@ -93,7 +93,7 @@ def rounding_error(
 @_summing_to_ans_grad
 def px_grad_rows_sum_to_ans_grad(lattice: Lattice, grads: Outputs) -> tuple[Array, Array]:
     """Each row of px_grad in the box sums to ans_grad."""
-    return grads["px_grad"].sum(axis=2, dtype=np.float64), lattice.x_edges.any(axis=2)
+    return grads["px_grad"].sum(axis=2, dtype=np.float64), lattice.x_edges.sum(axis=2) > 0
 
 
 @_summing_to_ans_grad
@@ -102,13 +102,13 @@ def py_grad_columns_sum_to_ans_grad(lattice: Lattice, grads: Outputs) -> tuple[A
     sums = grads["py_grad"].sum(axis=1, dtype=np.float64)
     if lattice.modified:
         sums += grads["px_grad"].sum(axis=1, dtype=np.float64)
-    return sums, lattice.y_edges.any(axis=1)
+    return sums, lattice.y_edges.sum(axis=1) > 0
 
 
 @_summing_to_ans_grad
 def ans_grad_comes_back(lattice: Lattice, grads: Outputs) -> tuple[Array, Array]:
     """The gradient that reaches the first point is ans_grad again."""
-    return grads["ans_grad"][:, None], lattice.box.any(axis=(1, 2))[:, None]
+    return grads["ans_grad"][:, None], lattice.first.sum(axis=(1, 2))[:, None] > 0
 
 
 GRADIENT_SUMS = (px_grad_rows_sum_to_ans_grad, py_grad_columns_sum_to_ans_grad, ans_grad_comes_back)

@@ -63,7 +63,7 @@ class Lattice:
         p = np.maximum(p, p.dtype.type(LOWEST_P))
 
         def share(edge: Array, tail: Array, head: Array) -> Array:
-            return np.nan_to_num(np.exp(tail + edge - head), nan=0, posinf=0)
+            return np.asarray(np.nan_to_num(np.exp(tail + edge - head), nan=0, posinf=0))
 
         return share(px, *self.x_ends(p)), share(py, *self.y_ends(p))
 

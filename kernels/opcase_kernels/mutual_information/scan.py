@@ -1,7 +1,7 @@
 """Both recursions a row at a time, each row solved by a parallel prefix scan.
 
 Along a row, p[t] = logaddexp(entering[t], p[t - 1] + py[t - 1]) is a linear recurrence in the log
-semiring, and the gradient obeys one in ordinary arithmetic. Doubling solves either in log2(T) steps.
+semiring, and the gradient obeys one in ordinary arithmetic. Doubling takes log2(T) steps.
 """
 
 import numpy as np

@@ -78,7 +78,7 @@ def rnnt_loss(
     With L = log_softmax(logits) over V, it is -ans of mutual_information_forward for
     px[s, t] = L[t, s, targets[s]], py[s, t] = L[t, s, blank] and the box (0, 0, labels, frames).
     A regular alignment ends on a blank. In a modified one each label takes a frame, and a
-    constrained one also pays that frame's blank, py[s + 1, t]. Without an alignment the loss is inf.
+    constrained one also pays that frame's blank, py[s + 1, t]. With no alignment the loss is inf.
     Absent lengths are T and S. A length outside 0..T or 0..S is BAD_PARAM, and so is a label
     outside 0..V-1 before its item's length; the padding after it may hold anything.
     """
