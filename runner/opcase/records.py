@@ -72,9 +72,8 @@ class Result:
 
 @dataclass
 class Census:
-    """What collection left out, and the backends that it chose."""
+    """What collection left out."""
 
-    backends: tuple[str, ...] = ()
     deselected: int = 0
     dropped: int = 0
 

@@ -1,0 +1,60 @@
+"""opcase's pytest plugin. It imports opcase only when it meets a file that may be a case."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+_SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("opcase", "kernel tests from case files")
+    for name, metavar, text in (
+        ("backend", "NAME", "a backend to test; by default your own, else numpy"),
+        ("plugin", "FILE_OR_MODULE", "Python that declares ops or kernels"),
+        ("library", "FILE", "a shared library, or a .c, .cpp or .cu file to compile"),
+        ("proto", "FILE", "a fork's schema, for its parameter messages"),
+        ("no-check", "NAME", "a check to switch off"),
+        ("tag", "TAG", "only cases with this tag; '!TAG' leaves them out"),
+    ):
+        group.addoption(f"--opcase-{name}", action="append", metavar=metavar, help=text)
+    for name, text in (
+        ("guards", "add the generated guard tests of every op that the backends have"),
+        ("workers", "run every kernel in a worker process, not only the compiled ones"),
+        ("in-process", "run compiled kernels in pytest's process too"),
+        ("fail-on-weak", "make a weak case a failure"),
+        ("fail-on-skip", "make a skip a failure"),
+        ("allow-outside-paths", "let a data path leave its case's folder"),
+    ):
+        group.addoption(f"--opcase-{name}", action="store_true", help=text)
+    group.addoption("--opcase-device", metavar="DEVICE", help="where torch and CUDA kernels run")
+    group.addoption(
+        "--opcase-timeout", type=float, metavar="SECONDS", help="for a call in a worker"
+    )
+    group.addoption("--opcase-dump", metavar="DIR", help="save a failing test's tensors as .npy")
+    group.addoption("--opcase-compat", choices=["mluop"], help="mluop_gtest's verdict and seeds")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix.lower() not in _SUFFIXES or file_path.name.startswith("."):
+        return None
+    from pytest_opcase.sniff import looks_like_case
+
+    if not looks_like_case(file_path):
+        return None
+    from pytest_opcase.items import CaseFile, runner_of
+
+    runner_of(parent.config)
+    return CaseFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    if config.getoption("opcase_guards"):
+        from pytest_opcase.items import guard_items
+
+        items += guard_items(session)
+    return (yield)

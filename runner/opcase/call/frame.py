@@ -26,6 +26,7 @@ class Call:
     spec: Spec
     params: Mapping[str, Any]
     aliases: Mapping[str, str]
+    twins: Mapping[str, str]
     device: str = "cpu"
     check_memory: bool = True
 
@@ -57,6 +58,8 @@ class Frame:
             for name in op.inputs
             if (tensor := spec[name])
         }
+        for name, source in call.twins.items():
+            self.inputs[name] = self.inputs[source]
         self.outputs = {
             name: self.inputs.get(call.aliases.get(name, ""))
             or Buffer(name, tensor, placement, self._allocate)

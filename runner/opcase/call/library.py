@@ -27,7 +27,7 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
     install_crash_handler()
     if not registry.installing:
         registry.library_sources.update(map(str, sources))
-        registry.library_loaders.add(sys._getframe(1).f_code.co_filename)
+        registry.user_files[sys._getframe(1).f_code.co_filename] = None
     try:
         describe = ctypes.CDLL(str(binary)).opcase_library
     except OSError as error:

@@ -40,6 +40,8 @@ class Plan:
     aliases: dict[str, str]
     # What the op's signature has against the call.
     fault: Refusal | None
+    # For each input that is the same memory as an earlier one, that one.
+    twins: dict[str, str]
 
     @property
     def op(self) -> Op:
@@ -80,12 +82,13 @@ def make_plan(draft: Draft) -> Plan:
         present = _is_present(draft, name, scope)
         scope[f"{name}.present"] = present
         spec[name] = _tensor_spec(draft, name, scope, stated.get(name), spec) if present else None
+    twins = _shared_memory(draft, spec, aliases)
     for name, source in aliases.items():
         if spec[name] and spec[source]:
             _check_in_place(draft, name, spec[source])
             spec[name] = spec[source]
     params = {name: scope[name] for name in op.params}
-    plan = Plan(draft, spec, params, scope, aliases, None)
+    plan = Plan(draft, spec, params, scope, aliases, None, twins)
     try:
         bound = binding.bind(op, spec, params)
     except Refusal as refusal:
@@ -237,6 +240,25 @@ def _tensor_spec(
     if strides and (strides == dense_strides(shape) or not math.prod(shape)):
         strides = None
     return TensorSpec(shape, dtype, layout, strides)
+
+
+def _shared_memory(
+    draft: Draft, spec: dict[str, TensorSpec | None], aliases: dict[str, str]
+) -> dict[str, str]:
+    """Reads `same_as`: an output that has it joins `aliases`, and the inputs are returned."""
+    twins: dict[str, str] = {}
+    inputs = list(draft.op.inputs)
+    for name, tensor in draft.tensors.items():
+        if tensor.entry is None or not (source := tensor.entry.same_as) or not spec[name]:
+            continue
+        earlier = inputs[: inputs.index(name)] if name in inputs else inputs
+        if source not in earlier or spec[source] != spec[name]:
+            raise CaseError(
+                f"{name} can be the same_as only an earlier input of its shape, strides and dtype",
+                (*tensor.at, "same_as"),
+            )
+        (twins if name in inputs else aliases)[name] = source
+    return twins
 
 
 def _check_in_place(draft: Draft, name: str, source: TensorSpec | None) -> None:

@@ -22,8 +22,13 @@ from opcase.ops.spec import Shape, TensorSpec, overlaps, storage_length, view_of
 from opcase.options import Options
 
 
-def make_inputs(plan: Plan, folder: Path, options: Options) -> dict[str, Array]:
-    return _Inputs(plan, folder, options).all()
+def make_inputs(
+    plan: Plan, folder: Path, options: Options, given: Tensors | None = None
+) -> dict[str, Array]:
+    """Every input's values. Those that the op derives from others follow from the `given` ones."""
+    maker = _Inputs(plan, folder, options)
+    maker.made.update(given or {})
+    return maker.all()
 
 
 def other_inputs(plan: Plan, inputs: Tensors, options: Options) -> dict[str, Array]:
@@ -49,6 +54,8 @@ class _Inputs:
         return {name: self.get(name) for name in self.specs}
 
     def get(self, name: str) -> Array:
+        if name in self.plan.twins:
+            return self.get(self.plan.twins[name])
         if name not in self.made:
             if name in self.begun:
                 raise DeclarationError(f"the data of {name} depends on itself")

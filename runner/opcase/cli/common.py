@@ -61,7 +61,7 @@ class Parser(argparse.ArgumentParser):
             help="let a data path leave its case's folder",
         )
 
-    def add_running_flags(self) -> None:
+    def add_running_flags(self, timeout: float = Schedule.timeout) -> None:
         self.add_loading_flags()
         add = self.add_argument_group("running").add_argument
         add("--backend", action="append", metavar="NAME", help="by default your own, else numpy")
@@ -70,7 +70,7 @@ class Parser(argparse.ArgumentParser):
             "--timeout",
             type=float,
             metavar="SECONDS",
-            help="for one call of a kernel (300); 0 for none",
+            help=f"for one call of a kernel ({timeout:g}); 0 for none",
         )
         add("--in-process", action="store_true", help="no workers: for gdb, valgrind and the like")
         add("--no-check", action="append", metavar="NAME", help=f"one of {', '.join(CHECKS)}")

@@ -19,7 +19,7 @@ from opcase.records import INVALID, Census, Test
 class Collector:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.census = Census(session.backends)
+        self.census = Census()
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
         """Sorted by op and case. "run" gives a test for each backend; other tasks give one."""

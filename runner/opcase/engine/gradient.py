@@ -28,8 +28,8 @@ def check_gradient(subject: Subject) -> bool:
         tensor.size for tensor in (forward.inputs | forward.outputs).values()
     ):
         return False
-    point = make_inputs(forward, Path(), subject.options)
-    point |= {n: x for n, x in subject.inputs.items() if n in point and n not in forward.outputs}
+    shared = (subject.inputs.keys() & forward.inputs.keys()) - forward.outputs.keys()
+    point = make_inputs(forward, Path(), subject.options, {n: subject.inputs[n] for n in shared})
     try:
         with np.errstate(all="ignore"):
             return _compare(subject, forward, point)

@@ -25,8 +25,7 @@ from opcase.options import Options, is_plugin_file
 plugin_sources: dict[str, list[str]] = {}
 
 
-def load_plugins(options: Options) -> tuple[str, ...]:
-    """Returns the backends to test."""
+def load_plugins(options: Options) -> None:
     if options.protos:
         schema.use_forks(options.protos)
     check_device(options.device)
@@ -54,7 +53,6 @@ def load_plugins(options: Options) -> tuple[str, ...]:
     for backend in options.backends:
         if backend not in registry.user_backends and backend not in (known := registry.backends()):
             raise UsageError(f"unknown backend {backend}{suggestion(backend, known)}")
-    return tuple(dict.fromkeys(options.backends or registry.user_backends or ["numpy"]))
 
 
 def _own_files(modules: set[str]) -> list[str]:

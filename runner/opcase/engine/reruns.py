@@ -35,7 +35,11 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
     checks, kernel, inputs = subject.options.checks, call.kernel, subject.inputs
     if checks("fresh-data") and inputs and (other := _other_subject(subject)):
         yield Rerun("with other data at the same addresses", other, other.inputs)
-    if checks("unread") and (changed := _unread_changed(subject, kernel.nan_safe)):
+    if (
+        checks("unread")
+        and not call.twins
+        and (changed := _unread_changed(subject, kernel.nan_safe))
+    ):
         label = f"with other values in the unread part of {' and '.join(changed)}"
         yield Rerun(label, subject, inputs | changed)
     if checks("strided") and kernel.strides and kernel.framework != "jax":

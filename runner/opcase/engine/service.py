@@ -1,7 +1,6 @@
 """What a scheduler may ask of a session, in this process or in a worker."""
 
 import hashlib
-import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from opcase.engine.plugins import find_kernel, plugin_sources
 from opcase.engine.session import Session
 from opcase.engine.tasks import run_test
 from opcase.errors import CaseError, NotSupported
+from opcase.ops.op import source_file
 from opcase.ops.registry import registry
 from opcase.records import Census, Result, Test
 
@@ -64,8 +64,7 @@ class Service:
     def _code_digest(self, op_name: str, backend: str) -> str:
         op, files = registry.op(op_name), set()
         if op:
-            with suppress(TypeError):
-                files.add(inspect.getfile(inspect.unwrap(op.reference)))
+            files.add(source_file(op.reference))
             for name in [backend] if backend else self.session.backends:
                 with suppress(NotSupported):
                     kernel = find_kernel(op, name)

@@ -26,13 +26,17 @@ Task = Callable[["Session", Test, Result], None]
 class Session:
     def __init__(self, options: Options, announce: Announce = lambda stage: None) -> None:
         self.options, self.announce = options, announce
-        self.backends = load_plugins(options)
+        load_plugins(options)
         self.configured = Configured(options)
         # A test that needs more bytes than this is handed back, to be run alone.
         self.memory_share: int | None = None
         # Facts about whole sweeps, by file and variant.
         self.notes: dict[tuple[str, int], Any] = {}
         self._latest: dict[str, tuple[object, Any]] = {}
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.options.backends or registry.user_backends or ["numpy"]))
 
     def _cached(self, kind: str, key: object, make: Callable[[], Any]) -> Any:
         """Tests come sorted, so the latest of each kind is all that is worth keeping."""
@@ -112,8 +116,7 @@ class Session:
             result.extras |= failure.extras
         except CaseError as error:
             result.line = self.line(test, error)
-            place = test.file + (f":{result.line}" if result.line else "")
-            result.fail("case", f"{place}: {error}" if place else str(error))
+            result.fail("case", self.located(test, error))
         except _NeedsRoom:
             result.cause = NEEDS_ROOM
         except MemoryError:
@@ -125,6 +128,11 @@ class Session:
                 result.fail("internal", f"an internal error in opcase:\n{traceback.format_exc()}")
         result.seconds = time.perf_counter() - started
         return result
+
+    def located(self, test: Test, error: CaseError) -> str:
+        """The error behind its file and line."""
+        line = self.line(test, error)
+        return f"{test.file}{f':{line}' if line else ''}: {error}" if test.file else str(error)
 
     def line(self, test: Test, error: CaseError) -> int:
         try:

@@ -16,7 +16,7 @@ from opcase.engine.reruns import Rerun, reruns
 from opcase.engine.subject import Subject
 from opcase.engine.upstream import judge_as_upstream
 from opcase.errors import Failure
-from opcase.ops.dtypes import Array, numpy_dtype, same_bits
+from opcase.ops.dtypes import Array, bits, numpy_dtype, same_bits
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
 from opcase.records import Result
@@ -39,7 +39,13 @@ class Trial:
         on_device = kernel.framework == "torch" or kernel.device != "cpu"
         device = options.device if on_device else "cpu"
         self.call = Call(
-            kernel, plan.spec, plan.params, plan.aliases, device, options.checks("memory")
+            kernel,
+            plan.spec,
+            plan.params,
+            plan.aliases,
+            plan.twins,
+            device,
+            options.checks("memory"),
         )
         self.checker = Checker(subject, settings, kernel)
         self._rerun_label = ""
@@ -140,7 +146,7 @@ class Trial:
         outputs = self.outputs_of(frame, second_poison=True)
         if differing := self._differing(first, outputs):
             self.checker.judge(outputs, partial(self._unwritten, self.subject.inputs, True))
-            differing = [name for name in differing if name not in self.subject.plan.op.accept]
+            differing = [n for n in differing if not self._only_poison_differs(n, first, outputs)]
         if differing:
             problem = f"the bits of {' and '.join(differing)} differ between two equal calls"
             if self.call.kernel.deterministic:
@@ -158,6 +164,15 @@ class Trial:
         ):
             checker = self.checker.for_subject(rerun.subject)
             checker.judge(outcome.outputs, partial(self._unwritten, rerun.inputs, False))
+
+    def _only_poison_differs(self, name: str, first: Tensors, second: Tensors) -> bool:
+        """An op may leave part of an output unspecified, and a kernel then need not write it."""
+        poison = self._unwritten(self.subject.inputs, True, name)
+        if poison is None:
+            return False
+        return bool(
+            ((bits(first[name]) == bits(second[name])) | (bits(second[name]) == bits(poison))).all()
+        )
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
         return [name for name in self.subject.compared if not same_bits(first[name], second[name])]

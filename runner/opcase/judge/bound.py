@@ -239,10 +239,11 @@ class Bound:
         """A typical magnitude, below which relative error means little."""
         sizes = np.abs(self._flat[:: max(self._flat.size >> 16, 1) | 1])
         sizes = sizes[(sizes > 0) & (sizes <= self._largest)]
-        if not sizes.size:
-            return 0.0
+        largest_input = self._oracle.largest_input
+        if not sizes.size:  # terms that cancel exactly in the reference need not do so in a kernel
+            return largest_input if self._oracle.inputs else 0.0
         median = np.partition(sizes, sizes.size // 2)[sizes.size // 2]
-        return min(float(median), self._oracle.largest_input or math.inf)
+        return min(float(median), largest_input or math.inf)
 
     def _cancellation(self, growth: float, slopes: Array | None) -> float:
         """The worst error of the float32 reference that the rest of the bound does not explain."""

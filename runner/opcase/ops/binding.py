@@ -28,7 +28,9 @@ def solve(op: Op, scope: dict[str, Any], shapes: Mapping[str, Shape]) -> Refusal
         for dim, value in zip(declared.dims, declared.split(shape) or (), strict=False):
             if dim.is_name and dim.text in op.symbols:
                 scope.setdefault(dim.text, value)
-            elif isinstance(value, int):
+            elif isinstance(value, int) and not (
+                " if " in dim.text and _solve_dim(op, dim, value, scope)
+            ):
                 pending.append((dim, value))
     failures: dict[str, Refusal] = {}
     known = -1

@@ -1,13 +1,14 @@
 """The public ways to declare ops, kernels and families."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from opcase.errors import DeclarationError, Refusal, suggestion
 from opcase.ops.binding import bind
 from opcase.ops.kernel import Kernel
-from opcase.ops.op import Function, Op, keywords_of
+from opcase.ops.op import Function, Op, keywords_of, source_file
 from opcase.ops.registry import registry
 from opcase.ops.spec import Spec
 
@@ -33,6 +34,7 @@ def op(
     invariants: Sequence[Function] = (),
     forward: str | None = None,
     gradients: Mapping[str, str] | None = None,
+    special: Mapping[str, Sequence[float]] | None = None,
     opt_in: Sequence[str] = (),
     work: Function | str | None = None,
     message: str | None = None,
@@ -63,6 +65,7 @@ def op(
             allowed difference). One that the reference's own outputs miss does not apply.
         forward, gradients: the op that this one differentiates, and for each gradient here the
             tensor there that it is the gradient of.
+        special: hard values that an input may hold, such as -inf, for the fuzzer to scatter.
         opt_in: parameters that many kernels fix, such as an axis. A kernel without guards that
             does not name one declares its default alone.
         work: the number of arithmetic operations, for benchmarks.
@@ -89,6 +92,7 @@ def op(
             invariants=invariants,
             forward=forward,
             gradients=gradients or {},
+            special=special or {},
             opt_in=opt_in,
             work=work,
             message=message,
@@ -141,7 +145,6 @@ def kernel(
             return function
         declared = find_op(op)
         who = f"the {backend} kernel of {op}({', '.join(declared.inputs)})"
-        code = getattr(inspect.unwrap(function), "__code__", None)
         keywords = keywords_of(function, len(declared.inputs), declared.params, who)
         named = inspect.signature(function).parameters if keywords else ()
         fixed = [name for name in declared.opt_in if name not in named and not guards]
@@ -166,7 +169,7 @@ def kernel(
                 precision=precision,
                 rtol=rtol,
                 atol=atol,
-                origin=code.co_filename if code else "",
+                origin=source_file(function) or sys._getframe(1).f_code.co_filename,
             )
         )
         return function

@@ -102,7 +102,9 @@ class Kernel:
         variable = self.op.tensors[name].dtype
         if isinstance(self.dtypes, Mapping):
             return self.dtypes.get(name) or self.dtypes.get(variable, ())
-        # A list of float types says nothing about index types, nor the other way round.
-        alike = [other for other in self.dtypes if (other in INTEGERS) == (dtype in INTEGERS)]
+        # A list of float types says nothing about masks or index types, nor the other way round.
         choices = self.op.dtypes.get(variable, ())
-        return alike or [other for other in self.dtypes if other in choices] if choices else ()
+        is_relevant = any(
+            other in choices or (other in INTEGERS) == (dtype in INTEGERS) for other in self.dtypes
+        )
+        return self.dtypes if choices and is_relevant and dtype != "bool" else ()

@@ -41,6 +41,7 @@ class Op:
         invariants: Sequence[Function],
         forward: str | None,
         gradients: Mapping[str, str],
+        special: Mapping[str, Sequence[float]],
         opt_in: Sequence[str],
         work: Function | str | None,
         message: str | None,
@@ -62,6 +63,7 @@ class Op:
         self.defaults = {k: Hook(v) if callable(v) else v for k, v in defaults.items()}
         self.in_place = Hook(in_place) if callable(in_place) else dict(in_place)
         self.dims_of = dict(dims_of)
+        self.special = dict(special)
         self.opt_in = tuple(opt_in)
         self.forward = forward
         self.gradients = dict(gradients)
@@ -104,7 +106,7 @@ class Op:
         variables = (*element_types.NAMES, *self.dtypes, *self.derived)
         self._known("dtype", (t.dtype for t in self.tensors.values()), variables)
         self._known("layout", (tag for tags in self.layouts.values() for tag in tags), LAYOUTS)
-        self._known("input", (*self.data, *self.unread, *self.dims_of), self.inputs)
+        self._known("input", (*self.data, *self.special, *self.unread, *self.dims_of), self.inputs)
         self._known("output", (*self.accept, *self.dims_of.values()), self.outputs)
         self._known("tensor", (*self.layouts, *self.layout_leaders.values()), self.tensors)
         self._known("parameter", self.opt_in, self.params)
@@ -140,6 +142,12 @@ class Op:
         """For each output that is in place, the input whose buffer it is."""
         declared = self.in_place(scope) if isinstance(self.in_place, Hook) else self.in_place
         return {name: name for name in self.outputs if name in self.inputs} | dict(declared)
+
+
+def source_file(function: Function) -> str:
+    """Empty for a callable that has none."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return str(code.co_filename) if code else ""
 
 
 def keywords_of(

@@ -1,13 +1,15 @@
 """Every op and kernel that this process knows. Families load when a case names one of their ops."""
 
 import importlib
+import importlib.util
 import pkgutil
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opcase.errors import DeclarationError, NotSupported, UsageError
 from opcase.ops.kernel import Kernel
-from opcase.ops.op import Function, Op
+from opcase.ops.op import Function, Op, source_file
 
 ENTRY_POINT_GROUP = "opcase.plugins"
 REFERENCE = "reference"
@@ -26,9 +28,10 @@ class Registry:
         self.installing = False
         self._discovered = False
         self.user_backends: list[str] = []
-        # What another process needs to load a user's libraries: their files, and who loaded them.
+        # What another process needs: the Python files in which a user declared something, in
+        # order, and the files that the user's libraries were built from.
+        self.user_files: dict[str, None] = {}
         self.library_sources: set[str] = set()
-        self.library_loaders: set[str] = set()
 
     def add_family(self, package: str, ops: Sequence[str]) -> None:
         self._families |= dict.fromkeys(ops, package)
@@ -41,6 +44,7 @@ class Registry:
             return
         self._ops[op.name] = op
         self._replaced.add(op.name)
+        self.user_files[source_file(op.reference)] = None
         self._kernels = {key: k for key, k in self._kernels.items() if key[0] != op.name}
 
     def add_kernel(self, kernel: Kernel) -> None:
@@ -60,6 +64,8 @@ class Registry:
             )
         self._kernels[key] = kernel
         self._installed_kernels.discard(key)
+        if kernel.framework != "c":
+            self.user_files[kernel.origin] = None
         if kernel.backend not in self.user_backends:
             self.user_backends.append(kernel.backend)
 
@@ -110,6 +116,17 @@ class Registry:
             if module in self._unavailable:
                 raise NotSupported(self._unavailable[module])
         return self._kernels.get((op, backend))
+
+    def translators(self, module: str, table: str) -> dict[str, list[Function]]:
+        """What the families offer for another system's calls, as in torch_calls.CALLS."""
+        self._discover()
+        found: dict[str, list[Function]] = {}
+        for package in sorted(set(self._families.values())):
+            if importlib.util.find_spec(f"{package}.{module}"):
+                self._import(f"{package}.{module}")
+                for name, translate in getattr(sys.modules[f"{package}.{module}"], table).items():
+                    found.setdefault(name, []).append(translate)
+        return found
 
     def _backends_in(self, package: str) -> list[str]:
         if package not in self._family_backends:

@@ -25,7 +25,7 @@ class Journal:
     """Results are found again by their offsets, so that a run need not keep them in memory."""
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
+        self._stream, self.name = stream, name
         self.header: dict[str, Any] = {}
 
     @classmethod
@@ -78,10 +78,10 @@ class Journal:
         except (ValueError, KeyError, TypeError):
             if b'{"opcase_journal"'.startswith(line[:17]) and not line.endswith(b"\n"):
                 return
-            raise UsageError(f"{self._name} is not a journal") from None
+            raise UsageError(f"{self.name} is not a journal") from None
         if version > FORMAT_VERSION:
             raise UsageError(
-                f"{self._name} has format {version}; this opcase reads {FORMAT_VERSION}"
+                f"{self.name} has format {version}; this opcase reads {FORMAT_VERSION}"
             )
 
     def restart(self, header: dict[str, Any]) -> None:
@@ -106,7 +106,7 @@ class Journal:
             while written < len(line):
                 written += self._stream.write(line[written:])
         except OSError as error:
-            raise cannot_write(self._name, error) from None
+            raise cannot_write(self.name, error) from None
         return offset
 
     def result_at(self, offset: int) -> Result:

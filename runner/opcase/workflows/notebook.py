@@ -59,9 +59,7 @@ class Case:
         try:
             return step(self._test)
         except CaseError as error:
-            raise CaseError(
-                f"{self.file}:{self._session.line(self._test, error)}: {error}"
-            ) from None
+            raise CaseError(self._session.located(self._test, error)) from None
         except Skip as skip:
             raise NotSupported(str(skip)) from None
 

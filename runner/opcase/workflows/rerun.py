@@ -21,6 +21,9 @@ class RerunCommands:
         for file in files:
             self._namesakes[_stem(file)].append(file)
 
+    def for_file(self, file: str, backend: str) -> str:
+        return shlex.join(["opcase", "run", file, f"--backend={backend}", *self._flags])
+
     def command(self, test: Test) -> str:
         if test.task == "guard":
             words = ["guards", test.suite]

@@ -122,7 +122,12 @@ class _Run:
             self._take_over(tests)
         if not self.tally.total:
             self.journal.restart(
-                {"started": started, "seed": seed, "compat": request.options.compat}
+                {
+                    "started": started,
+                    "tests": len(tests),
+                    "shard": (chosen.shard_index, chosen.total_shards),
+                    "compat": request.options.compat,
+                }
             )
         waiting = array("q", (index for index, offset in enumerate(self.offsets) if offset < 0))
         interrupted = False

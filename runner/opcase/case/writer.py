@@ -1,0 +1,165 @@
+"""From a planned call back to a case file."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from opcase import schema
+from opcase.case.draft import UNSTATED, Draft
+from opcase.case.plan import Plan, make_plan
+from opcase.case.values import store_values
+from opcase.ops.dtypes import TO_SCHEMA, Array
+from opcase.ops.op import Op
+from opcase.ops.reference import Tensors
+from opcase.ops.spec import TensorSpec, storage_length, view_of
+from opcase.schema import Message
+
+# Saves a tensor's bytes beside the case, and returns the file's name.
+SideFile = Callable[[str, bytes], str]
+
+MOST_INLINE = 4096
+_FLAT_BLOCK = re.compile(r"^( *\w+) \{\n((?: *\w+: [^\n{]{0,60}\n){1,5}) *\}$", re.MULTILINE)
+_VALUE_FIELDS = {bool: "bools", int: "ints", float: "floats", str: "strings"}
+
+
+def plan_of_call(op: Op, tensors: Mapping[str, TensorSpec], values: Mapping[str, Any]) -> Plan:
+    """A call seen elsewhere. `values` has parameters, and any symbols that shapes do not give."""
+    draft = Draft(op, schema.node_class()())
+    for name, value in values.items():
+        if value is not None:
+            value = tuple(value) if isinstance(value, list) else value
+            draft.values[name] = op.params[name].convert(value) if name in op.params else value
+    for name in op.inputs:
+        draft.change(name, present=False)
+    for name, tensor in tensors.items():
+        layout = None if tensor.layout == "ARRAY" else tensor.layout
+        draft.change(name, shape=tensor.shape, strides=tensor.strides, dtype=tensor.dtype)
+        draft.change(name, layout=layout, present=True)
+    return make_plan(draft)
+
+
+def node_of(
+    plan: Plan,
+    inputs: Tensors,
+    outputs: Tensors | None = None,
+    *,
+    side_file: SideFile | None = None,
+    every_param: bool = False,
+) -> Message:
+    """A case that states every tensor. Inputs that have no values here keep their random data."""
+    op, node = plan.op, schema.node_class()(op_name=plan.op.name)
+    for name in op.inputs:
+        if tensor := plan.spec[name]:
+            entry, stated = _add(node.input, name, tensor), plan.draft.tensors.get(name, UNSTATED)
+            if name in plan.twins:
+                entry.same_as = plan.twins[name]
+            elif name in inputs:
+                _store(entry, _as_storage(tensor, inputs[name]), tensor, side_file)
+            elif stated.source == "random_data":
+                entry.random_data.CopyFrom(stated.entry.random_data)
+        elif not (op.inputs[name].optional or op.inputs[name].condition):
+            add_null_input(node)
+    declared = op.aliases(plan.scope)
+    for name, tensor in plan.outputs.items():
+        entry = _add(node.output, name, tensor)
+        if name in plan.aliases and name not in declared:
+            entry.same_as = plan.aliases[name]
+        if outputs and name in outputs:
+            _store(entry, outputs[name], tensor, side_file)
+            node.device = schema.enum("Device").values_by_name["GENERATOR_CPU"].number
+    _add_params(node, plan, every_param)
+    if plan.draft.seed and any(name not in inputs for name in plan.inputs):
+        node.seed = plan.draft.seed
+    return node
+
+
+def add_null_input(node: Message) -> None:
+    _add(node.input, "NULL", TensorSpec((0,), "float32"))
+
+
+def _add(entries: Any, name: str, tensor: TensorSpec) -> Message:
+    entry = entries.add(
+        id=name, dtype=TO_SCHEMA[tensor.dtype], layout=f"LAYOUT_{tensor.layout.upper()}"
+    )
+    entry.shape.SetInParent()
+    entry.shape.dims.extend(tensor.shape)
+    entry.shape.dim_stride.extend(tensor.strides or ())
+    return entry
+
+
+def _as_storage(tensor: TensorSpec, values: Array) -> Array:
+    if tensor.strides is None:
+        return values
+    storage = np.zeros(storage_length(tensor), values.dtype)
+    view_of(tensor, storage)[...] = values
+    return storage
+
+
+def _store(entry: Message, values: Array, tensor: TensorSpec, side_file: SideFile | None) -> None:
+    if side_file and values.size > MOST_INLINE:
+        entry.path = side_file(entry.id, values.tobytes())
+    elif values.size:
+        store_values(entry, values, tensor.dtype)
+
+
+def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
+    op = plan.op
+    block = getattr(node, op.message) if op.message else None
+    fields = block.DESCRIPTOR.fields_by_name if block is not None else {}
+    for name, value in plan.params.items():
+        is_usual = value == op.params[name].default and name not in op.defaults
+        field = fields.get(name)
+        is_upstreams = field is not None and field.number < schema.FIRST_ADDED_NUMBER
+        if value is None or (is_usual and not (every_param and is_upstreams)):
+            continue
+        is_float32 = field is not None and field.cpp_type == field.CPPTYPE_FLOAT
+        if field is not None and (
+            every_param or not is_float32 or float(np.float32(value)) == value
+        ):
+            block.MergeFrom(type(block)(**{name: value}))
+        else:
+            _add_value(node.param, name, value)
+    in_shapes = {s for n, t in plan.spec.items() if t for d in op.tensors[n].dims for s in d.names}
+    for symbol in op.symbols:
+        if symbol not in in_shapes and symbol in plan.draft.values:
+            _add_value(node.size, symbol, plan.scope[symbol])
+
+
+def _add_value(entries: Any, name: str, value: Any) -> None:
+    items = value if isinstance(value, tuple) else (value,)
+    entries.add(name=name, **({_VALUE_FIELDS[type(items[0])]: items} if items else {}))
+
+
+def text_of(node: Message, comments: tuple[str, ...] | list[str] = ()) -> bytes:
+    def on_one_line(block: re.Match[str]) -> str:
+        return f"{block[1]} {{ {' '.join(map(str.strip, block[2].splitlines()))} }}"
+
+    text = text_format.MessageToString(
+        node, use_short_repeated_primitives=True, use_index_order=True
+    )
+    head = "".join(
+        f"# {line}".rstrip() + "\n" for comment in comments for line in comment.splitlines()
+    )
+    return (head + _FLAT_BLOCK.sub(on_one_line, text)).encode(errors="backslashreplace")
+
+
+def additions_in(message: Message) -> list[str]:
+    """The fields and enum values in a Node that MLU-OPS' schema lacks."""
+    found = []
+    for field, value in message.ListFields():
+        items = value if schema.is_repeated(field) else [value]
+        if message.DESCRIPTOR.name == "Node":
+            is_added = field.number in schema.ADDED_NODE_NUMBERS
+        else:
+            is_added = field.number >= schema.FIRST_ADDED_NUMBER
+        if is_added:
+            found.append(field.name)
+        elif field.message_type:
+            found += [name for item in items for name in additions_in(item)]
+        elif field.enum_type and field.enum_type.name != "OpType":
+            added = (item for item in items if item >= schema.FIRST_ADDED_NUMBER)
+            found += [field.enum_type.values_by_number[item].name for item in added]
+    return list(dict.fromkeys(found))

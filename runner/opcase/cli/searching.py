@@ -1,0 +1,152 @@
+"""The commands that search: shrink and fuzz."""
+
+import argparse
+import math
+import os
+import random
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opcase.cli.common import Parser, configured, schedule_of
+from opcase.errors import UsageError, suggestion
+from opcase.files import check_writable, refuse_existing
+from opcase.records import Test, split_name
+from opcase.report.journal import STATE_FOLDER, Journal
+from opcase.workflows import fuzz as fuzzing
+from opcase.workflows.discovery import SUFFIXES, case_files, default_paths
+from opcase.workflows.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
+
+# Candidates are small, and waiting out a hang is most of what shrinking one costs.
+_TIMEOUT = 10.0
+
+
+def shrink(arguments: list[str]) -> int:
+    examples = [
+        "softmax.sizes_dims33/mine --plugin mine.py",
+        "big.prototxt --library k.c -o small.prototxt",
+    ]
+    parser = Parser("shrink", "Reduce a failing test to a small case file.", examples)
+    add = parser.add_argument
+    add("test", metavar="TEST", help="a test's name, or a case file for its first failing test")
+    add(
+        "paths",
+        nargs="*",
+        metavar="PATH",
+        help="where the test is, if not in the last run or the usual cases",
+    )
+    add(
+        "-o",
+        "--output",
+        default=DEFAULT_FOLDER,
+        metavar="PATH",
+        help=f"a file or a folder ({DEFAULT_FOLDER})",
+    )
+    add(
+        "--seconds",
+        type=float,
+        default=DEFAULT_SECONDS,
+        help=f"the time budget ({DEFAULT_SECONDS:g})",
+    )
+    parser.add_force()
+    parser.add_running_flags(_TIMEOUT)
+    flags = parser.read(arguments)
+    config, target = configured(flags), Path(flags.output)
+    if target.suffix in SUFFIXES and not flags.force:
+        refuse_existing(target)
+    options = config.options
+    if not os.path.isfile(flags.test) and "/" in flags.test:
+        options = replace(options, backends=(flags.test.rpartition("/")[2],))
+    with closing(Workbench(options, schedule_of(flags, config, _TIMEOUT))) as bench:
+        test = _find_test(bench, flags, default_paths(config.cases))
+        failure = bench.confirmed_failure(test)
+        bench.shrink(bench.recipe_for(test), failure, flags.seconds, target, flags.force)
+    return 0
+
+
+def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[str]) -> Test:
+    if os.path.isfile(flags.test):
+        tests: list[Test] = bench.executor.ask("tests", case_files([flags.test]), "run")
+        if not tests:
+            raise UsageError(f"{flags.test} has no test for {', '.join(bench.session.backends)}")
+        with closing(bench.executor.run(tests)) as results:
+            return tests[next((index for index, result in results if result.status == "failed"), 0)]
+    op, case = split_name(flags.test)
+    searches = [(case_files(paths), "run") for paths in [flags.paths] if paths] or [
+        (_files_in_last_run(flags.test), "run"),
+        *[([op], "guard")] * case.startswith("guard_"),
+        (case_files(usual_paths), "run"),
+    ]
+    names = []
+    for targets, task in searches:
+        for test in bench.executor.ask("tests", targets, task):
+            if flags.test in (test.name, f"{test.suite}.{test.case}"):
+                return Test(*test)
+            names += [test.name] * (test.suite == op)
+    raise UsageError(f"there is no test {flags.test}{suggestion(flags.test, names[:2000])}")
+
+
+def _files_in_last_run(name: str) -> list[str]:
+    with suppress(UsageError), closing(Journal.for_reading(STATE_FOLDER / "run.jsonl")) as journal:
+        op = split_name(name)[0]
+        return sorted(
+            {r.file for _, r in journal.entries() if r.op == op and os.path.isfile(r.file)}
+        )
+    return []
+
+
+def fuzz(arguments: list[str]) -> int:
+    examples = [
+        "softmax --plugin mine.py",
+        "mutual_information_forward --backend native --count 500 --seed 7",
+    ]
+    parser = Parser(
+        "fuzz", "Draw valid cases of an op, and save each distinct failure, shrunk.", examples
+    )
+    add = parser.add_argument
+    add("op", metavar="OP")
+    add(
+        "--seconds",
+        type=float,
+        help="how long to search on each backend (20, unless --count is given)",
+    )
+    add("--count", type=int, metavar="N", help="how many cases to draw")
+    add(
+        "--seed",
+        type=int,
+        default=random.randrange(10**6),
+        help="by default a new one, which is printed",
+    )
+    add(
+        "--max-failures",
+        type=int,
+        default=3,
+        metavar="N",
+        help="stop at this many distinct failures (3)",
+    )
+    add(
+        "--shrink-seconds",
+        type=float,
+        default=DEFAULT_SECONDS,
+        metavar="SECONDS",
+        help="for each failure",
+    )
+    add(
+        "-o",
+        "--output",
+        default=DEFAULT_FOLDER,
+        metavar="DIR",
+        help=f"where failures go ({DEFAULT_FOLDER})",
+    )
+    parser.add_running_flags(_TIMEOUT)
+    flags = parser.read(arguments)
+    config, folder = configured(flags), Path(flags.output)
+    check_writable(folder / "probe" if folder.exists() else folder)
+    seconds = (
+        flags.seconds if flags.seconds is not None else 20 if flags.count is None else math.inf
+    )
+    budget = fuzzing.Budget(
+        flags.seed, seconds, flags.count, flags.max_failures, flags.shrink_seconds
+    )
+    with closing(Workbench(config.options, schedule_of(flags, config, _TIMEOUT))) as bench:
+        return fuzzing.fuzz(bench, flags.op, budget, folder)

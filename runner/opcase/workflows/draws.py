@@ -1,0 +1,143 @@
+"""Random valid cases of an op, drawn from its signature with a taste for edges."""
+
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from opcase import schema
+from opcase.case.draft import Draft
+from opcase.case.plan import Plan
+from opcase.case.rng import Rng
+from opcase.ops.dtypes import INTEGERS, narrowed, widened
+from opcase.ops.kernel import Kernel
+from opcase.ops.op import Op
+from opcase.ops.params import Param
+from opcase.options import Options
+from opcase.workflows.recipe import Recipe
+
+_SMALL = (0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
+_NEAR_POWERS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)
+_BUDGETS = (1 << 9, 1 << 11, 1 << 13, 1 << 13, 1 << 16)
+_TRIES = 3
+
+Change = Callable[[Recipe], Recipe]
+
+
+class Draws:
+    def __init__(self, op: Op, kernel: Kernel, seed: int, options: Options) -> None:
+        self._op, self._kernel, self._options = op, kernel, options
+        self._random = random.Random(f"{seed} {op.name}")
+
+    def draw(self) -> Recipe:
+        """The op's default call, changed one choice at a time wherever it stays valid."""
+        draft = Draft(self._op, schema.node_class()(), seed=self._random.randrange(1, 1 << 31))
+        recipe, budget = Recipe(draft), self._random.choice(_BUDGETS)
+        changes = list(self._changes())
+        self._random.shuffle(changes)
+        for change in changes:
+            for _ in range(_TRIES):
+                changed = change(recipe)
+                if self._is_no_worse(changed.plan, recipe.plan, budget):
+                    recipe = changed
+                    break
+        return self._with_hard_values(recipe)
+
+    def _is_no_worse(self, new: Plan | None, old: Plan | None, budget: int) -> bool:
+        if new is None or new.fault:
+            return False
+        if old is None or old.fault:
+            return True
+        outside = [bool(self._kernel.rules_out(plan.spec, plan.scope)) for plan in (new, old)]
+        return new.elements <= max(budget, old.elements) and outside[0] <= outside[1]
+
+    def _changes(self) -> Iterator[Change]:
+        op, pick, chance = self._op, self._random.choice, self._random.random
+
+        def value(name: str, choose: Callable[[Any], Any]) -> Change:
+            return lambda r: r.with_values(
+                {name: choose(r.plan.scope.get(name) if r.plan else None)}
+            )
+
+        def fact(names: list[str], field: str, choices: tuple[Any, ...]) -> Change:
+            return lambda r: r.with_tensors(names, **{field: pick(choices)})
+
+        for variable, dtypes in op.dtypes.items():
+            if chance() < 0.75:
+                yield value(variable, lambda _, dtypes=dtypes: pick(dtypes))  # type: ignore[misc]
+        for name in op.symbols:
+            for _ in range(self._random.randrange(3) if name in op.stars else 0):
+                yield value(name, self._other_axes)
+            if chance() < 0.9:
+                yield value(name, self._other_axes if name in op.stars else self._other_size)
+        for name, param in op.params.items():
+            if chance() < (0.5 if name in op.keywords else 0.25):
+                yield value(name, lambda now, param=param: self._other_param(param, now))  # type: ignore[misc]
+        strided = chance() < 0.25
+        for name, declared in op.tensors.items():
+            if declared.optional and chance() < 0.65:
+                yield fact([name], "present", (True,))
+            if name in op.layouts and chance() < (0.15 if name in op.layout_leaders else 0.7):
+                yield fact([name], "layout", op.layouts[name])
+            if strided and chance() < 0.6:
+                yield fact([name], "strides", ("padded", "transposed"))
+
+    def _other_size(self, now: int | None) -> int:
+        is_switch = now in (0, 1) and self._random.random() < 0.7
+        small = self._random.random() < 0.5
+        return self._random.choice((0, 1) if is_switch else _SMALL if small else _NEAR_POWERS)
+
+    def _other_axes(self, now: tuple[int, ...] | None) -> tuple[int, ...]:
+        axes, chance = list(now or ()), self._random.random()
+        if chance < 0.15 and axes:
+            axes.pop(self._random.randrange(len(axes)))
+        elif chance < 0.3 or not axes:
+            axes.insert(0, self._other_size(None))
+        else:
+            axes[self._random.randrange(len(axes))] = self._other_size(None)
+        return tuple(axes)
+
+    def _other_param(self, param: Param, now: Any) -> Any:
+        pick = self._random.choice
+
+        def item(old: Any) -> Any:
+            if param.choices or param.kind is bool:
+                return pick(param.choices or (False, True))
+            if param.kind is int:
+                return pick((-2, -1, 0, 1, 1, 2, 2, 3, 4, self._other_size(None)))
+            if param.kind is float:
+                return float(
+                    np.float32(pick((0.5, 2, 0.9, 100)) * old if old else pick((0.125, 0.5, 1)))
+                )
+            return old
+
+        if not param.is_list:
+            return item(now)
+        length = len(now) if now and self._random.random() < 0.8 else pick((1, 2, 2, 3, 4, 4, 6))
+        if param.kind is int and self._random.random() < 0.8:
+            return tuple(
+                pick((1, 1, 2, 3) if now and 0 not in now else (0, 1, 2)) for _ in range(length)
+            )
+        return tuple(item(None) for _ in range(length))
+
+    def _with_hard_values(self, recipe: Recipe) -> Recipe:
+        """Other scales where the op leaves the data open, and the special values that it names."""
+        plan, op = recipe.plan, self._op
+        if plan is None or plan.fault or self._random.random() < 0.5:
+            return recipe
+        changed, rng = {}, Rng("hard values", recipe.draft.seed)
+        for name, usual in recipe.inputs(plan, self._options).items():
+            is_open = name not in op.data and plan.inputs[name].dtype not in INTEGERS
+            specials = [*op.special.get(name, ()), *[0.0] * is_open]
+            if not specials or self._random.random() < 0.3:
+                continue
+            values = widened(usual) * (
+                self._random.choice((1, 1, 2.0**-8, 8, 100)) if is_open else 1
+            )
+            share = self._random.choice((0, 0.02, 0.1, 0.3))
+            values = np.where(
+                rng.uniform(0, 1, values.shape) < share, self._random.choice(specials), values
+            )
+            changed[name] = narrowed(values, plan.inputs[name].dtype)
+        return recipe.fixing(plan, changed)

@@ -1,0 +1,87 @@
+"""Searching for cases that a kernel fails, and saving each distinct failure, shrunk."""
+
+import itertools
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opcase.engine.plugins import usable_kernel
+from opcase.errors import CaseError, Skip, UsageError, counted
+from opcase.ops.declare import find_op
+from opcase.ops.kernel import Kernel
+from opcase.records import Result, Test
+from opcase.report.text import indented, safe
+from opcase.workflows.draws import Draws
+from opcase.workflows.recipe import Recipe
+from opcase.workflows.shrink import Workbench
+from opcase.workflows.shrinker import manner
+
+
+@dataclass(frozen=True)
+class Budget:
+    seed: int
+    seconds: float
+    count: int | None
+    most_failures: int
+    shrink_seconds: float
+
+
+def fuzz(bench: Workbench, op_name: str, budget: Budget, folder: Path) -> int:
+    """Returns the exit status."""
+    op, statuses = find_op(op_name), set()
+    for backend in bench.session.backends:
+        try:
+            kernel = usable_kernel(op, backend, bench.options)
+        except Skip as skip:
+            print(safe(str(skip)))
+        else:
+            statuses.add(_fuzz_kernel(bench, kernel, budget, folder))
+    return 1 if 1 in statuses else 0 if 0 in statuses else 5
+
+
+def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path) -> int:
+    print(f"fuzzing {kernel.op.name}/{kernel.backend} with --seed {budget.seed}", flush=True)
+    found: dict[tuple[str, ...], tuple[Recipe | None, Test, Result]] = {}
+    counts: Counter[str] = Counter()
+    deadline = time.monotonic() + budget.seconds
+    for recipe, test in _tests(bench, kernel, budget):
+        if time.monotonic() > deadline or len(found) >= budget.most_failures:
+            break
+        result = bench.executor.run_one(test)
+        counts["invalid" if result.cause == "case" else result.status] += 1
+        if result.status == "failed" and result.cause != "case" and _kind(result) not in found:
+            found[_kind(result)] = (recipe, test, result)
+            print(f"  failure {len(found)}: {safe(result.message).splitlines()[0]}", flush=True)
+    tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    print(f"{counted(counts.total(), 'case')} ({tally}); {counted(len(found), 'distinct failure')}")
+    for recipe, test, result in found.values():
+        try:
+            bench.shrink(recipe or bench.recipe_for(test), result, budget.shrink_seconds, folder)
+        except (UsageError, CaseError) as error:
+            print(safe(f"{error}\n{indented(result.message)}"))
+    return 1 if found else 0 if counts["passed"] else 5
+
+
+def _tests(
+    bench: Workbench, kernel: Kernel, budget: Budget
+) -> Iterator[tuple[Recipe | None, Test]]:
+    """A kernel that promises guards meets them first."""
+    if kernel.guards:
+        guard_tests = bench.executor.ask("tests", [kernel.op.name], "guard")
+        yield from ((None, test) for test in guard_tests if test.backend == kernel.backend)
+    draws = Draws(kernel.op, kernel, budget.seed, bench.options)
+    for attempt in itertools.count() if budget.count is None else range(budget.count):
+        recipe = draws.draw()
+        if recipe.plan and not recipe.plan.fault:
+            yield recipe, recipe.test(recipe.plan, kernel.backend)._replace(case=f"draw{attempt}")
+        elif attempt == 0:
+            raise UsageError(f"{kernel.op.name} has no valid default call; give the op `defaults`")
+
+
+def _kind(result: Result) -> tuple[str, ...]:
+    """Failures are alike if they have one cause and concern one tensor."""
+    subject = re.search(r"^(\w+): |the (?:input|output) (\w+)", result.message, re.MULTILINE)
+    return (*manner(result), subject[0] if subject else "")

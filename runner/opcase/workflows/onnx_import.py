@@ -1,0 +1,93 @@
+"""ONNX's single-node tests as case files with stored outputs."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opcase.case.axes import slug
+from opcase.case.writer import node_of, plan_of_call, text_of
+from opcase.errors import CaseError, NotSupported, Refusal, UsageError
+from opcase.ops.declare import find_op
+from opcase.ops.dtypes import NAMES, Array, name_of
+from opcase.ops.registry import registry
+from opcase.ops.spec import TensorSpec
+
+
+def onnx_cases() -> tuple[dict[Path, bytes], dict[str, str]]:
+    """The files by relative path, and for each test of our ops that is left out, the reason."""
+    try:
+        import onnx
+        from onnx.backend.test.loader import load_model_tests
+    except ModuleNotFoundError:
+        raise UsageError(
+            "this needs the package onnx, which opcase's `onnx` extra installs"
+        ) from None
+    translators = registry.translators("onnx_nodes", "NODES")
+    with warnings.catch_warnings(action="ignore"):
+        tests = load_model_tests(kind="node")
+    files, left_out = {}, {}
+    for test in tests:
+        model = test.model or onnx.load(Path(test.model_dir, "model.onnx"))
+        nodes = model.graph.node
+        if len(nodes) == 1 and nodes[0].op_type in translators:
+            try:
+                op, content = _translated(onnx, test, model, translators[nodes[0].op_type][0])
+                files[Path(op, f"{slug(test.name.removeprefix('test_'))}.prototxt")] = content
+            except (Refusal, CaseError) as reason:
+                left_out[test.name] = str(reason)
+    return files, left_out
+
+
+def _translated(onnx: Any, test: Any, model: Any, translate: Any) -> tuple[str, bytes]:
+    node, made = model.graph.node[0], []
+
+    def arrays(declared: Any, names: Any, side: int) -> list[Array | None]:
+        if test.data_sets:
+            values = test.data_sets[0][side]
+        else:  # older releases ship the tests as files
+            stem = Path(test.model_dir, "test_data_set_0", ("input", "output")[side])
+            values = [onnx.load_tensor(f"{stem}_{index}.pb") for index in range(len(declared))]
+        by_name = {
+            entry.name: onnx.numpy_helper.to_array(x)
+            if isinstance(x, onnx.TensorProto)
+            else np.asarray(x)
+            for entry, x in zip(declared, values, strict=False)
+        }
+        return [by_name.get(name) for name in names]
+
+    def record(
+        op: str,
+        inputs: Mapping[str, Array | None],
+        params: Mapping[str, Any] | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Mapping[str, Array | None] | None = None,
+    ) -> None:
+        given, stored = (
+            {n: np.asarray(x) for n, x in (side or {}).items() if x is not None}
+            for side in (inputs, outputs)
+        )
+        specs = {}
+        for name, array in (stored | given).items():
+            if name_of(array.dtype) not in NAMES:
+                raise NotSupported(f"{name} has dtype {array.dtype}, which cases lack")
+            specs[name] = TensorSpec(
+                array.shape, name_of(array.dtype), (layouts or {}).get(name, "ARRAY")
+            )
+        plan = plan_of_call(find_op(op), specs, params or {})
+        if plan.fault:
+            raise plan.fault
+        credit = f"Values from {test.name}, a node test of ONNX {onnx.__version__} (Apache-2.0)."
+        made.append((op, text_of(node_of(plan, given, stored), [credit])))
+
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    attributes = {k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()}
+    translate(
+        record,
+        arrays(model.graph.input, node.input, 0),
+        arrays(model.graph.output, node.output, 1),
+        attributes,
+    )
+    return made[0]

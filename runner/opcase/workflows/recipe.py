@@ -1,0 +1,175 @@
+"""A case in a form that is easy to change: symbols and choices, with some inputs' values fixed."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opcase import schema
+from opcase.case.draft import UNSTATED, Draft, TensorDraft
+from opcase.case.plan import Plan, make_plan
+from opcase.case.tensors import make_inputs
+from opcase.case.writer import SideFile, node_of
+from opcase.errors import CaseError
+from opcase.ops.dtypes import Array, narrowed, widened
+from opcase.ops.op import Op
+from opcase.ops.reference import Tensors
+from opcase.ops.spec import Shape, TensorSpec, logical_axes, stated_axes, storage_length
+from opcase.options import Options
+from opcase.records import Test
+from opcase.schema import Message
+
+# What a written case keeps from the one it came from.
+_KEPT_FIELDS = ("expect_error", "handle_param")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    draft: Draft
+    # In logical axis order. They are cropped to fit when a size changes.
+    fixed: dict[str, Array] = field(default_factory=dict)
+    # For a refusal: how far a tensor's dims are from those that the signature wants.
+    offsets: dict[str, Shape] = field(default_factory=dict)
+    # Criteria, settings and the expected refusal.
+    verdict: Message = None
+
+    @property
+    def op(self) -> Op:
+        return self.draft.op
+
+    def with_values(self, values: dict[str, Any]) -> "Recipe":
+        """None leaves a name to its default."""
+        draft = self.draft.copy()
+        draft.values = {k: v for k, v in (draft.values | values).items() if v is not None}
+        return replace(self, draft=draft)
+
+    def with_tensors(self, names: Any, **facts: Any) -> "Recipe":
+        draft = self.draft.copy()
+        for name in names:
+            draft.change(name, **facts)
+        return replace(self, draft=draft)
+
+    def with_seed(self, seed: int) -> "Recipe":
+        return replace(self, draft=replace(self.draft, seed=seed))
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        """None if the choices do not even make a call."""
+        try:
+            plan = make_plan(self.draft)
+            if not self.offsets:
+                return plan
+            draft = self.draft.copy()
+            for name, tensor in (plan.inputs | plan.outputs).items():
+                offset = self.offsets.get(name) or (0,) * len(tensor.shape)
+                shape = tuple(
+                    max(dim + step, 0) for dim, step in zip(tensor.shape, offset, strict=True)
+                )
+                draft.change(name, shape=shape, layout=tensor.layout)
+            draft.values = {k: v for k, v in draft.values.items() if k not in self.op.symbols}
+            return make_plan(draft)
+        except (CaseError, ValueError):
+            return None
+
+    def given(self, plan: Plan) -> dict[str, Array]:
+        return {
+            name: _fitted(self.fixed[name], tensor, name in self.op.layouts)
+            for name, tensor in plan.inputs.items()
+            if name in self.fixed
+        }
+
+    def inputs(self, plan: Plan, options: Options) -> dict[str, Array]:
+        return make_inputs(plan, Path(), options, self.given(plan))
+
+    def fixing(self, plan: Plan, values: Tensors) -> "Recipe":
+        logical = {
+            name: array.transpose(logical_axes(plan.inputs[name].layout, array.ndim))
+            if name in self.op.layouts
+            else array
+            for name, array in values.items()
+        }
+        return replace(self, fixed=self.fixed | logical)
+
+    def node(self, plan: Plan, side_file: SideFile | None = None) -> Message:
+        node = node_of(plan, self.given(plan), side_file=side_file)
+        if self.verdict is not None:
+            node.MergeFrom(self.verdict)
+        return node
+
+    def test(self, plan: Plan, backend: str) -> Test:
+        content = self.node(plan).SerializeToString()
+        return Test(self.op.name, "candidate", backend, "candidate.pb", content=content)
+
+
+def _fitted(values: Array, tensor: TensorSpec, is_logical: bool) -> Array:
+    shape = tensor.logical_shape if is_logical else tensor.shape
+    if values.ndim == len(shape):
+        values = values[(*map(slice, shape), ...)]
+    if values.shape != shape:
+        values = np.resize(values, shape) if values.size else np.zeros(shape, values.dtype)
+    if is_logical:
+        values = values.transpose(stated_axes(tensor.layout, len(shape)))
+    return narrowed(values if str(values.dtype) == tensor.dtype else widened(values), tensor.dtype)
+
+
+def recipe_of(plan: Plan, inputs: Tensors, verdict: Message, keep_values: bool) -> Recipe:
+    """The same call by its symbols. Values that the case wrote out are fixed."""
+    op = plan.op
+    for name in _KEPT_FIELDS:
+        if plan.draft.node.HasField(name):
+            getattr(verdict, name).CopyFrom(getattr(plan.draft.node, name))
+    stated = {name: value for name, value in plan.draft.values.items() if name in op.params}
+    values = {name: plan.scope[name] for name in (*op.symbols, *op.dtypes)} | stated
+    draft = Draft(op, verdict, values=values, seed=plan.draft.seed)
+    for name, tensor in plan.spec.items():
+        old = plan.draft.tensors.get(name, UNSTATED)
+        free = op.tensors[name].optional or plan.fault is not None
+        draft.tensors[name] = TensorDraft(
+            strides=tensor and tensor.strides,
+            layout=tensor.layout if tensor and name in op.layouts else None,
+            present=tensor is not None if free else None,
+            entry=_without_values(old),
+            source=old.source if old.source == "random_data" and name in op.inputs else "",
+        )
+    written = {
+        name: array
+        for name, array in inputs.items()
+        if keep_values or plan.draft.tensors.get(name, UNSTATED).source not in ("", "random_data")
+        if name not in op.dims_of or plan.draft.node.HasField("expect_error")
+    }
+    recipe = Recipe(draft, verdict=verdict).fixing(plan, written)
+    return _with_deviations(recipe, plan)
+
+
+def _without_values(tensor: TensorDraft) -> Message:
+    if tensor.entry is None:
+        return None
+    entry = schema.message_class("Tensor")(same_as=tensor.entry.same_as)
+    entry.random_data.CopyFrom(tensor.entry.random_data)
+    return entry
+
+
+def _with_deviations(recipe: Recipe, original: Plan) -> Recipe:
+    """States whatever the symbols alone do not reproduce, as in a call that breaks the signature."""
+    strideless = recipe.with_tensors(original.spec, strides=None)
+    regular, offsets = make_plan(strideless.draft), {}
+    for name, tensor in (original.inputs | original.outputs).items():
+        usual = regular.spec[name] or tensor
+        if usual.dtype != tensor.dtype:
+            recipe = recipe.with_tensors([name], dtype=tensor.dtype)
+        if len(usual.shape) != len(tensor.shape):
+            recipe = recipe.with_tensors([name], shape=tensor.shape)
+        elif usual.shape != tensor.shape:
+            offsets[name] = tuple(a - b for a, b in zip(tensor.shape, usual.shape, strict=True))
+    return replace(recipe, offsets=offsets)
+
+
+def with_styled_strides(recipe: Recipe, plan: Plan) -> Recipe:
+    """Strides by style, which go on fitting when the sizes change."""
+    for name, tensor in (plan.inputs | plan.outputs).items():
+        if tensor.strides:
+            has_gaps = storage_length(tensor) > tensor.size
+            recipe = recipe.with_tensors([name], strides="padded" if has_gaps else "transposed")
+    return recipe

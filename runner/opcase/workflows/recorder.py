@@ -1,0 +1,161 @@
+"""Turning observed calls into case files: one for each distinct call, under a size cap."""
+
+import hashlib
+import logging
+import os
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opcase.case.writer import node_of, plan_of_call, text_of
+from opcase.files import write_bytes
+from opcase.ops.declare import find_op
+from opcase.ops.dtypes import NAMES, Array, name_of
+from opcase.ops.spec import TensorSpec, dense_strides
+
+_log = logging.getLogger("opcase")
+_COUNT = re.compile(rb"^call_count: (\d+)$", re.MULTILINE)
+
+
+class Recorder:
+    def __init__(self, folder: str | os.PathLike[str], data: bool, max_bytes: int) -> None:
+        self._folder, self._data, self._room = Path(folder).absolute(), data, max_bytes
+        self._paths: dict[str, Path | None] = {}
+        self._repeats: Counter[Path] = Counter()
+        self._complaints: set[str] = set()
+        self._lock = threading.RLock()
+
+    @contextmanager
+    def harmless(self, what: str) -> Iterator[None]:
+        """Whatever goes wrong here, the program goes on."""
+        try:
+            yield
+        except Exception as error:
+            self._complain(f"did not capture {what}: {error}")
+
+    def _complain(self, text: str) -> None:
+        if text not in self._complaints and len(self._complaints) < 100:
+            self._complaints.add(text)
+            _log.warning("opcase %s", text)
+
+    def record(
+        self,
+        op: str,
+        inputs: Mapping[str, Any],
+        params: Mapping[str, Any] | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        tensors = {
+            n: x for n, x in {**inputs, **(outputs or {}), **inputs}.items() if x is not None
+        }
+        specs, same_as, places = {}, {}, dict[tuple[int, TensorSpec], str]()
+        for name, tensor in tensors.items():
+            spec, address = _described(tensor)
+            spec = specs[name] = replace(spec, layout=(layouts or {}).get(name, "ARRAY"))
+            if spec.size and (first := places.setdefault((address, spec), name)) != name:
+                same_as[name] = first
+        values = {name: _plain(value) for name, value in sorted((params or {}).items())}
+        key = repr((op, specs, values, same_as, self._data))
+        with self._lock:
+            if key not in self._paths:
+                self._paths[key] = None
+                name = f"call_{hashlib.blake2b(key.encode(), digest_size=5).hexdigest()}.prototxt"
+                path = self._folder / op / name
+                if not path.exists():
+                    self._write(path, op, specs, values, same_as, tensors)
+                    self._repeats[path] -= 1
+                self._paths[key] = path
+            if known := self._paths[key]:
+                self._repeats[known] += 1
+
+    def _write(
+        self,
+        path: Path,
+        op: str,
+        specs: dict[str, TensorSpec],
+        values: dict[str, Any],
+        same_as: dict[str, str],
+        tensors: dict[str, Any],
+    ) -> None:
+        plan = plan_of_call(find_op(op), specs, values)
+        if plan.fault:
+            raise plan.fault
+        for name, source in same_as.items():
+            (plan.twins if name in plan.inputs else plan.aliases)[name] = source
+        files: dict[Path, bytes] = {}
+
+        def side_file(tensor: str, content: bytes) -> str:
+            files[path.with_name(f"{path.stem}_{tensor}.bin")] = content
+            return f"{path.stem}_{tensor}.bin"
+
+        fits = sum(tensors[name].nbytes for name in plan.inputs) < self._room
+        if self._data and not fits:
+            self._complain("reached max_bytes, so some cases have no data")
+        inputs = (
+            {name: _values(tensors[name]) for name in plan.inputs} if self._data and fits else {}
+        )
+        node = node_of(plan, inputs, side_file=side_file)
+        node.call_count = 1
+        files[path] = text_of(node, ["Captured from a real call."])
+        if (size := sum(map(len, files.values()))) > self._room:
+            raise OverflowError("the capture has reached max_bytes")
+        self._room -= size
+        for file, content in files.items():
+            write_bytes(file, content)
+
+    def finish(self) -> None:
+        """Bring the counts in the files up to date."""
+        with self._lock:
+            for path, repeats in (+self._repeats).items():
+                with self.harmless(f"the count of {path.name}"):
+                    text = path.read_bytes()
+                    if found := _COUNT.search(text):
+                        count = b"%d" % (int(found[1]) + repeats)
+                        write_bytes(path, text[: found.start(1)] + count + text[found.end(1) :])
+            self._repeats.clear()
+
+
+def _is_torch(tensor: Any) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def _described(tensor: Any) -> tuple[TensorSpec, int]:
+    """A tensor's description and address."""
+    if _is_torch(tensor):
+        dtype, address = str(tensor.dtype).removeprefix("torch."), tensor.data_ptr()
+        strides = tuple(tensor.stride())
+    elif isinstance(tensor, np.ndarray):
+        dtype, address = name_of(tensor.dtype), tensor.ctypes.data
+        strides = tuple(step // tensor.itemsize for step in tensor.strides)
+    else:
+        dtype, address, strides = name_of(np.dtype(tensor.dtype)), id(tensor), ()
+    if dtype not in NAMES:
+        raise TypeError(f"cases have no dtype {dtype}")
+    shape = tuple(map(int, tensor.shape))
+    steps = zip(shape, strides, dense_strides(shape), strict=False)
+    # A case cannot say that a stride is negative, so such a tensor is recorded as dense.
+    is_dense = all(dim < 2 or step == usual for dim, step, usual in steps) or min(strides) < 0
+    return TensorSpec(shape, dtype, strides=None if is_dense else strides), address
+
+
+def _values(tensor: Any) -> Array:
+    if not _is_torch(tensor):
+        return np.array(tensor)
+    from opcase.call.torch_frame import to_numpy
+
+    return np.asarray(to_numpy(tensor))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value

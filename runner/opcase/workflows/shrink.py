@@ -1,0 +1,216 @@
+"""From a failing test to a small case file that fails in a fresh process."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opcase import schema
+from opcase.case.plan import Plan
+from opcase.case.settings import Settings
+from opcase.case.writer import MOST_INLINE, text_of
+from opcase.engine import guards
+from opcase.engine.checker import Checker
+from opcase.engine.plugins import usable_kernel
+from opcase.engine.session import Session
+from opcase.errors import CaseError, UsageError, counted
+from opcase.files import write_bytes
+from opcase.ops.declare import find_op
+from opcase.options import Options
+from opcase.records import Result, Test
+from opcase.report.text import indented, safe
+from opcase.schedule.executor import Executor, Schedule, start
+from opcase.schema import Message
+from opcase.workflows.discovery import SUFFIXES
+from opcase.workflows.recipe import Recipe, recipe_of
+from opcase.workflows.rerun import RerunCommands
+from opcase.workflows.shrinker import OutOfTime, Shrinker, manner
+
+DEFAULT_FOLDER = "shrunk"
+DEFAULT_SECONDS = 25.0
+_NOT_THE_KERNELS = ("case", "internal", "skip", "weak", "xpass")
+_SEARCH_SHARE = 0.75
+
+
+class Workbench:
+    """Makes candidates in this process, and runs them where a crash does no harm."""
+
+    def __init__(self, options: Options, schedule: Schedule) -> None:
+        self.options = replace(options, fail_on_weak=False, fail_on_skip=False, dump="")
+        self.schedule = replace(schedule, jobs=1, scheduler="")
+        self.executor: Executor = start(self.options, self.schedule)
+        self.executor.ask("census")  # a plugin that crashes on import does so over there
+        self.session = Session(self.options)
+
+    def close(self) -> None:
+        self.executor.close()
+
+    def in_fresh_process(self, test: Test) -> Result:
+        self.executor.close()
+        self.executor = start(self.options, self.schedule)
+        return self.executor.run_one(test)
+
+    def confirmed_failure(self, test: Test) -> Result:
+        first = self.executor.run_one(test)
+        if first.status == "skipped" or first.cause in _NOT_THE_KERNELS:
+            raise UsageError(f"{test.name} has no kernel failure to shrink: {first.message}")
+        repeats = 0 if first.cause == "timeout" else 2 if first.cause == "crash" else 4
+        results = [first, *(self.executor.run_one(test) for _ in range(repeats))]
+        failures = [result for result in results if result.status == "failed"]
+        if not failures:
+            raise UsageError(f"{test.name} passes, so there is nothing to shrink")
+        # State that a kernel keeps is not chance: it does the same in every fresh process.
+        if len(failures) < len(results) and any(
+            self.in_fresh_process(test).status != "failed" for _ in range(3)
+        ):
+            raise UsageError(
+                f"{test.name} is flaky: it failed {len(failures)} of {len(results)} runs, "
+                "so it cannot be shrunk"
+            )
+        return failures[0]
+
+    def recipe_for(self, test: Test) -> Recipe:
+        session, verdict = self.session, schema.node_class()()
+        if test.task == "guard":
+            kernel = usable_kernel(find_op(test.suite), test.backend, self.options)
+            plan = guards.guard_plans(kernel)[test.detail]
+            inputs = guards.guard_inputs(plan, kernel, self.options)
+        else:
+            plan, inputs = session.plan(test), session.subject(test).inputs
+            settings = session.configured.settings(test, plan)
+            _keep_tolerances(verdict, Checker(session.subject(test), settings, None), settings)
+        if plan.fault:
+            verdict.expect_error.status = plan.fault.status
+        recipe = recipe_of(plan, inputs, verdict, keep_values=test.task == "guard")
+        if plan.draft.node.conformance:
+            verdict.conformance = True
+        return recipe
+
+    def shrink(
+        self, recipe: Recipe, failure: Result, seconds: float, target: Path, force: bool = False
+    ) -> Path:
+        """`target` is a file, or a folder in which to name one."""
+        started, first = time.monotonic(), recipe.plan
+        if first is None:
+            raise UsageError(
+                f"{failure.name} cannot be restated by its symbols, so it cannot be shrunk"
+            )
+        shrinker = Shrinker(
+            recipe, failure, lambda test: self.executor.run_one(test), self.options, _show
+        )
+        print(f"shrinking {failure.name} ({failure.cause}): {_sizes(first)}", flush=True)
+        lessons = []
+        try:
+            shrinker.deadline = started + seconds * _SEARCH_SHARE
+            shrinker.shrink()
+        except OutOfTime:
+            lessons.append(
+                f"stopped by the time budget of {seconds:g} s; a smaller case may fail too"
+            )
+        shrinker.deadline = started + seconds
+        with suppress(OutOfTime):
+            lessons.extend(shrinker.lessons())
+        best, result = self._reproducible(shrinker.history, failure)
+        lessons = (
+            lessons if best is shrinker.best else ["smaller cases fail only after other calls"]
+        )
+        path = self._write(self._frozen(best), result, lessons, target, force)
+        assert best.plan is not None
+        print(
+            f"{first.elements} elements became {best.plan.elements}, in {counted(shrinker.runs, 'run')}"
+        )
+        print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
+        command = RerunCommands([], self.options, self.schedule.timeout).for_file(
+            str(path), failure.backend
+        )
+        print(safe(f"wrote {path}\nrerun: {command}"), flush=True)
+        return path
+
+    def _frozen(self, recipe: Recipe) -> Recipe:
+        """A small case states all its values. A large one keeps its seeds, which are as exact."""
+        plan = recipe.plan
+        if plan is None or plan.elements > MOST_INLINE:
+            return recipe
+        return recipe.fixing(plan, recipe.inputs(plan, self.options))
+
+    def _reproducible(self, history: list[Recipe], failure: Result) -> tuple[Recipe, Result]:
+        for steps_back in (0, 1, 2, 4, 8, len(history)):
+            recipe = history[max(len(history) - 1 - steps_back, 0)]
+            assert recipe.plan is not None
+            result = self.in_fresh_process(self._frozen(recipe).test(recipe.plan, failure.backend))
+            if result.status == "failed" and manner(result) == manner(failure):
+                return recipe, result
+        raise UsageError(
+            f"{failure.name} does not fail on its own against the reference: it needs its stored "
+            "outputs (see `opcase audit`) or the calls before it, or it is flaky"
+        )
+
+    def _write(
+        self, recipe: Recipe, result: Result, lessons: list[str], target: Path, force: bool
+    ) -> Path:
+        assert recipe.plan is not None
+        comments = [
+            f"Fails on the backend {result.backend}: {safe(result.message).splitlines()[0]}",
+            *lessons,
+        ]
+        content = text_of(recipe.node(recipe.plan), comments)
+        if target.suffix in SUFFIXES:
+            binary = (
+                recipe.node(recipe.plan).SerializeToString() if target.suffix == ".pb" else None
+            )
+            write_bytes(target, binary or content, overwrite=force)
+            return target
+        digest = hashlib.blake2b(content, digest_size=3).hexdigest()
+        path = (
+            target
+            / recipe.op.name
+            / f"{result.backend}_{result.cause.replace('-', '_')}_{digest}.prototxt"
+        )
+        if not path.exists():
+            write_bytes(path, content)
+        return path
+
+
+def _keep_tolerances(verdict: Message, checker: Checker, settings: Settings) -> None:
+    for name in checker.subject.compared[:1]:
+        for criterion in checker.criteria(name):
+            verdict.MergeFrom(
+                type(verdict)(
+                    evaluation_criterion=[criterion.name],
+                    evaluation_threshold=[criterion.threshold],
+                )
+            )
+    declared = {name: getattr(settings, name) for name in ("precision", "rtol", "atol")}
+    if any(value is not None for value in declared.values()):
+        verdict.setting.add(**declared)
+
+
+def _sizes(plan: Plan) -> str:
+    symbols = "".join(f"{name}={plan.scope[name]}, " for name in plan.op.symbols)
+    return symbols + counted(plan.elements, "element")
+
+
+def _show(plan: Plan) -> None:
+    print(f"  still fails with {_sizes(plan)}", file=sys.stderr, flush=True)
+
+
+def shrink_failures(
+    failures: Mapping[tuple[str, str, str], Test], options: Options, schedule: Schedule
+) -> None:
+    """After a run: one test of each op, backend and cause."""
+    bench = Workbench(options, schedule)
+    try:
+        for (_, _, cause), test in failures.items():
+            if cause not in _NOT_THE_KERNELS:
+                try:
+                    failure = bench.confirmed_failure(test)
+                    bench.shrink(
+                        bench.recipe_for(test), failure, DEFAULT_SECONDS, Path(DEFAULT_FOLDER)
+                    )
+                except (UsageError, CaseError) as error:
+                    print(safe(str(error)))
+    finally:
+        bench.close()
