@@ -8,7 +8,7 @@ import pytest
 
 import opcase
 from opcase import TensorSpec
-from opcase_kernels.convolution import numpy_kernel, selector, winograd
+from opcase_kernels.convolution import masks, numpy_kernel, selector, winograd
 from opcase_kernels.convolution.op import (
     convolution_backward_data,
     convolution_backward_filter,
@@ -150,6 +150,28 @@ def test_huge_padding_is_never_allocated(algo):
     y, dx, dw = kernel_results(x, w, dy, params | {"algo": algo})
     np.testing.assert_array_equal(y[0, 0], np.pad(x[0, 0] * w[0, 0], 1))
     assert (dx.item(), dw.item()) == (w.item() * dy[0, 0, 1, 1], x.item() * dy[0, 0, 1, 1])
+
+
+def test_same_padding_of_a_filter_without_taps():
+    params = {"pad_mode": "PAD_SAME", "dilation": (3, 1), "algo": DIRECT}
+    x, dy, sizes = *draw((1, 2, 5, 4), (1, 3, 5, 4)), np.array([3, 2, 0, 1])
+    spec = spec_of(x=x, dy=dy, filter_sizes=sizes, dw=np.zeros(sizes))
+    dw = numpy_kernel.backward_filter(x, sizes, dy, spec=spec, **DEFAULTS | params)
+    assert dw.shape == (3, 2, 0, 1)
+
+
+def test_only_non_finite_factors_on_the_padding_leave_a_result_open():
+    geometry = {"I": (3, 3), "stride": (), "dilation": (), "pad": (), "pad_mode": "PAD_SAME"}
+    w, dy = np.ones((2, 1, 3, 3)), np.ones((1, 2, 3, 3))
+    assert not masks.weight_on_padding(w, O=(3, 3), **geometry).any()
+    w[1, 0, 0, 1] = dy[0, 1, 0, 1] = np.inf
+    top_row_of_channel_1 = [[[False] * 3] * 3, [[True] * 3, [False] * 3, [False] * 3]]
+    assert masks.weight_on_padding(w, O=(3, 3), **geometry)[0].tolist() == top_row_of_channel_1
+    assert (
+        masks.gradient_on_padding(dy, R=(3, 3), **geometry)[:, 0].tolist() == top_row_of_channel_1
+    )
+    dx = np.array([np.nan, 1.0] * 2).reshape(1, 2, 1, 2)
+    assert masks.weight_on_inserted_zeros(w, 2, {"dx": dx}).ravel().tolist() == [0, 0, 1, 0]
 
 
 @pytest.fixture

@@ -12,22 +12,22 @@ from opcase_kernels.convolution.problem import Problem
 def forward(problem: Problem, x: Array, w: Array) -> Array:
     y = np.zeros(problem.grouped(problem.y_shape), x.dtype)
     for tap, outputs, inputs in problem.overlaps():
-        y[..., *outputs] += _mix_channels(w[..., *tap], x[..., *inputs])
+        y[outputs] += _mix_channels(w[tap], x[inputs])
     return y
 
 
 def backward_data(problem: Problem, w: Array, dy: Array) -> Array:
     dx = np.zeros(problem.grouped(problem.x_shape), dy.dtype)
     for tap, outputs, inputs in problem.overlaps():
-        dx[..., *inputs] += _mix_channels(w[..., *tap].swapaxes(-1, -2), dy[..., *outputs])
+        dx[inputs] += _mix_channels(w[tap].swapaxes(-1, -2), dy[outputs])
     return dx
 
 
 def backward_filter(problem: Problem, x: Array, dy: Array) -> Array:
     dw = np.zeros(problem.grouped_filter, x.dtype)
     for tap, outputs, inputs in problem.overlaps():
-        by_image = _flat(dy[..., *outputs]) @ _flat(x[..., *inputs]).swapaxes(-1, -2)
-        dw[..., *tap] = by_image.sum(axis=0)
+        by_image = _flat(dy[outputs]) @ _flat(x[inputs]).swapaxes(-1, -2)
+        dw[tap] = by_image.sum(axis=0)
     return dw
 
 

@@ -19,7 +19,7 @@ def backward_data(problem: Problem, w: Array, dy: Array) -> Array:
     columns = (_rows(w, 2).swapaxes(-1, -2) @ _rows(dy, 3)).reshape(_windows_shape(problem))
     dx = np.zeros(problem.grouped(problem.x_shape), dy.dtype)
     for tap, outputs, inputs in problem.overlaps():
-        dx[..., *inputs] += columns[..., *tap, *outputs]
+        dx[inputs] += columns[tap + outputs[1:]]
     return dx
 
 
@@ -36,7 +36,7 @@ def _columns(problem: Problem, x: Array) -> Array:
     """[n, group, channel and tap, output position]."""
     windows = np.zeros(_windows_shape(problem), x.dtype)
     for tap, outputs, inputs in problem.overlaps():
-        windows[..., *tap, *outputs] = x[..., *inputs]
+        windows[tap + outputs[1:]] = x[inputs]
     return windows.reshape(*x.shape[:2], -1, math.prod(problem.y_shape[2:]))
 
 

@@ -101,6 +101,9 @@ def _check_geometry(spec: opcase.Spec, params: Params, x: str, w: str, y: str) -
     reaches = [(taps - 1) * gap + 1 for taps, gap in zip(w_shape[2:], dilations, strict=True)]
     before, after = _explicit_padding(params, rank - 2)
     if params["pad_mode"] == "PAD_SAME":
+        outputs = [
+            (size + stride - 1) // stride for size, stride in zip(sizes, strides, strict=True)
+        ]
         # The last window starts (size - 1) % stride short of the last position.
         totals = [
             max(reach - 1 - (size - 1) % stride, 0)
@@ -108,8 +111,9 @@ def _check_geometry(spec: opcase.Spec, params: Params, x: str, w: str, y: str) -
         ]
         before = tuple(total // 2 for total in totals)
         after = tuple(total - total // 2 for total in totals)
-    padded = map(sum, zip(before, sizes, after, strict=True))
-    outputs = map(_window_count, padded, reaches, strides)
+    else:
+        padded = map(sum, zip(before, sizes, after, strict=True))
+        outputs = list(map(_window_count, padded, reaches, strides))
     _check_shape(y, y_shape, (x_shape[0], w_shape[0], *outputs), "logical shape")
     image = present(spec, x)
     return Problem(

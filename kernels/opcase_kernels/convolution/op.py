@@ -7,6 +7,7 @@ import numpy as np
 
 import opcase
 from opcase_kernels.common import FLOATS, Array, Shape, present
+from opcase_kernels.convolution import masks
 from opcase_kernels.convolution.windows import flat_reads, spatial_axes
 
 IMAGE_LAYOUTS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "nChw8c", "nChw16c")
@@ -42,16 +43,6 @@ def _check_forward(C: int, K: int, I: Shape, R: Shape, dimnb: int, group_count: 
         raise opcase.BadParam("w must not be empty")
 
 
-def _skipped(
-    N: int, C: int, I: Shape, R: Shape, stride: Shape, dilation: Shape, pad: Shape, pad_mode: str
-) -> Array:
-    """The input positions that no window touches."""
-    skipped = np.ones(math.prod(I) + 1, bool)
-    for read in flat_reads(spatial_axes(I, R, stride, dilation, pad, pad_mode)):
-        skipped[read] = False
-    return np.broadcast_to(skipped[:-1].reshape(I), (N, C, *I))
-
-
 _SHARED: dict[str, Any] = {
     "message": "convolution_forward_param",
     "derived": {"O": _output_size},
@@ -75,7 +66,8 @@ _SHARED: dict[str, Any] = {
     dtypes={"F": FLOATS},
     layouts={"x": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "y": "x"},
     check=_check_forward,
-    unread={"x": _skipped},
+    accept={"y": masks.weight_on_padding},
+    unread={"x": masks.between_windows},
     **_SHARED,
 )
 def convolution_forward(
@@ -96,7 +88,7 @@ def convolution_forward(
     each axis; PAD_SAME gives ceil(I / stride) outputs and puts an odd pad's extra position after.
     A filter that overhangs the padded input gives an empty output, and BAD_PARAM from two strides
     on. An empty filter is BAD_PARAM. `algo` is a preference: a kernel takes another path where
-    that one does not apply.
+    that one does not apply. Where a non-finite weight meets the padding, any value passes.
     """
     axes = spatial_axes(x.shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
     images, filters = _with_padding(_images(x, group_count)), _filters(w, group_count)
@@ -114,6 +106,7 @@ def convolution_forward(
     layouts={"dy": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "dx": "dy"},
     check=_check,
     dims_of={"input_sizes": "dx"},
+    accept={"dx": masks.weight_on_inserted_zeros},
     forward="convolution_forward",
     gradients={"dx": "x", "dy": "y"},
     **_SHARED,
@@ -135,7 +128,7 @@ def convolution_backward_data(
     The gradient of convolution_forward in x, with the same parameters; also a transposed
     convolution. Positions that no window touches are zero. input_sizes lists dx's dims in the
     order of dx's layout, and dy has the forward output's shape; anything else is BAD_PARAM.
-    The filter may be empty.
+    The filter may be empty. A channel with a non-finite weight may be NaN anywhere.
     """
     shape = _listed_shape("input_sizes", input_sizes, "dx", spec)
     axes = spatial_axes(shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
@@ -153,7 +146,8 @@ def convolution_backward_data(
     layouts={"x": IMAGE_LAYOUTS, "dy": "x", "dw": FILTER_LAYOUTS},
     check=_check,
     dims_of={"filter_sizes": "dw"},
-    unread={"x": _skipped},
+    accept={"dw": masks.gradient_on_padding},
+    unread={"x": masks.between_windows},
     forward="convolution_forward",
     gradients={"dw": "w", "dy": "y"},
     **_SHARED,
@@ -174,7 +168,8 @@ def convolution_backward_filter(
 
     The gradient of convolution_forward in w, with the same parameters. An empty batch gives
     zeros. filter_sizes lists dw's dims in the order of dw's layout, and dy has the forward
-    output's shape; anything else is BAD_PARAM. The filter may be empty.
+    output's shape; anything else is BAD_PARAM. The filter may be empty. Where a non-finite dy
+    meets the padding, any value passes.
     """
     shape = _listed_shape("filter_sizes", filter_sizes, "dw", spec)
     axes = spatial_axes(x.shape[2:], shape[2:], stride, dilation, pad, pad_mode)

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from opcase_kernels.common import Shape
 
-# Indexes the spatial axes at the end of an array.
-Region: TypeAlias = tuple[slice, ...]
+# An ellipsis, then an index for each spatial axis.
+Region: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Problem:
         """The filter's shape as [group, output channel, input channel, ...]."""
         return (self.groups, self.w_shape[0] // self.groups, *self.w_shape[1:])
 
-    def overlaps(self) -> Iterator[tuple[Shape, Region, Region]]:
+    def overlaps(self) -> Iterator[tuple[Region, Region, Region]]:
         """Each tap that meets the input, with the outputs where it does and what it reads there."""
         by_axis = [list(self._overlaps_along(axis)) for axis in range(len(self.strides))]
         for combination in itertools.product(*by_axis):
             tap, outputs, inputs = zip(*combination, strict=True)
-            yield tap, outputs, inputs
+            yield (..., *tap), (..., *outputs), (..., *inputs)
 
     def _overlaps_along(self, axis: int) -> Iterator[tuple[int, slice, slice]]:
         stride = self.strides[axis]
