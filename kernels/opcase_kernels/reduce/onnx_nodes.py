@@ -12,7 +12,7 @@ from opcase_kernels.reduce.axes import PREFIX
 def _reduce(
     kind: str, record: Record, inputs: list[Any], outputs: list[Any], attributes: dict[str, Any]
 ) -> None:
-    x, listed = (*inputs, None)[:2]
+    x, listed = inputs[0], inputs[1] if len(inputs) > 1 else None
     axes = attributes.get("axes", []) if listed is None else listed.tolist()
     if not axes and attributes.get("noop_with_empty_axes"):
         x, axes = x[..., None], [-1]

@@ -80,7 +80,8 @@ def _extreme(x: Array, axes: Shape, kind: str, nan_prop: str, dtype: str) -> Arr
     largest = kind.startswith("MAX")
     if x.size == 0:
         low, high = (-np.inf, np.inf) if dtype in FLOATS else _integer_range(dtype)
-        return np.full_like(x.sum(axes, keepdims=True), low if largest else high)
+        shape = [1 if i in axes else n for i, n in enumerate(x.shape)]
+        return np.full(shape, low if largest else high, x.dtype)
     picks = (np.minimum, np.maximum) if nan_prop == "PROPAGATE_NAN" else (np.fmin, np.fmax)
     return np.asarray(picks[largest].reduce(x, axes, keepdims=True))
 

@@ -60,8 +60,8 @@ def reduce(
     beta: float,
 ) -> tuple[Tensor | None, Tensor | None]:
     kind, shape, dtype = mode.removeprefix(PREFIX), result_shape(spec), x.dtype
-    # PyTorch takes axis 0 of a scalar, and no axes as all of them.
-    axes = reduced_axes(x.dim(), axis, axises) or (0,)
+    x = x if x.dim() else x[None]
+    axes = reduced_axes(x.dim(), axis, axises)
     if x.is_floating_point():
         x = x.to(torch.promote_types(dtype, torch.float32))
     if kind in EXTREMES:
