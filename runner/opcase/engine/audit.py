@@ -111,7 +111,7 @@ def _advice(checker: Checker, name: str) -> str:
 
 
 def _faults(right: Array, dtype: str) -> Iterator[tuple[str, Array]]:
-    """Wrong versions of an output, without those that its dtype could not tell from the right one."""
+    """Wrong versions of an output, except those that its dtype cannot tell from the right one."""
     values = np.atleast_1d(widened(right))
     finite = np.isfinite(values)
     if not finite.any():

@@ -194,7 +194,8 @@ class Checker:
             return ""
         at = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
         return (
-            f" in {np.count_nonzero(wrong)} of {wrong.size} places\n  first at {[int(i) for i in at]}: "
+            f" in {np.count_nonzero(wrong)} of {wrong.size} places\n"
+            f"  first at {[int(i) for i in at]}: "
             f"got {value[at]:.9g}, expected {expected[at]:.9g}, allowed {allowed[at]:.3g}"
         )
 

@@ -95,8 +95,9 @@ def _compare(subject: Subject, forward: Plan, point: dict[str, Array]) -> bool:
         if abs(measured - claimed) > allowed + abs(ahead - behind):
             raise Failure(
                 "gradient",
-                f"the reference of {plan.op.name} is not the gradient of {forward.op.name}: along a "
-                f"random direction {name} gives {claimed:.9g}, and finite differences {measured:.9g}",
+                f"the reference of {plan.op.name} is not the gradient of {forward.op.name}: "
+                f"along a random direction {name} gives {claimed:.9g}, "
+                f"and finite differences {measured:.9g}",
             )
         told |= bool(np.isfinite(measured - claimed))
     return told

@@ -76,7 +76,7 @@ def _import(plugin: str) -> None:
     name = path.stem
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # for the modules beside it
-    while (taken := _origin(name)) not in (None, str(path)):
+    while _origin(name) not in (None, str(path)):
         name = f"{name.replace('.', '_')}_"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

@@ -53,7 +53,7 @@ class Service:
         return [self.fingerprint(test) for test in tests]
 
     def fingerprint(self, test: Test) -> str:
-        """Changes with the case, its data, the op, the kernel, and options that bear on a verdict."""
+        """Changes with the case, its data, the op, the kernel, and the run's options."""
         return self._fingerprint_of_case(test.file) + self._fingerprint_of_code(
             test.suite, test.backend
         )

@@ -23,8 +23,8 @@ def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> 
     """One point's case file and its data files, by relative path."""
     plan, files = session.plan(test), {}
     source = plan.draft.node
-    refused = (
-        source.HasField("expect_error") or session.sweep(test).on_invalid == "REFUSE" and plan.fault
+    refused = source.HasField("expect_error") or (
+        session.sweep(test).on_invalid == "REFUSE" and plan.fault
     )
     if plan.fault and not refused:
         raise invalid_case(plan, plan.fault)
