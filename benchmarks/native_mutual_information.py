@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SHAPES = [(2, 380, 380), (32, 100, 500)]
 NAMES = ("px", "py", "p", "ans", "ans_grad", "px_grad", "py_grad")
 PASSES = {"forward": ("p", "ans"), "backward": ("px_grad", "py_grad")}
+CONTENDERS = [("scalar", 1), ("native", 1), ("native", 2)]
 CALLS_IN_A_TURN = {"scalar": 2, "native": 8}
 
 
@@ -44,33 +45,26 @@ def make_tensors(B, S, T):
     return dict(zip(NAMES, arrays, strict=True))
 
 
-def compare(libraries, name, shape, tensors, seconds):
-    """The best times of the scalar loop, and of the native kernel on one thread and on two."""
+def take_turn(libraries, shape, name, tensors, library, threads):
+    """The shortest of a few calls, in seconds."""
+    times = (ctypes.c_double * CALLS_IN_A_TURN[library])()
+    table = ctypes.c_void_p(libraries[library].opcase_library())
+    data = (ctypes.c_void_p * len(NAMES))(*(tensors[key].ctypes.data for key in NAMES))
+    arguments = (table, name == "backward", threads, *shape, data, len(times), times)
+    if status := libraries["scalar"].time_kernel(*arguments):
+        sys.exit(f"{library} {name} returned status {status}")
+    return min(times)
 
-    def turn(library, threads):
-        times = (ctypes.c_double * CALLS_IN_A_TURN[library])()
-        table = ctypes.c_void_p(libraries[library].opcase_library())
-        data = (ctypes.c_void_p * len(NAMES))(*(tensors[key].ctypes.data for key in NAMES))
-        arguments = (table, name == "backward", threads, *shape, data, len(times), times)
-        if status := libraries["scalar"].time_kernel(*arguments):
-            sys.exit(f"{library} {name} returned status {status}")
-        return min(times)
 
-    def results(library, threads):
+def check_agreement(libraries, shape, name, tensors):
+    results = []
+    for contender in CONTENDERS:
         for output in PASSES[name]:
             tensors[output].fill(np.nan)
-        turn(library, threads)
-        return [tensors[output].copy() for output in PASSES[name]]
-
-    contenders = [("scalar", 1), ("native", 1), ("native", 2)]
-    expected, *others = (results(*contender) for contender in contenders)
-    for other in others:
-        for got, wanted in zip(other, expected, strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4, equal_nan=False)
-    rounds, deadline = [], time.monotonic() + seconds
-    while not rounds or time.monotonic() < deadline:
-        rounds.append([turn(*contender) for contender in contenders])
-    return np.min(rounds, axis=0)
+        take_turn(libraries, shape, name, tensors, *contender)
+        results.append(np.concatenate([tensors[output].ravel() for output in PASSES[name]]))
+    for result in results[1:]:
+        np.testing.assert_allclose(result, results[0], rtol=1e-4, atol=1e-4, equal_nan=False)
 
 
 def main():
@@ -81,7 +75,7 @@ def main():
         default="64",
         help="the widest vectors to use: AVX-512, AVX2 or the portable code",
     )
-    parser.add_argument("--seconds", type=float, default=4, help="for each line of the table")
+    parser.add_argument("--seconds", type=float, default=15, help="how long to measure")
     options = parser.parse_args()
     native = ROOT / "kernels/opcase_kernels/mutual_information/native.c"
     with tempfile.TemporaryDirectory() as folder:
@@ -89,16 +83,19 @@ def main():
             "scalar": build(Path(__file__).with_name("scalar_mutual_information.c"), folder),
             "native": build(native, folder, f"-DMI_MAX_VECTOR_BYTES={options.vector_bytes}"),
         }
+    tensors = {shape: make_tensors(*shape) for shape in SHAPES}
+    lines = [(shape, name, tensors[shape]) for shape in SHAPES for name in PASSES]
+    for line in lines:
+        check_agreement(libraries, *line)
+    rounds, deadline = [], time.monotonic() + options.seconds
+    while not rounds or time.monotonic() < deadline:
+        rounds.append([[take_turn(libraries, *line, *who) for who in CONTENDERS] for line in lines])
     print("B,S,T       pass      scalar ms  native ms  ratio  2 threads ms  gain")
-    for shape in SHAPES:
-        tensors = make_tensors(*shape)
-        for name in PASSES:
-            scalar, one, two = 1e3 * compare(libraries, name, shape, tensors, options.seconds)
-            print(
-                f"{','.join(map(str, shape)):<12}{name:<9}{scalar:10.3f} {one:10.3f}"
-                f" {scalar / one:5.1f}x {two:13.3f} {one / two:4.2f}x",
-                flush=True,
-            )
+    for (shape, name, _), (scalar, one, two) in zip(lines, 1e3 * np.min(rounds, 0), strict=True):
+        print(
+            f"{','.join(map(str, shape)):<12}{name:<9}{scalar:10.3f} {one:10.3f}"
+            f" {scalar / one:5.1f}x {two:13.3f} {one / two:4.2f}x"
+        )
 
 
 if __name__ == "__main__":

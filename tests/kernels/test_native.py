@@ -72,9 +72,14 @@ def tensors(arrays):
     return (c.POINTER(abi.Tensor) * len(listed))(*listed)
 
 
+def build(backend):
+    library, _ = compiled(SOURCE, FLAGS[backend])
+    return library
+
+
 @pytest.fixture(scope="module", params=FLAGS)
 def native(request):
-    return Direct(compiled(SOURCE, FLAGS[request.param]))
+    return Direct(build(request.param))
 
 
 def draw(B, S, T, modified=0, dtype=np.float32):
@@ -93,9 +98,11 @@ def assert_same_bits(got, expected):
 
 
 @pytest.mark.parametrize("backend", ["avx2", "portable"])
-def test_the_narrower_builds_pass_the_bundled_cases(cli, repo, backend):
-    folders = sorted((repo / "cases").glob("mutual_information_*"))
-    run = cli("run", *folders, "--library", compiled(SOURCE, FLAGS[backend]), "--fail-on-skip")
+def test_the_narrower_builds_pass_bundled_cases(cli, repo, backend):
+    # The guards are the same code in every build, and sizes have a test of their own below.
+    stems = ("boundaries", "storage", "values")
+    files = sorted(f for f in repo.glob("cases/mutual_information_*/*") if f.stem in stems)
+    run = cli("run", *files, "--library", build(backend), "--fail-on-skip")
     assert run.code == 0, run.out
     assert all(name.endswith(f"/{backend}") for name in run.passed)
 

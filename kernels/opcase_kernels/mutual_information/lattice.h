@@ -88,9 +88,10 @@ FUNCTION double forward_pass(const Item *item, void *scratch) {
       if (py_count) copy(py + start + 1, 1, row_of(item->py, s), item->py.column_stride, py_count);
     }
     if (top == 0) down[0] = 0;
+    /* The next strip's edges, and the place for this one's results. */
     Lookahead ahead = {0};
-    look_at(&ahead, 0, item->px, top + height - 1, sizeof(real));
-    look_at(&ahead, 1, item->py, top + height, sizeof(real));
+    look_at(&ahead, 0, item->px, top + rows - 1, sizeof(real));
+    look_at(&ahead, 1, item->py, top + rows, sizeof(real));
     look_at(&ahead, 2, item->p, top, sizeof(real));
     sweep_forward(down, across, above, length, groups, lag, ahead);
     for (int i = 0; i < rows; i++) {
@@ -178,10 +179,11 @@ FUNCTION double backward_pass(const Item *item, double ans_grad, void *scratch) 
               row_of(item->py, s), item->py.column_stride, py_count);
     }
     if (bottom == item->rows - 1) down[length - 1] = 1;
+    /* The places for this strip's results, and the next one's inputs. */
     const Plane planes[] = {item->px_grad, item->py_grad, item->px, item->py, item->p};
     Lookahead ahead = {0};
     for (int i = 0; i < 5; i++)
-      look_at(&ahead, i, planes[i], bottom + 1 - (i < 2 ? LANES : 2 * LANES), sizeof(real));
+      look_at(&ahead, i, planes[i], bottom + 1 - LANES - (i < 2 ? 0 : rows), sizeof(real));
     sweep_backward(down, across, below, length, ahead);
     for (int i = rows - 1; i >= 0; i--) {
       int64_t s = bottom - i, at = i * length + margin - i * lag;

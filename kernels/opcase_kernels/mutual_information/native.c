@@ -62,6 +62,9 @@ static const Recursions *best_recursions(int single) {
   return single ? &recursions_32_16 : &recursions_64_16;
 }
 
+/* Enough to even out a ragged batch. */
+enum { TURNS_PER_THREAD = 4 };
+
 /* One call, shared by the threads that take its batch items in turn. */
 typedef struct {
   Problem problem;
@@ -141,10 +144,15 @@ static void run_item(const Job *job, int64_t b, void *scratch) {
   if (job->overwrite_ans_grad) set(tensors[IN_PLACE], b, corner);
 }
 
+/* A thread takes several neighbouring items, in the direction in which the pass moves through the
+ * rows, so that what it prefetches at the end of one is the start of its next. */
 static void run_items(void *shared) {
   Job *job = shared;
   char *scratch = job->scratch + job->next_thread++ * job->scratch_bytes;
-  for (int64_t b; (b = job->next_item++) < job->problem.B;) run_item(job, b, scratch);
+  const int64_t B = job->problem.B, turn = 1 + (B - 1) / (TURNS_PER_THREAD * job->threads);
+  for (int64_t first; (first = atomic_fetch_add(&job->next_item, turn)) < B;)
+    for (int64_t i = first; i < min64(first + turn, B); i++)
+      run_item(job, job->problem.backward ? B - 1 - i : i, scratch);
 }
 
 /* Refuses the call, or sets all of `job` but its scratch. */
