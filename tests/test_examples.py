@@ -1,0 +1,72 @@
+"""Each example passes under the command that its README gives, and fails once a bug is planted."""
+
+import re
+import shlex
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+
+def needs(*modules, program=None):
+    missing = [name for name in modules if not find_spec(name)]
+    missing += [program] if program and not shutil.which(program) else []
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def readme_command(folder):
+    """The arguments of the README's opcase command, and the variables set before it."""
+    (command,) = re.findall(r"```sh\n(.*?)\n```", (folder / "README.md").read_text(), re.DOTALL)
+    words = shlex.split(command)
+    start = words.index("opcase")
+    return words[start + 1 :], dict(word.split("=") for word in words[:start])
+
+
+def run_example(cli, folder):
+    arguments, variables = readme_command(folder)
+    return cli(*arguments, cwd=folder, env=variables)
+
+
+@pytest.mark.parametrize(
+    ("name", "passed", "skipped"),
+    [
+        ("new_op", 9, 0),
+        pytest.param("c_kernel", 3, 6, marks=needs(program="cc")),
+        pytest.param("torch_op", 9, 0, marks=needs("torch")),
+        pytest.param("jax_kernel", 9, 0, marks=needs("jax")),
+        pytest.param("triton_kernel", 9, 0, marks=needs("torch", "triton")),
+    ],
+)
+def test_the_example_passes(cli, repo, name, passed, skipped):
+    run = run_example(cli, repo / "examples" / name)
+    assert (run.code, len(run.passed), len(run.skipped)) == (0, passed, skipped), run.out
+
+
+def test_the_new_op_and_its_kernel_take_under_25_lines(repo):
+    assert len((repo / "examples/new_op/scaled_norm.py").read_text().splitlines()) < 25
+
+
+def test_the_cases_catch_a_kernel_that_forgets_eps(cli, repo, tmp_path):
+    folder = shutil.copytree(repo / "examples/new_op", tmp_path / "new_op")
+    plugin = folder / "scaled_norm.py"
+    plugin.write_text(plugin.read_text().replace("x.shape[1] + eps", "x.shape[1]"))
+    run = run_example(cli, folder)
+    assert (run.code, len(run.failed)) == (1, 9), run.out
+
+
+@needs(program="nvcc")
+def test_the_cuda_kernel_compiles_and_loads(cli, repo):
+    folder = repo / "examples/cuda_kernel"
+    arguments, _ = readme_command(folder)
+    run = cli(*arguments[: arguments.index("--device")], "--gtest_list_tests", cwd=folder)
+    assert (run.code, run.out.count("/cuda")) == (0, 9), run.out
+
+
+@needs("torch", program="nvcc")
+def test_the_cuda_kernel_passes_on_a_gpu(cli, repo):
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    run = run_example(cli, repo / "examples/cuda_kernel")
+    assert (run.code, len(run.passed)) == (0, 3), run.out
