@@ -111,3 +111,7 @@ def test_a_plain_softmax_passes_the_bundled_cases_in_every_dtype(cli, tmp_path):
     assert run.code == 0, run.out
     assert len(run.passed) >= 50
     assert all(".axes" in name or ".refusals" in name for name in run.skipped)
+
+
+def test_a_loss_near_zero_keeps_its_digits():
+    close(op.cross_entropy(np.array([[0, -50.0]]), np.array([0]), None), np.exp(-50), rtol=1e-14)

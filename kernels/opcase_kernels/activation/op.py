@@ -13,11 +13,20 @@ def _around_the_bend(rng: opcase.Rng, shape: Shape) -> Array:
     return rng.normal(0, 2, shape)
 
 
+def _within_cancellation(
+    x: Array, out: dict[str, Array], expected: dict[str, Array], roundoff: float
+) -> Array:
+    """Left of 0, 1 + erf cancels and leaves erf's absolute error: in PyTorch, several roundoffs."""
+    return np.asarray(abs(out["y"] - expected["y"]) <= 8 * min(roundoff, 2.0**-24) * abs(x))
+
+
 @opcase.op(
     inputs={"x": "F[*dims]"},
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     data={"x": _around_the_bend},
+    special={"x": [100, -100, 0]},
+    accept={"y": _within_cancellation},
     opt_in=["approximate"],
     work="8 * prod(dims)",
 )
@@ -40,6 +49,7 @@ def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     data={"x": _around_the_bend},
+    special={"x": [100, -100, 0]},
     work="4 * prod(dims)",
 )
 def silu(x: Array) -> Array:
@@ -52,6 +62,7 @@ def silu(x: Array) -> Array:
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     data={"gate": _around_the_bend},
+    special={"gate": [100, -100, 0]},
     work="5 * prod(dims)",
 )
 def swiglu(gate: Array, up: Array) -> Array:

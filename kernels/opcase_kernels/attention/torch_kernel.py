@@ -64,4 +64,6 @@ def attention_backward(
     q, k, v = (tensor.detach().requires_grad_() for tensor in (q, k, v))
     with torch.enable_grad():
         y = attention(q, k, v, mask, kv_lengths, is_causal=is_causal, scale=scale, align=align)
+    if not y.numel():  # autograd would return three views of one zero
+        return tuple(torch.zeros_like(tensor) for tensor in (q, k, v))
     return torch.autograd.grad(y, (q, k, v), dy)

@@ -21,6 +21,7 @@ _SHARED: dict[str, Any] = {
     "defaults": {"cols": 17},
     "where": ["cols >= 1", "eps > 0"],
     "data": {"x": _activations},
+    "special": {"x": [300, 0]},
 }
 
 

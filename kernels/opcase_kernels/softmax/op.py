@@ -19,6 +19,7 @@ _AXIS_EXISTS = "-len(dims) <= axis < len(dims)"
     where=[_AXIS_EXISTS],
     opt_in=["axis"],
     data={"x": lambda rng, shape: rng.normal(0, 2, shape)},
+    special={"x": [1000, -1000, -np.inf]},
     work="5 * prod(dims)",
 )
 def softmax(x: Array, *, axis: int = -1) -> Array:
@@ -72,6 +73,7 @@ _LOSS: dict[str, Any] = {
         "target": _targets,
         "weight": lambda rng, shape: rng.uniform(0.25, 2, shape),
     },
+    "special": {"logits": [200, -200]},
     "unread": {
         "logits": lambda target, classes, ignore_index: np.repeat(
             target[:, None] == ignore_index, classes, axis=1
@@ -103,10 +105,39 @@ def _loss_terms(
     if reduction == "mean":
         shares /= weight[labels].sum()
     shifted = logits[counted] - logits[counted].max(1, keepdims=True)
-    return counted, shifted - np.log(np.exp(shifted).sum(1, keepdims=True)), shares
+    # Leaving the largest term, 1, out of the sum keeps the digits of a loss near 0.
+    terms = np.exp(shifted)
+    terms[np.arange(len(labels)), shifted.argmax(1)] -= 1
+    return counted, shifted - np.log1p(terms.sum(1, keepdims=True)), shares
 
 
-@opcase.op(inputs=_LOSS_INPUTS, outputs={"loss": "F[*kept]"}, **_LOSS)
+def _within_cancellation(
+    logits: Array,
+    target: Array,
+    weight: Array | None,
+    reduction: Reduction,
+    ignore_index: int,
+    label_smoothing: float,
+    out: dict[str, Array],
+    expected: dict[str, Array],
+    roundoff: float,
+) -> Array:
+    """Kernels take logsumexp(logits) - logits[target], which rounds as its terms do."""
+    counted, _, shares = _loss_terms(
+        logits, target, weight, reduction, ignore_index, label_smoothing
+    )
+    terms = np.zeros(len(target))
+    terms[counted] = (1 + abs(logits[counted].max(1))) * abs(shares).sum(1)
+    allowed = 4 * min(roundoff, 2.0**-24) * (terms if reduction == "none" else terms.sum())
+    return np.asarray(abs(out["loss"] - expected["loss"]) <= allowed)
+
+
+@opcase.op(
+    inputs=_LOSS_INPUTS,
+    outputs={"loss": "F[*kept]"},
+    accept={"loss": _within_cancellation},
+    **_LOSS,
+)
 def cross_entropy(
     logits: Array,
     target: Array,
