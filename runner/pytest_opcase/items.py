@@ -30,7 +30,7 @@ class OpcaseWarning(UserWarning):
 
 
 class Runner:
-    """Python kernels run in pytest's process, where its debugger works; compiled ones in a worker."""
+    """Python kernels run in pytest's own process, and compiled ones in a worker."""
 
     def __init__(self, config: pytest.Config) -> None:
         options = vars(config.option).items()

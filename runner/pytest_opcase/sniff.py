@@ -28,7 +28,7 @@ def looks_like_case(path: Path) -> bool:
 
 
 def _has_node_fields(stream: BufferedReader) -> bool:
-    """Whether there is a name in op_name's place, followed by tensors or by one of our additions."""
+    """Whether a name in op_name's place is followed by tensors, or by one of our additions."""
     named = False
     while stream.peek(1):
         number, wire_type = divmod(_varint(stream), 8)

@@ -151,7 +151,7 @@ class Frame:
         except ValueError as error:
             raise Failure("shape", f"the kernel {error}") from None
         earlier = Frame._earlier[1] if Frame._earlier[0] is call.kernel else []
-        copies, kept = {}, []
+        copies, kept = {}, list[Any]()
         for name, value in named.items():
             copies[name] = self._checked(name, value)
             for source, argument in zip(call.kernel.op.inputs, self._arguments, strict=True):

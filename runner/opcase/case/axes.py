@@ -54,16 +54,16 @@ class Axis:
     def __init__(self, op: Op, entry: Message, index: int) -> None:
         self.op, self.name, self.at = op, entry.name, ("sweep", index)
         element = _ELEMENT.fullmatch(entry.name)
-        self.target, self.index = (element[1], int(element[2])) if element else (entry.name, None)
+        self.target: str = element[1] if element else entry.name
+        self.index = int(element[2]) if element else None
         tensor_facts = {f"{t}.{fact}" for t in op.tensors for fact in _FIELDS_FOR if fact != "seed"}
         own = {*op.symbols, *op.dtypes, *op.params}
         known = {*own, *tensor_facts, "data", "strides", "seed"}
         if self.target not in known:
             hint = suggestion(self.target, sorted(known))
             raise CaseError(f"{op.name} has no symbol {self.target} to sweep{hint}", self.at)
-        self.tensor, _, self.fact = (
-            ("", "", "") if self.target in own else self.target.rpartition(".")
-        )
+        tensor, _, fact = ("" if self.target in own else self.target).rpartition(".")
+        self.tensor, self.fact = tensor, fact
         self._labels = tuple(map(slug, entry.labels))
         try:
             self.values = self._read(entry)

@@ -45,7 +45,7 @@ def read_data(folder: Path, name: str, dtype: str, shape: Shape, options: Option
 def _read_npy(path: Path, dtype: str, shape: Shape) -> Array:
     try:
         # Mapping reads the header alone, so a false size allocates nothing.
-        array = np.lib.format.open_memmap(path, mode="r")
+        array: Array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError, OverflowError) as error:
         raise CaseError(f"{path.name} is not a .npy file of numbers: {error}") from None
     wanted = numpy_dtype(dtype)

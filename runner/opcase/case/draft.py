@@ -78,7 +78,7 @@ def draft_of(op: Op, node: Message) -> Draft:
 
 
 def _stated_values(op: Op, node: Message) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for each, block in node.ListFields():
         if each.name == op.message:
             stated = block.ListFields()

@@ -181,7 +181,7 @@ def _choose_sizes(draft: Draft, scope: dict[str, Any], shapes: dict[str, Shape])
             n for n in open_names if not isinstance(d := op.defaults.get(n), Hook) or d.ready(scope)
         )
         name = next(ready, open_names[0])
-        value = op.defaults.get(name)
+        value: Any = op.defaults.get(name)
         if isinstance(value, Hook):
             try:
                 value = value(scope)

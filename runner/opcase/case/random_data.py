@@ -80,7 +80,7 @@ def _ties_away(drawn: Array) -> Array:
 
 def _to_integers(drawn: Array, dtype: str, rounding: str) -> Array:
     if dtype == "bool":
-        return drawn.astype(np.int64).astype(np.uint8) != 0
+        return drawn.astype(np.int64).astype(np.uint8).astype(bool)
     if dtype == "uint64":
         return np.abs(drawn).astype(np.uint64)
     wide = drawn.astype(np.float64)

@@ -157,7 +157,8 @@ def unknown_numbers(root: Message, prefix: str = "") -> list[tuple[str, bool]]:
     """Each binary field that the schema lacks, and whether only its enum value is unknown."""
     known = root.DESCRIPTOR.fields_by_number
     found = []
-    for unknown in unknown_fields.UnknownFieldSet(root):
+    unknowns: Message = unknown_fields.UnknownFieldSet(root)
+    for unknown in unknowns:
         field = known.get(unknown.field_number)
         name = f"{field.name} = {unknown.data!r}" if field else f"field {unknown.field_number}"
         found.append((prefix + name, field is not None and field.name != "op_type"))

@@ -107,7 +107,7 @@ def _store(entry: Message, values: Array, tensor: TensorSpec, side_file: SideFil
 
 def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
     op = plan.op
-    block = getattr(node, op.message) if op.message else None
+    block: Message = getattr(node, op.message) if op.message else None
     fields = block.DESCRIPTOR.fields_by_name if block is not None else {}
     for name, value in plan.params.items():
         is_usual = value == op.params[name].default and name not in op.defaults

@@ -48,7 +48,7 @@ class Trial:
             options.checks("memory"),
         )
         self.checker = Checker(subject, settings, kernel)
-        self._rerun_label = ""
+        self._stage = ""
         self.first_outputs: Tensors = {}
         # The latest call, for --dump.
         self.latest: tuple[Subject, Tensors, Tensors] = (subject, subject.inputs, {})
@@ -99,7 +99,8 @@ class Trial:
             listed = ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in tensors)
             raise Failure(
                 "refused",
-                f"the kernel refused a valid call with {outcome.refusal.status}: {outcome.refusal}\n"
+                f"the kernel refused a valid call with {outcome.refusal.status}: "
+                f"{outcome.refusal}\n"
                 f"  inputs: {listed}",
             )
         return outcome.outputs
@@ -108,7 +109,7 @@ class Trial:
         self, frame: Frame, subject: Subject, inputs: Tensors, second_poison: bool = False
     ) -> Outcome:
         self.latest = (subject, inputs, {})
-        self.announce(self._rerun_label and f"on the rerun {self._rerun_label}")
+        self.announce(self._stage)
         try:
             frame.load(inputs, second_poison=second_poison)
             outcome = frame.run()
@@ -124,18 +125,16 @@ class Trial:
         if subject.plan.elements <= options.limits.rerun_elements:
             try:
                 if options.checks("repeat"):
-                    self._rerun_label = "with the same inputs"
+                    self._stage = "on the rerun with the same inputs"
                     self._repeat(frame, first)
                 for rerun in reruns(subject, self.call):
-                    self._rerun_label = rerun.label
+                    self._stage = f"on the rerun {rerun.label}"
                     self._rerun(rerun, frame, first)
             except Failure as failure:
-                message = (
-                    f"the first call was right, but on the rerun {self._rerun_label}:\n{failure}"
-                )
+                message = f"the first call was right, but {self._stage}:\n{failure}"
                 raise Failure(failure.cause, message, **failure.extras) from None
             finally:
-                self._rerun_label = ""
+                self._stage = ""
         small = subject.plan.elements <= gradient.MOST_ELEMENTS
         if subject.plan.op.forward and small and options.checks("gradient"):
             if "gradient" not in subject.notes:

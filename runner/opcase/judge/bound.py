@@ -19,6 +19,7 @@ _BFLOAT16 = 2.0**-8
 _TF32_TRUNCATION = 2.0**-10
 # A looser threshold widens the bound no further, or zeros would pass.
 _MOST_THRESHOLD = 0.03
+_COMFORTABLE, _CHEAP_STAGES, _MOST_REFINED = 0.6, 3, 1 << 20
 
 
 class Tolerance(NamedTuple):
@@ -102,14 +103,17 @@ class Bound:
         """The worst error as a share of what is allowed. Above 1 is a failure."""
         flat, worst = got.reshape(-1), 0.0
         with np.errstate(all="ignore"):
-            for self._reached in range(self._reached, len(self._stages)):
-                terms, worst = self._terms(self._stages[self._reached]), 0.0
+            for index in range(self._reached, len(self._stages)):
+                self._reached = index
+                terms, worst = self._terms(self._stages[index]), 0.0
                 for start in range(0, flat.size, _BLOCK):
                     block = slice(start, start + _BLOCK)
                     worst = max(worst, self._ratios(flat, terms, block, accepted)[1])
                     if worst > 1 and self._reached + 1 < len(self._stages):
                         break
-                if worst <= 1:
+                # A pass that looks narrow is worth a cheap stage more, to print a truer margin.
+                is_cheap = flat.size <= _MOST_REFINED and index < _CHEAP_STAGES
+                if worst <= (_COMFORTABLE if is_cheap else 1):
                     break
         return worst
 

@@ -29,8 +29,8 @@ class Mismatch:
         lines = [f"{self.name}: {np.count_nonzero(wrong)} of {wrong.size} elements are wrong"]
         for label, index in (("first", first), ("worst", worst)):
             got, expected = (
-                self._shown(self.got[(*index, ...)]),
-                self._shown(self.expected[(*index, ...)]),
+                self._shown(self.got[index]),
+                self._shown(self.expected[index]),
             )
             lines.append(
                 f"  {label} at {[int(i) for i in index]}: got {got}, expected {expected}, "
@@ -42,7 +42,7 @@ class Mismatch:
             lines.append(f"  pattern: {'; '.join(patterns)}")
         return "\n".join(lines)
 
-    def _shown(self, element: Array) -> str:
+    def _shown(self, element: Any) -> str:
         value = widened(np.asarray(element)).item()
         digits = 17 if name_of(self.got.dtype) in ("float64", "complex128") else 9
         return str(value) if isinstance(value, int) else f"{value:.{digits}g}"

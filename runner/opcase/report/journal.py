@@ -37,7 +37,7 @@ class Journal:
 
     @classmethod
     def for_run(cls, path: Path, *, required: bool) -> "Journal":
-        """Unless it is required, a journal that is in use or read-only gives way to a private one."""
+        """Unless it is required, one that is in use or read-only gives way to a private one."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.parent == STATE_FOLDER and not (STATE_FOLDER / ".gitignore").exists():

@@ -49,7 +49,8 @@ def score_lines(result: Result) -> list[str]:
     for backend, timing in result.extras.get("timings", {}).items():
         rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
         lines.append(
-            f"  {backend}: median {duration(timing['median'])}, spread {duration(timing['spread'])}, "
+            f"  {backend}: median {duration(timing['median'])}, "
+            f"spread {duration(timing['spread'])}, "
             f"{timing['gb_per_second']:.3g} GB/s{rate}, ratio {timing['speed_up']:.3g}x"
         )
     if "mean_time_us" in result.properties:

@@ -63,7 +63,7 @@ class Cluster(Executor):
         if not any(GPU_RESOURCE in resources for resources in offered):
             self._client.close()
             raise UsageError(
-                f"--device {options.device} needs a worker started with --resources {GPU_RESOURCE}=1"
+                f"--device {options.device} needs a worker with --resources {GPU_RESOURCE}=1"
             )
         # The client lists the tests itself, and need not have the device.
         self._local = Pool(replace(options, device="cpu"), Schedule(timeout=schedule.timeout))

@@ -41,7 +41,7 @@ def describe_death(who: str, status: int, overdue: str, stage: str, output: str)
 
 
 def _native_frames(stacks: str) -> list[str]:
-    frames = []
+    frames: list[str] = []
     for library, symbol, offset in _NATIVE_FRAME.findall(stacks):
         if "libffi" in library or "python" in Path(library).name:
             break

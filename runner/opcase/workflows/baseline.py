@@ -36,8 +36,9 @@ class Baseline:
             noise = max(_LEAST_NOISE * before["median"], spread, _TIMER_SECONDS)
             if now["median"] > before["median"] + noise:
                 slower.append(
-                    f"{backend} is {now['median'] / before['median']:.2f}x slower than the baseline: "
-                    f"{duration(now['median'])} against {duration(before['median'])}, "
+                    f"{backend} is {now['median'] / before['median']:.2f}x slower "
+                    f"than the baseline: {duration(now['median'])} "
+                    f"against {duration(before['median'])}, "
                     f"with a noise of {duration(noise)}"
                 )
         if slower:

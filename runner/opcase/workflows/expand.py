@@ -21,7 +21,7 @@ class Inexpressible(Exception):
 
 def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> dict[Path, bytes]:
     """One point's case file and its data files, by relative path."""
-    plan, files = session.plan(test), {}
+    plan, files = session.plan(test), dict[Path, bytes]()
     source = plan.draft.node
     refused = source.HasField("expect_error") or (
         session.sweep(test).on_invalid == "REFUSE" and plan.fault

@@ -106,7 +106,7 @@ class Recipe:
 def _fitted(values: Array, tensor: TensorSpec, is_logical: bool) -> Array:
     shape = tensor.logical_shape if is_logical else tensor.shape
     if values.ndim == len(shape):
-        values = values[(*map(slice, shape), ...)]
+        values = np.asarray(values[tuple(map(slice, shape))])
     if values.shape != shape:
         values = np.resize(values, shape) if values.size else np.zeros(shape, values.dtype)
     if is_logical:
@@ -127,7 +127,7 @@ def recipe_of(plan: Plan, inputs: Tensors, verdict: Message, keep_values: bool) 
         old = plan.draft.tensors.get(name, UNSTATED)
         free = op.tensors[name].optional or plan.fault is not None
         draft.tensors[name] = TensorDraft(
-            strides=tensor and tensor.strides,
+            strides=tensor.strides if tensor else None,
             layout=tensor.layout if tensor and name in op.layouts else None,
             present=tensor is not None if free else None,
             entry=_without_values(old),
@@ -152,7 +152,7 @@ def _without_values(tensor: TensorDraft) -> Message:
 
 
 def _with_deviations(recipe: Recipe, original: Plan) -> Recipe:
-    """States whatever the symbols alone do not reproduce, as in a call that breaks the signature."""
+    """States what the symbols alone do not reproduce, as in a call that breaks the signature."""
     strideless = recipe.with_tensors(original.spec, strides=None)
     regular, offsets = make_plan(strideless.draft), {}
     for name, tensor in (original.inputs | original.outputs).items():

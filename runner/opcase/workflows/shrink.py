@@ -119,9 +119,7 @@ class Workbench:
         )
         path = self._write(self._frozen(best), result, lessons, target, force)
         assert best.plan is not None
-        print(
-            f"{first.elements} elements became {best.plan.elements}, in {counted(shrinker.runs, 'run')}"
-        )
+        print(f"{first.elements} elements became {best.plan.elements} in {shrinker.runs} runs")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
         command = RerunCommands([], self.options, self.schedule.timeout).for_file(
             str(path), failure.backend

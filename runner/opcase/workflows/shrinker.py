@@ -103,7 +103,7 @@ class Shrinker:
         return False
 
     def _fillings(self, recipe: Recipe) -> Iterator[Recipe]:
-        """The same values cropped; then with what the op supplies drawn afresh, as cropping may spoil it."""
+        """The values cropped; then with what the op supplies redrawn, as cropping may spoil it."""
         yield recipe
         fixed = {name: x for name, x in recipe.fixed.items() if name not in recipe.op.data}
         small = recipe.plan is not None and recipe.plan.elements < 20_000
@@ -216,7 +216,7 @@ class Shrinker:
             subject = Subject(
                 self.plan, Path(), self._options, recipe.inputs(self.plan, self._options)
             )
-            return sum(np.count_nonzero(~np.isfinite(x)) for x in subject.oracle.expected.values())
+            return sum(int(np.sum(~np.isfinite(x))) for x in subject.oracle.expected.values())
         except CaseError:
             return float("inf")
 

@@ -227,7 +227,8 @@ class _Run:
         census, chosen, note = self.census, self.request.selection, self.console.note
         if census.deselected:
             note(
-                f"Note: {counted(census.deselected, 'test')} deselected, by tag or for an op that the backend lacks."
+                f"Note: {counted(census.deselected, 'test')} deselected, "
+                "by tag or for an op that the backend lacks."
             )
         if census.dropped:
             note(f"Note: {counted(census.dropped, 'sweep point')} dropped as invalid for the op.")

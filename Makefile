@@ -1,0 +1,46 @@
+PYTHON ?= python3
+# The version that the tests are run with. Where a CPU build is to be had, it is far smaller.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+# The editable install compiles the schema, so it is redone when that changes.
+INPUTS := pyproject.toml $(wildcard proto/*.py proto/opcase/*.proto)
+
+.PHONY: run test test-oldest lint benchmarks
+
+run: .venv/installed
+	$(BIN)/opcase run cases -j auto
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n auto --dist worksteal
+
+# The tests that need no extra, with the oldest dependencies that pyproject.toml admits.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" \
+		--ignore tests/kernels --ignore tests/test_examples.py --ignore tests/test_verdicts.py
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python benchmarks/runner_speed.py
+	$(BIN)/python benchmarks/native_mutual_information.py
+	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/search.py
+
+.venv/installed: $(INPUTS)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: $(INPUTS)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
+	touch $@ .venv/installed
+
+.venv-oldest/installed: $(INPUTS) .ci/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --requirement .ci/oldest.txt --editable .
+	touch $@
