@@ -27,8 +27,10 @@ class Replay:
             for key, array in arrays.items()
         }
         output = OUTPUTS[name]
-        for sizes in arrays.keys() & {"input_sizes", "filter_sizes"}:
-            spec[output] = TensorSpec(tuple(arrays[sizes]), spec["dy"].dtype, layouts[output])
+        if output != "y":
+            spec[output] = TensorSpec(
+                tuple(outputs[output].shape), spec["dy"].dtype, layouts[output]
+            )
         opcase.validate(name, spec, **params)
         logical = [spec[key].to_logical(array) for key, array in arrays.items()]
         keywords = {key: value for key, value in params.items() if key != "dimnb"}
@@ -109,6 +111,22 @@ def test_only_the_gradients_that_torch_computes_are_recorded(torch):
 def test_output_padding_of_a_whole_stride_is_left_out(torch):
     layer = torch.nn.ConvTranspose2d(1, 1, 2, dilation=2, output_padding=1)
     assert traced(torch, layer, torch.rand(1, 1, 3, 3))[0].ops == []
+
+
+@pytest.mark.parametrize("data", [False, True])
+def test_a_captured_network_replays(torch, tmp_path, data):
+    nn = torch.nn
+    network = nn.Sequential(
+        nn.Conv2d(3, 8, (2, 3), padding=1), nn.Conv2d(8, 4, 4, stride=2, groups=2)
+    )
+    with opcase.capture(tmp_path, data=data):
+        for memory_format in (torch.contiguous_format, torch.channels_last):
+            x = torch.rand(2, 3, 9, 8).to(memory_format=memory_format)
+            y = network.to(memory_format=memory_format)(x)
+            y.backward(torch.rand_like(y))
+    cases = opcase.load(*tmp_path.glob("convolution_*"))
+    assert [sum(case.op == name for case in cases) for name in OUTPUTS] == [4, 2, 4]
+    assert all(case.run(backend) for case in cases for backend in ("numpy", "torch"))
 
 
 @pytest.mark.parametrize(

@@ -91,15 +91,19 @@ def _backward_data(
 ) -> None:
     inputs, layouts = _stated(w=w, dy=dy)
     layouts["dx"] = layouts["dy"]
-    inputs = {"input_sizes": _sizes(x_shape, layouts["dx"]), **inputs}
-    record("convolution_backward_data", inputs, params=params, layouts=layouts)
+    sizes, dx = _result(x_shape, layouts["dx"], dy.dtype)
+    inputs = {"input_sizes": sizes, **inputs}
+    record("convolution_backward_data", inputs, params=params, layouts=layouts, outputs={"dx": dx})
 
 
 def _backward_filter(record: Record, x: Tensor, w: Tensor, dy: Tensor, params: Any) -> None:
     stated, layouts = _stated(x=x, dy=dy)
     layouts["dw"] = _layout(w)
-    inputs = {"x": stated["x"], "filter_sizes": _sizes(w.shape, layouts["dw"]), "dy": stated["dy"]}
-    record("convolution_backward_filter", inputs, params=params, layouts=layouts)
+    sizes, dw = _result(w.shape, layouts["dw"], w.dtype)
+    inputs = {"x": stated["x"], "filter_sizes": sizes, "dy": stated["dy"]}
+    record(
+        "convolution_backward_filter", inputs, params=params, layouts=layouts, outputs={"dw": dw}
+    )
 
 
 def _params(
@@ -145,9 +149,11 @@ def _stated(**tensors: Tensor) -> tuple[dict[str, Tensor], dict[str, str]]:
     return views, layouts
 
 
-def _sizes(shape: Sequence[int], layout: str) -> Tensor:
+def _result(shape: Sequence[int], layout: str, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The input that lists a gradient's dims, and a stand-in for the gradient, without data."""
     dims = (shape[0], *shape[2:], shape[1]) if layout.endswith("C") else tuple(shape)
-    return torch.tensor(dims, dtype=torch.int32, device="cpu")
+    sizes = torch.tensor(dims, dtype=torch.int32, device="cpu")
+    return sizes, torch.empty(dims, dtype=dtype, device="meta")
 
 
 CALLS = {"convolution": convolution, "convolution_backward": convolution_backward}
