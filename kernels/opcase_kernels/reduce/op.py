@@ -123,6 +123,7 @@ def _fold(x: Array, axes: Shape, kind: str, p: float) -> Array:
     defaults={"dims": (7, 3, 11), "result": _default_result},
     check=_check,
     data={"x": _values},
+    special={"x": [0.0]},
     opt_in=["axises", "is_indices", "nan_prop", "alpha", "beta"],
     work="prod(dims)",
 )

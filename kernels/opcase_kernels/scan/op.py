@@ -37,6 +37,7 @@ def cumsum(
     defaults={"dims": (37, 5)},
     where=[_DIM_IS_AN_AXIS],
     data={"x": lambda rng, shape: rng.uniform(-4, 4, shape)},
+    special={"x": [-np.inf, 200.0, -200.0]},
     opt_in=["dim"],
     work="4 * prod(dims)",
 )

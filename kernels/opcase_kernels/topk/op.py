@@ -56,6 +56,7 @@ def _right_indices(x: Array, out: Outputs, expected: Outputs, dim: int, sorted: 
     where=["-len(dims) <= dim < len(dims)", "0 <= k <= dims[dim]"],
     data={"x": lambda rng, shape, T: rng.normal(0, 1 if T in FLOATS else 1000, shape)},
     accept={"values": _right_values, "indices": _right_indices},
+    special={"x": [-np.inf, 2.0]},
     opt_in=["dim", "largest"],
     work="prod(dims)",
 )
