@@ -61,6 +61,7 @@ def padded_logits(
         "logits": padded_logits,
         "targets": lambda B, S, target_lengths: ~within(target_lengths, B, S),
     },
+    special={"logits": [-np.inf, 100.0]},
     opt_in=["blank", "rnnt_type"],
     work="B * T * (S + 1) * (4 * V + 8)",
 )
