@@ -82,6 +82,7 @@ for _name in ("adam_w", "adam_w_light"):
         },
         where=["0 <= beta1 <= 1", "0 <= beta2 <= 1", "epsilon > 0"],
         data={"h": _step_count, "velocity": lambda rng, shape: rng.uniform(0, 1, shape)},
+        special={"grad": [0, np.inf, np.nan]},
         unread={"h": lambda h_dims, need_remove_nan: np.full(h_dims, not need_remove_nan)},
         invariants=[copy_is_rounded_to_nearest],
         opt_in=["need_remove_nan"],

@@ -34,6 +34,7 @@ def _nonzero(rng: opcase.Rng, shape: Shape) -> Array:
     dtypes={"F": [*FLOATS, "int32", "int8", *_PARTS]},
     derived={"R": lambda F: _PARTS.get(F, F)},
     data={"x": _signed},
+    special={"x": [-0.0, -math.inf, math.nan, -1e30]},
     work="prod(dims)",
 )
 def absolute(x: Array) -> Array:
@@ -58,6 +59,7 @@ def _broadcast(x_dims: Shape, y_dims: Shape) -> Shape:
     derived={"dims": _broadcast},
     defaults={"y_dims": lambda x_dims: x_dims},
     data={"y": _nonzero},
+    special={"y": [0, -math.inf]},
     work="prod(dims)",
 )
 def div(x: Array, y: Array) -> Array:
@@ -70,6 +72,7 @@ def div(x: Array, y: Array) -> Array:
     outputs={"y": "F[...]"},
     dtypes={"F": FLOATS},
     data={"x": _positive},
+    special={"x": [0, 1, -1, math.inf]},
     opt_in=["log_base"],
     work="prod(dims)",
 )
@@ -123,6 +126,7 @@ def _log_gamma(value: float) -> float:
     dtypes={"F": FLOATS},
     in_place=lambda inplace: {"y": "x"} if inplace else {},
     data={"x": lambda rng, shape: rng.uniform(-4, 12, shape)},
+    special={"x": [0, -3, 1, 2, 200, math.inf]},
     work="prod(dims)",
 )
 def lgamma(x: Array) -> Array:

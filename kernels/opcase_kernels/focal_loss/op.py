@@ -29,6 +29,7 @@ _SIGNATURE: dict[str, Any] = {
         "target": _labels,
         "weight": lambda rng, shape: rng.uniform(0.25, 2, shape),
     },
+    "special": {"x": [-100, -20, 20, 100]},
     "unread": {"weight": lambda weight, target: ~np.isin(np.arange(weight.size), target)},
 }
 _RULES = ["weights in (0, C)", "gamma >= 0"]
