@@ -163,7 +163,9 @@ def _within_cancellation(gradient: str) -> Callable[..., Array]:
         scale = q.shape[3] ** -0.5 if scale is None else scale
         k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
         weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
-        y_error = roundoff * abs(weights @ v) + 4 * min(roundoff, 2.0**-24) * (weights @ abs(v))
+        # Rounding y itself, rounding the weights that made it, and summing in float32 or better.
+        y_error = roundoff * (abs(weights @ v) + 2 * np.sqrt(weights**2 @ v**2))
+        y_error += 4 * min(roundoff, 2.0**-24) * (weights @ abs(v))
         error = abs(scale) * weights * (abs(dy) * y_error).sum(-1, keepdims=True)
         if gradient == "dq":
             allowed = error @ abs(k)

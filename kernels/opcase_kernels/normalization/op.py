@@ -67,9 +67,36 @@ def rms_norm_backward(
     return dx, None if weight is None else _over_rows(dy * unit)
 
 
+def _within_cancellation(output: str) -> Callable[..., Array]:
+    """Accepts what rounding leaves of taking off a row's mean after scaling, as PyTorch does.
+
+    With one column that difference is 0 whatever the inputs, so a bound that perturbs them cannot
+    see how large its terms are.
+    """
+
+    def accept(
+        x: Array,
+        weight: Array | None,
+        eps: float,
+        out: dict[str, Array],
+        expected: dict[str, Array],
+        roundoff: float,
+        dy: Array | float = 1.0,
+    ) -> Array:
+        error = 8 * min(roundoff, 2.0**-24) / np.sqrt(x.var(-1, keepdims=True) + eps)
+        if output == "dweight":
+            allowed = _over_rows(error * abs(dy * x))
+        else:
+            allowed = error * abs((x if output == "y" else dy) * (1 if weight is None else weight))
+        return np.asarray(abs(out[output] - expected[output]) <= allowed)
+
+    return accept
+
+
 @opcase.op(
     inputs={"x": _ROWS, "weight": "F[cols]?", "bias": "F[cols]?"},
     outputs={"y": _ROWS},
+    accept={"y": _within_cancellation("y")},
     work="7 * prod(rows) * cols",
     **_SHARED,
 )
@@ -80,32 +107,6 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
     """
     y = rms_norm(x - _mean(x), weight, eps=eps)
     return y if bias is None else y + bias
-
-
-def _within_cancellation(gradient: str) -> Callable[..., Array]:
-    """Accepts what rounding leaves of taking off a row's mean after scaling, as PyTorch does.
-
-    With one column that difference is 0 whatever the inputs, so a bound that perturbs them cannot
-    see how large its terms are.
-    """
-
-    def accept(
-        x: Array,
-        weight: Array | None,
-        dy: Array,
-        eps: float,
-        out: dict[str, Array],
-        expected: dict[str, Array],
-        roundoff: float,
-    ) -> Array:
-        error = 8 * min(roundoff, 2.0**-24) * abs(dy) / np.sqrt(x.var(-1, keepdims=True) + eps)
-        if gradient == "dx":
-            allowed = error if weight is None else error * abs(weight)
-        else:
-            allowed = _over_rows(error * abs(x))
-        return np.asarray(abs(out[gradient] - expected[gradient]) <= allowed)
-
-    return accept
 
 
 @opcase.op(
