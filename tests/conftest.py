@@ -1,11 +1,15 @@
+import itertools
 import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
+
+from waiting import wait_until
 
 
 @dataclass
@@ -87,3 +91,87 @@ def cli(tmp_path, executable):
         return Run(done.returncode, done.stdout, tests)
 
     return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes to a file in the test's own folder."""
+
+    def to_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else dedent(content).encode())
+        return path
+
+    return to_file
+
+
+@pytest.fixture
+def load(write):
+    """The points of a case that is given as text, with the toy ops declared."""
+    import opcase
+    import toy  # noqa: F401
+
+    return lambda text, name="case.prototxt": opcase.load(write(name, text))
+
+
+@pytest.fixture
+def judge(load):
+    """Runs a function as the kernel of a one-point case, in this process."""
+    import opcase
+
+    def verdict(text, function, **declaration):
+        (case,) = load(text)
+        backend = f"kernel{next(_backend_numbers)}"
+        opcase.kernel(case.op, backend, **declaration)(function)
+        return case.run(backend)
+
+    return verdict
+
+
+@pytest.fixture(scope="session")
+def toy_plugin():
+    return f"--plugin={Path(__file__).with_name('toy.py')}"
+
+
+_backend_numbers = itertools.count()
+
+
+@pytest.fixture
+def stunts(write):
+    """Writes a sweep of numbered tests of the toy op `stunt`, some of which act up."""
+
+    def case(count, acts=(), seconds=0, name="cases/s.prototxt"):
+        listed = ", ".join(f'"{dict(acts).get(number, "")}"' for number in range(count))
+        return write(
+            name,
+            f"""op_name: "stunt" name_template: "{{number}}" param {{ name: "seconds" floats: {seconds} }}
+            sweep {{ name: "number" range {{ stop: {count} }} zip: "z" }}
+            sweep {{ name: "act" strings: [{listed}] zip: "z" }}""",
+        )
+
+    return case
+
+
+@pytest.fixture
+def background(tmp_path, executable):
+    """Starts the installed command, and returns once the toy kernel has begun `calls` calls."""
+    started = []
+
+    def start(*arguments, calls):
+        log = tmp_path / "calls.log"
+        process = subprocess.Popen(
+            [executable, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, "TOY_LOG": str(log)},
+            stdout=(tmp_path / "output.txt").open("w"),
+            stderr=subprocess.STDOUT,
+        )
+        started.append(process)
+        wait_until(lambda: log.exists() and log.read_text().count("\n") >= calls)
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from opcase.case.draft import UNSTATED, Draft, geometry_problem
@@ -47,19 +48,19 @@ class Plan:
     def op(self) -> Op:
         return self.draft.op
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, TensorSpec]:
         return {name: tensor for name in self.op.inputs if (tensor := self.spec[name])}
 
-    @property
+    @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         return {name: tensor for name in self.op.outputs if (tensor := self.spec[name])}
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return sum(tensor.size for tensor in self.spec.values() if tensor)
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """An estimate of a test's bytes: three copies as stored, and the reference's wide ones."""
         return sum(

@@ -62,7 +62,7 @@ class Mismatch:
             return
         allowed = 2 * np.nan_to_num(self.allowed, posinf=0)
         for label, moved, room in _rearranged(expected, allowed):
-            if ((np.abs(got - moved) <= room) | (got == moved)).all():
+            if ((np.abs(got - moved) <= room) | (got == moved)).all() and self.ratios.max() > 4:
                 yield label
         finite = np.isfinite(got) & np.isfinite(expected)
         if not finite[wrong].all() or np.count_nonzero(wrong) < 3:
@@ -103,7 +103,7 @@ class Mismatch:
 
 
 def _rearranged(expected: Array, allowed: Array) -> Iterator[tuple[str, Array, Array]]:
-    if expected.ndim > 1:
+    if expected.ndim > 1 and min(expected.shape[-2:]) > 1:
         flipped = [x.swapaxes(-1, -2).reshape(x.shape) for x in (expected, allowed)]
         yield "transposed", flipped[0], flipped[1]
     for shift in (1, -1):

@@ -111,7 +111,7 @@ class Oracle:
                     terms = changed * size / max(self.expected[output].size, 1)
                     fan_in[output] = max(fan_in[output], terms)
         # The rounding errors of many equal terms add up instead of cancelling.
-        repetitive = any(_is_repetitive(self.inputs[name]) for name in self._floats)
+        repetitive = max((_repetition(self.inputs[name]) for name in self._floats), default=0)
         return {name: max(math.sqrt(n), n / 16 * repetitive) for name, n in fan_in.items()}
 
     def _reach(self, name: str, position: int) -> dict[str, int]:
@@ -132,11 +132,16 @@ class Oracle:
         return {}
 
 
-def _is_repetitive(values: Array) -> bool:
+def _repetition(values: Array) -> float:
+    """The share of the elements that are alike, at the resolution of a long sum."""
     if values.size <= 256:
-        return False
+        return 0.0
     sample = widened(values.reshape(-1)[:: max(values.size // 4096, 1) | 1])
-    return np.unique(sample).size <= 16
+    if np.unique(sample).size <= 16:
+        return 1.0
+    sample = np.sort(sample.real[np.isfinite(sample)])
+    ends = np.searchsorted(sample, sample + largest_finite(values) / 1024, "right")
+    return float((ends - np.arange(sample.size)).max(initial=0)) / max(sample.size, 1)
 
 
 def largest_finite(values: Array, ceiling: float = math.inf) -> float:

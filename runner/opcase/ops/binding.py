@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from opcase.errors import BadParam, NotSupported, Refusal
@@ -90,7 +91,15 @@ def add_tensor_facts(scope: dict[str, Any], spec: Spec) -> None:
 
 def bind(op: Op, spec: Spec, params: Mapping[str, Any]) -> dict[str, Any]:
     """The symbols of a call, or the refusal it deserves. Tensors not in `spec` are not checked."""
-    scope = dict(params)
+    return dict(_bound(op, tuple(spec.items()), tuple(params.items())))
+
+
+# The points of a sweep, their backends and their reruns ask about the same few calls.
+@lru_cache(maxsize=64)
+def _bound(
+    op: Op, tensors: tuple[tuple[str, TensorSpec | None], ...], params: tuple[tuple[str, Any], ...]
+) -> dict[str, Any]:
+    spec, scope = dict(tensors), dict(params)
     add_tensor_facts(scope, spec)
     present = {name: tensor for name in op.tensors if (tensor := spec.get(name))}
     _check_presence(op, spec, scope)

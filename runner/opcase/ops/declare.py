@@ -189,7 +189,8 @@ def family(package: str, ops: Sequence[str]) -> None:
 def validate(op: str, spec: Spec, **params: Any) -> None:
     """Raise the refusal that the op's signature gives a call, if any: a ready-made guard."""
     declared = find_op(op)
-    bind(declared, spec, {name: param.default for name, param in declared.params.items()} | params)
+    values = {name: params.get(name, param.default) for name, param in declared.params.items()}
+    bind(declared, spec, {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
 
 
 def find_op(name: str) -> Op:

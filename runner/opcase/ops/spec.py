@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -70,7 +71,7 @@ class TensorSpec:
     layout: str = "ARRAY"
     strides: Shape | None = None
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -79,7 +80,7 @@ class TensorSpec:
         """The dims in the order N, C, then the spatial axes, whatever the layout."""
         return tuple(self.shape[axis] for axis in logical_axes(self.layout, len(self.shape)))
 
-    @property
+    @cached_property
     def storage_shape(self) -> Shape:
         """The shape of the array that a kernel gets."""
         block = block_of(self)

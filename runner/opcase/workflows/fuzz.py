@@ -1,6 +1,7 @@
 """Searching for cases that a kernel fails, and saving each distinct failure, shrunk."""
 
 import itertools
+import math
 import re
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from opcase import schema
 from opcase.engine.plugins import usable_kernel
 from opcase.errors import CaseError, Skip, UsageError, counted
 from opcase.ops.declare import find_op
@@ -15,7 +17,7 @@ from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
 from opcase.report.text import indented, safe
 from opcase.workflows.draws import Draws
-from opcase.workflows.recipe import Recipe
+from opcase.workflows.recipe import Recipe, recipe_of
 from opcase.workflows.shrink import Workbench
 from opcase.workflows.shrinker import manner
 
@@ -46,11 +48,12 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
     print(f"fuzzing {kernel.op.name}/{kernel.backend} with --seed {budget.seed}", flush=True)
     found: dict[tuple[str, ...], tuple[Recipe | None, Test, Result]] = {}
     counts: Counter[str] = Counter()
-    deadline = time.monotonic() + budget.seconds
+    deadline = math.inf
     for recipe, test in _tests(bench, kernel, budget):
         if time.monotonic() > deadline or len(found) >= budget.most_failures:
             break
         result = bench.executor.run_one(test)
+        deadline = min(deadline, time.monotonic() + budget.seconds)  # imports are not searching
         counts["invalid" if result.cause == "case" else result.status] += 1
         if result.status == "failed" and result.cause != "case" and _kind(result) not in found:
             found[_kind(result)] = (recipe, test, result)
@@ -59,10 +62,20 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
     print(f"{counted(counts.total(), 'case')} ({tally}); {counted(len(found), 'distinct failure')}")
     for recipe, test, result in found.values():
         try:
-            bench.shrink(recipe or bench.recipe_for(test), result, budget.shrink_seconds, folder)
+            stated = _fully_stated(recipe) if recipe else bench.recipe_for(test)
+            bench.shrink(stated, result, budget.shrink_seconds, folder)
         except (UsageError, CaseError) as error:
             print(safe(f"{error}\n{indented(result.message)}"))
     return 1 if found else 0 if counts["passed"] else 5
+
+
+def _fully_stated(drawn: Recipe) -> Recipe:
+    """A draw leaves some sizes to their defaults, and those must shrink too."""
+    plan = drawn.plan
+    assert plan is not None
+    return recipe_of(plan, {}, schema.node_class()(), keep_values=False).fixing(
+        plan, drawn.given(plan)
+    )
 
 
 def _tests(

@@ -1,0 +1,124 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def run_pytest(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "pytest", "-rA", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture
+def plugin(toy_plugin):
+    return toy_plugin.replace("--", "--opcase-", 1)
+
+
+def test_items_have_the_command_lines_verdicts_and_messages(
+    run_pytest, cli, stunts, write, plugin, toy_plugin
+):
+    stunts(4, {1: "wrong", 2: "raise"})
+    write(
+        "cases/known.prototxt",
+        'op_name: "stunt" param { name: "act" strings: "wrong" } setting { xfail: "known" }',
+    )
+    write("cases/other.prototxt", 'op_name: "nms"')
+    code, out = run_pytest("cases", plugin)
+    assert code == 1 and "2 failed, 2 passed, 1 skipped, 1 xfailed" in out
+    assert "runner/" not in out and "Traceback" not in out
+    message = cli("run", toy_plugin).failures["stunt.s_1/toy"].partition("\n")[2]
+    assert message.partition("the kernel printed")[0] in out
+    assert "2 failed" in run_pytest("cases", plugin, "--lf")[1].splitlines()[-1]
+    assert (
+        "2 passed, 10 deselected"
+        in run_pytest(
+            "cases", plugin, "--opcase-backend=toy", "--opcase-backend=reference", "-k", "s_3"
+        )[1]
+    )
+
+
+def test_unrelated_files_are_left_alone_and_nothing_heavy_is_imported(run_pytest, write):
+    write(
+        "net.prototxt", 'name: "LeNet"\ninput: "data"\nlayer { name: "conv1" type: "Convolution" }'
+    )
+    write("config.pbtxt", 'name: "model"\ninput [ { name: "x" data_type: TYPE_FP32 dims: [3] } ]')
+    write("graph.pbtxt", 'node { name: "a" op: "Const" metadata { op_name: "inner" } }')
+    write("model.pb", b"\x08\x07\x12\x07pytorch\x28\x01\x3a\x02\x12\x00")
+    write(
+        "test_light.py",
+        """
+        import sys
+
+        def test_light():
+            assert not {"numpy", "google.protobuf", "opcase.ops"} & sys.modules.keys()
+        """,
+    )
+    code, out = run_pytest()
+    assert code == 0 and "collected 1 item" in out
+
+
+def test_binary_cases_are_collected(run_pytest, cli, write, plugin):
+    write("a.prototxt", 'op_name: "affine" size { name: "rows" ints: 2 }')
+    cli("convert", "a.prototxt", "cases/a.pb")
+    assert "1 passed" in run_pytest("cases", plugin)[1]
+
+
+def test_misuse_is_pytests_usage_error(run_pytest, stunts):
+    stunts(1)
+    code, out = run_pytest("cases", "--opcase-backend=nunpy")
+    assert code == 4 and "did you mean numpy" in out and "Traceback" not in out
+
+
+def test_guards(run_pytest, write):
+    write(
+        "conftest.py",
+        """
+        import numpy as np, opcase
+        opcase.kernel("sqrt", "unguarded")(lambda x: np.sqrt(x))
+        """,
+    )
+    code, out = run_pytest("--opcase-guards", "-n2")
+    assert code == 1
+    assert "PASSED opcase_guards::sqrt.guard_valid/unguarded" in out
+    assert "FAILED opcase_guards::sqrt.guard_x_dtype/unguarded" in out
+
+
+def test_a_compiled_kernels_crash_fails_one_item(run_pytest, write):
+    write(
+        "k.c",
+        """
+        #include <opcase.h>
+        static OpcaseStatus run(OpcaseCall *call) {
+          if (opcase_size(call->inputs[0])) *(volatile int *)8 = 1;
+          return OPCASE_OK;
+        }
+        OPCASE_LIBRARY({"abs", "c", run})
+        """,
+    )
+    write("conftest.py", "import opcase\nopcase.load_library('k.c')\n")
+    write("cases/a.prototxt", 'op_name: "abs" sweep { name: "dims" ints: [1, 0] }')
+    code, out = run_pytest("cases")
+    assert code == 1 and "1 failed, 1 passed" in out and "SIGSEGV" in out
+
+
+def test_a_users_function_is_parametrized_over_cases(run_pytest, write):
+    write("suite/a.prototxt", 'op_name: "sqrt" sweep { name: "dims" ints: [1, 9] }')
+    write(
+        "test_mine.py",
+        """
+        import numpy as np, opcase
+
+        @opcase.parametrize("suite")
+        def test_sqrt(case):
+            x = case.inputs()["x"]
+            case.check(np.sqrt(x) if x.size == 1 else x)
+        """,
+    )
+    _, out = run_pytest("test_mine.py")
+    assert "PASSED test_mine.py::test_sqrt[sqrt.a_dims_1]" in out
+    assert "1 failed" in out and "9 of 9 elements are wrong" in out

@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import pytest
+
+pytestmark = pytest.mark.extras
+
+ATTACK = "</script><img src=x onerror=document.title='ran'>"
+
+
+@pytest.fixture
+def show(tmp_path):
+    """Opens a report offline in a real browser. A script error or a request fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    problems = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_context(offline=True).new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
+
+        def open_report():
+            page.goto((tmp_path / "r.html").as_uri(), timeout=120_000)
+            return page
+
+        yield open_report
+        browser.close()
+    assert problems == []
+
+
+def test_a_failure_shows_its_diagnosis_map_grid_and_rerun(cli, write, toy_plugin, show):
+    write(
+        "cases/a.prototxt",
+        'op_name: "stunt" sweep { name: "n" ints: [3, 9] } sweep { name: "act" strings: ["ok", "wrong"] }',
+    )
+    write("cases/z.prototxt", f'op_name: "stunt" param {{ name: "act" strings: "raise {ATTACK}" }}')
+    cli("run", toy_plugin, "--html=r.html")
+    page = show()
+    assert "3 failed2 passed" in page.inner_text("#summary")
+    assert "3 of 3 elements are wrong" in page.inner_text("#message")
+    assert page.inner_text("#rerun").endswith("--gtest_filter=stunt.a_n3_wrong/toy")
+    assert page.locator("#grid tr").first.inner_text().split() == [
+        "act",
+        "ok",
+        "0/2",
+        "wrong",
+        "2/2",
+    ]
+    assert page.locator("#heat canvas").get_attribute("width") == "3"
+    page.select_option("#status", "passed")
+    assert page.inner_text("#count") == "2 of 2 tests"
+    page.select_option("#status", "")
+    page.fill("#search", "valueerror")
+    page.click("#tests tbody tr")
+    assert ATTACK in page.inner_text("#message") and ATTACK in page.inner_text("#case")
+    assert page.title() == "opcase report" and page.locator("img").count() == 0
+
+
+def test_benchmarks_get_a_plot(cli, stunts, toy_plugin, show):
+    stunts(1)
+    cli(
+        "bench",
+        toy_plugin,
+        "--backend=toy",
+        "--backend=reference",
+        "--seconds=0.01",
+        "--html=r.html",
+    )
+    assert show().locator("#plot .bar").count() == 2
+
+
+def test_fifty_thousand_tests_are_searchable_and_few_are_drawn(cli, write, show):
+    result = {"op": "op", "backend": "b", "file": "f", "status": "passed"}
+    lines = [{"opcase_journal": 1}, *({"name": f"op.t{n}x/b", **result} for n in range(50_000))]
+    write("j.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    assert cli("report", "j.jsonl", "--html=r.html").code == 0
+    page = show()
+    assert page.inner_text("#count") == "100 of 50000 tests"
+    page.fill("#search", "t49999x")
+    assert page.inner_text("#count") == "1 of 1 tests"

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import opcase
+
+
+@pytest.mark.slow
+def test_a_wheel_and_a_git_install_run_the_bundled_cases_anywhere(repo, tmp_path):
+    def run(*command):
+        return subprocess.run(
+            command, cwd=empty, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+    empty, environment = tmp_path / "empty", tmp_path / "venv"
+    empty.mkdir()
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    run(*pip, "wheel", "--no-deps", "-w", tmp_path, repo)
+    (wheel,) = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {"opcase/py.typed", "opcase/include/opcase.h", "opcase/schema.binpb"} <= {*names}
+    assert any(name.endswith("LICENSE") for name in names)
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    install = [*pip, "--python", environment / "bin" / "python", "install", "--no-compile"]
+    for source in ([wheel], ["--force-reinstall", "--no-deps", f"git+{repo.as_uri()}"]):
+        run(*install, *source)
+        backends = ["--backend=numpy", "--backend=native"]
+        out = run(
+            environment / "bin" / "opcase", "run", *backends, "--gtest_filter=*.long*:softmax.*"
+        )
+        assert "/native" in out and "FAILED" not in out
+    assert not list(environment.rglob("grpc_tools"))
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(opcase, name)) for name in opcase.__all__)
+
+
+def test_the_command_line_starts_without_numpy():
+    code = "import sys, opcase.cli.suites, opcase.schedule.pool; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

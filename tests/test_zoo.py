@@ -1,0 +1,71 @@
+"""Every planted bug is caught for the right reason, and the same code without it passes."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from faults import FAULTS, ZOO
+from opcase.options import Options
+from opcase.schedule.executor import Schedule
+from opcase.schedule.pool import Pool
+from opcase.workflows.discovery import case_files
+
+pytestmark = pytest.mark.slow
+
+PLUGINS = sorted({fault.plugin for fault in FAULTS})
+
+
+def test_the_zoo_is_large_and_its_names_are_distinct():
+    assert len({fault.backend for fault in FAULTS}) == len(FAULTS) >= 40
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.backend)
+def test_a_fault_is_caught(fault):
+    options = Options(plugins=(str(fault.plugin),), backends=(fault.backend,))
+    seen = []
+    # The pool, rather than the command, so that the run can stop at the right failure.
+    with Pool(options, Schedule()) as pool:
+        cases = pool.ask("tests", case_files([str(fault.cases)]), "run")
+        guards = pool.ask("tests", [fault.op], "guard") if "refus" in fault.cause else []
+        if "refus" in fault.cause + fault.words or fault.words == "untouched":
+            cases.sort(key=lambda test: "refusals" not in test.file)
+        with closing(pool.run([*guards, *cases])) as results:
+            for _, result in results:
+                if result.cause == fault.cause and fault.words in result.message:
+                    return
+                seen += [result.message] * (result.status == "failed")
+    pytest.fail(f"not caught as {fault.cause} with {fault.words!r}; other failures: {seen[:3]}")
+
+
+@pytest.mark.parametrize("plugin", PLUGINS, ids=lambda plugin: plugin.stem)
+def test_the_sound_kernels_pass(cli, plugin):
+    listed = cli("ops", "--plugin", plugin).out
+    words = listed.replace(",", " ").replace("[", " ").replace("]", " ").split()
+    backends = [
+        f"--backend={name}" for name in sorted({w for w in words if w.startswith("sound_")})
+    ]
+    cases = sorted({fault.cases for fault in FAULTS if fault.plugin == plugin})
+    assert backends
+    run = cli("run", *cases, "--plugin", plugin, *backends)
+    assert (run.code, run.failures) == (0, {})
+
+
+@pytest.mark.parametrize("backend", ["mi_tile_tail_dropped", "mi_no_batch_guard"])
+def test_fuzzing_finds_and_shrinks_a_fault(cli, tmp_path, backend):
+    (fault,) = (fault for fault in FAULTS if fault.backend == backend)
+    flags = ["--plugin", fault.plugin, "--backend", backend]
+    assert cli("fuzz", fault.op, *flags, "--count=400", "--seed=1", "--max-failures=1").code == 1
+    (test,) = cli("run", tmp_path / "shrunk", *flags).tests.values()
+    assert test["cause"] == fault.cause
+
+
+@pytest.mark.skipif(
+    not os.environ.get("OPCASE_TEST_HUGE"), reason="needs 20 GB: OPCASE_TEST_HUGE=1"
+)
+def test_a_32_bit_offset_is_caught_past_two_billion_elements(cli):
+    run = cli(
+        "run", ZOO / "huge" / "abs.prototxt", "--library", ZOO / "huge" / "offset.c", timeout=1800
+    )
+    assert run.passed == ["abs.abs/wide_offset"]
+    assert "first at [2048, " in run.failures["abs.abs/narrow_offset"]

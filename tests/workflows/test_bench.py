@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+KERNELS = """
+    import itertools, opcase
+    calls = itertools.count()
+
+    @opcase.kernel("accumulate", "steady")
+    def steady(total, x):
+        total += x
+        return total
+
+    @opcase.kernel("accumulate", "tires")
+    def tires(total, x):
+        return total + x * (next(calls) < 10)
+"""
+
+
+def test_in_place_inputs_are_restored_and_outputs_are_checked_after_timing(cli, write, toy_plugin):
+    write("cases/a.prototxt", 'op_name: "accumulate" theory_compute_ops: 5')
+    command = ["bench", toy_plugin, "--plugin", write("k.py", KERNELS), "--seconds=0.01"]
+    (test,) = cli(*command, "--backend=steady", "--backend=reference").tests.values()
+    median = float(test["steady_median"])
+    assert float(test["steady_gb_per_second"]) == pytest.approx(60 / median / 1e9, rel=1e-4)
+    assert float(test["steady_gflop_per_second"]) == pytest.approx(5 / median / 1e9, rel=1e-4)
+    assert float(test["reference_speed_up"]) == pytest.approx(
+        median / float(test["reference_median"]), rel=1e-4
+    )
+    assert "tires: after timing" in cli(*command, "--backend=tires").failures["accumulate.a"]
+
+
+def test_a_baseline_fails_a_slowdown_beyond_the_noise(cli, stunts, toy_plugin, tmp_path):
+    stunts(1, seconds=0.05)
+    command, path = ["bench", toy_plugin, "--no-check=reruns"], tmp_path / "base.json"
+    assert cli(*command, "--save", path).code == 0
+    saved = json.loads(path.read_text())
+    for timing, code in (
+        ({"median": 1e-4, "spread": 0}, 1),
+        ({"median": 1e-4, "spread": 9}, 0),
+        ({"median": 9, "spread": 0}, 0),
+    ):
+        path.write_text(json.dumps(saved | {"timings": dict.fromkeys(saved["timings"], timing)}))
+        assert cli(*command, "--baseline", path).code == code
+    path.write_text("[]")
+    assert cli(*command, "--baseline", path).code == 2

@@ -1,0 +1,108 @@
+import shlex
+
+import pytest
+
+import opcase
+
+KERNELS = """
+    import os, random, time
+    import numpy as np
+    import opcase
+
+    def right(x, lengths):
+        return np.where(np.arange(x.shape[1]) < lengths[:, None], x, 0).sum(axis=1)
+
+    def kernel(function):
+        return opcase.kernel("ragged_sum", function.__name__)(function)
+
+    kernel(right)
+
+    @kernel
+    def tile(x, lengths):
+        return right(x, lengths) + (x.shape[1] > 32 and lengths.dtype == np.int64)
+
+    @kernel
+    def crashes(x, lengths):
+        return os.abort() if len(x) > 2 else right(x, lengths)
+
+    @kernel
+    def hangs(x, lengths):
+        return time.sleep(1000) if len(x) > 2 else right(x, lengths)
+
+    @kernel
+    def flaky(x, lengths):
+        with open("count", "a") as count:
+            count.write("x")
+            return right(x, lengths) + (count.tell() % 3 == 1 and count.tell() < 3)
+"""
+LARGE = """op_name: "ragged_sum" size { name: "rows" ints: 32 } size { name: "cols" ints: 380 }
+    input { id: "lengths" dtype: DTYPE_INT64 }"""
+
+
+@pytest.fixture
+def flags(write, toy_plugin):
+    write("cases/large.prototxt", LARGE)
+    return toy_plugin, f"--plugin={write('kernels.py', KERNELS)}", "--no-check=index-type"
+
+
+def written(tmp_path, load):
+    (path,) = (tmp_path / "shrunk").rglob("*.prototxt")
+    return path, opcase.load(path)[0]
+
+
+def test_shrinking_finds_the_edge_and_says_so(cli, flags, tmp_path, load):
+    run = cli("shrink", "ragged_sum.large/tile", *flags)
+    assert run.code == 0
+    assert (
+        "passes at cols=32, fails at cols=33" in run.out and "only with int64 (lengths)" in run.out
+    )
+    path, case = written(tmp_path, load)
+    assert case.spec["x"].shape == (1, 33) and not case.inputs()["x"].any()
+    assert len(path.read_text().splitlines()) < 30
+    assert cli(*shlex.split(run.out.partition("rerun: ")[2])[1:]).code == 1
+
+
+@pytest.mark.parametrize(("backend", "cause"), [("crashes", "crash"), ("hangs", "timeout")])
+def test_crashes_and_hangs_shrink_from_a_run(cli, flags, tmp_path, load, backend, cause):
+    assert cli("run", *flags, "--backend", backend, "--shrink", "--timeout=0.5").code == 1
+    path, case = written(tmp_path, load)
+    assert case.spec["x"].shape[0] == 3 and case.spec["x"].size <= 3
+    (again,) = cli("run", path, *flags, "--backend", backend, "--timeout=0.5").tests.values()
+    assert again["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [
+        ("large/right", "passes"),
+        ("large/flaky", "is flaky"),
+        ("larg/tile", "did you mean ragged_sum.large/tile"),
+    ],
+)
+def test_what_cannot_be_shrunk_says_why(cli, flags, tmp_path, test, words):
+    run = cli("shrink", f"ragged_sum.{test}", *flags)
+    assert run.code == 2 and words in run.out and not (tmp_path / "shrunk").exists()
+
+
+def test_a_spent_budget_still_gives_a_failing_file(cli, flags):
+    run = cli(
+        "shrink",
+        "cases/large.prototxt",
+        *flags,
+        "--backend=tile",
+        "--seconds=0",
+        "-o",
+        "out.prototxt",
+    )
+    assert "stopped by the time budget" in run.out
+    assert cli("run", "out.prototxt", *flags, "--backend=tile").code == 1
+
+
+def test_fuzzing_is_seeded_and_saves_a_shrunk_failure(cli, flags, tmp_path, load):
+    command = ["fuzz", "ragged_sum", *flags, "--count=150", "--seed=3"]
+    first = cli(*command, "--backend=tile")
+    assert first.code == 1 and "1 distinct failure" in first.out
+    assert written(tmp_path, load)[1].spec["x"].shape == (1, 33)
+    assert cli(*command, "--backend=tile").out == first.out
+    clean = cli(*command, "--backend=right")
+    assert clean.code == 0 and "150 passed" in clean.out
