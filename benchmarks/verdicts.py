@@ -109,9 +109,19 @@ def rivals_rejecting(case, backend, verdict):
         return set() if verdict.cause == "memory" else set(RIVALS)
 
 
+def may_be_news(case, backend, caught):
+    """Whether another rival might object. One call costs far less than a test with its reruns."""
+    try:
+        return not case.expects_refusal and rejecting(case.expected(), case.call(backend)) - caught
+    except (opcase.BadParam, opcase.NotSupported, AssertionError):
+        return True
+
+
 def catchers(backend, cases, sound):
     caught = set()
     for case in cases:
+        if OPCASE in caught and not may_be_news(case, backend, caught):
+            continue
         verdict = case.run(backend)
         if verdict.status == "failed":
             caught.add(OPCASE)
