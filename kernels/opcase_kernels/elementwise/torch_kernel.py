@@ -44,8 +44,7 @@ def lgamma(x: Tensor, *, inplace: bool) -> Tensor:
 @torch_kernel("logspace")
 def logspace(*, start: float, end: float, steps: int, base: float, spec: opcase.Spec) -> Tensor:
     y = present(spec, "y")
-    # Asked for the output's dtype, torch.logspace would round `start` and `end` to it.
-    real = torch.float64 if y.dtype in ("float64", "int32") else torch.float32
+    # In a narrower dtype, torch.logspace may round `start` and `end`, or raise on overflow.
     powers = torch.zeros(y.size, dtype=getattr(torch, y.dtype))
-    powers[:steps] = torch.logspace(start, end, steps, base, dtype=real)
+    powers[:steps] = torch.logspace(start, end, steps, base, dtype=torch.float64)
     return powers
