@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+MISUSE = pytest.StashKey[str]()
 _SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
 
 
@@ -43,9 +44,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
     if not looks_like_case(file_path):
         return None
-    from pytest_opcase.items import CaseFile, runner_of
+    from pytest_opcase.items import CaseFile
 
-    runner_of(parent.config)
     return CaseFile.from_parent(parent, path=file_path)
 
 
@@ -57,4 +57,6 @@ def pytest_collection_modifyitems(
         from pytest_opcase.items import guard_items
 
         items += guard_items(session)
+    if MISUSE in config.stash and not hasattr(config, "workerinput"):
+        raise pytest.UsageError(config.stash[MISUSE])
     return (yield)

@@ -21,6 +21,7 @@ from opcase.schedule.executor import InProcess, Schedule
 from opcase.schedule.pool import Pool
 from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.selection import is_disabled
+from pytest_opcase import MISUSE
 
 _RUNNER = pytest.StashKey["Runner"]()
 
@@ -75,19 +76,21 @@ class Runner:
 
 def runner_of(config: pytest.Config) -> Runner:
     if _RUNNER not in config.stash:
-        try:
-            config.stash[_RUNNER] = Runner(config)
-        except UsageError as error:
-            pytest.exit(f"opcase: {error}", returncode=pytest.ExitCode.USAGE_ERROR)
+        config.stash[_RUNNER] = Runner(config)
     return config.stash[_RUNNER]
 
 
 def _items(parent: pytest.Collector, targets: list[str], task: str) -> Iterator["CaseItem"]:
-    try:
-        tests = runner_of(parent.config).tests(targets, task)
-    except UsageError as error:
-        pytest.exit(f"opcase: {error}", returncode=pytest.ExitCode.USAGE_ERROR)
-    return (CaseItem.from_parent(parent, name=test.name, test=test) for test in tests)
+    if MISUSE not in parent.config.stash:
+        try:
+            tests = runner_of(parent.config).tests(targets, task)
+        except UsageError as error:
+            # One message for the run, rather than a collection error for every file.
+            parent.config.stash[MISUSE] = f"opcase: {error}"
+            if hasattr(parent.config, "workerinput"):  # xdist shows nothing else of a worker's
+                raise parent.CollectError(parent.config.stash[MISUSE]) from None
+        else:
+            yield from (CaseItem.from_parent(parent, name=test.name, test=test) for test in tests)
 
 
 class CaseFile(pytest.File):

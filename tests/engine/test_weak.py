@@ -23,6 +23,7 @@ def test_weak_cases_warn_and_can_fail(cli, write, reference):
     for test in run.tests.values():
         assert test["file"].removesuffix(".prototxt").removeprefix("cases/") in test["warnings"]
     assert len(cli("run", *reference, "--fail-on-weak").failed) == len(WEAK)
+    assert cli("run", "cases/nothing.prototxt", *reference).code == 5
     assert "weak case" not in cli("run", *reference, "--no-check=weak").out
     assert len(cli("audit", *reference).failed) == len(WEAK)
 

@@ -72,6 +72,8 @@ def test_misuse_is_pytests_usage_error(run_pytest, stunts):
     stunts(1)
     code, out = run_pytest("cases", "--opcase-backend=nunpy")
     assert code == 4 and "did you mean numpy" in out and "Traceback" not in out
+    code, out = run_pytest("cases", "--opcase-backend=nunpy", "-n2")
+    assert code != 0 and "did you mean numpy" in out and "INTERNALERROR" not in out
 
 
 def test_guards(run_pytest, write):

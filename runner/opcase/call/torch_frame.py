@@ -1,5 +1,6 @@
 """PyTorch tensors over guarded memory, on any device. The CPU takes the same path as a GPU."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +15,9 @@ from opcase.call.memory import Memory
 from opcase.errors import UsageError
 from opcase.ops.dtypes import NAMES, Array, numpy_dtype
 from opcase.ops.spec import dense_strides
+
+# The case asked for that dtype, so the notice tells nobody anything.
+warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
 
 
 class TorchMemory(Memory):

@@ -10,7 +10,7 @@ from opcase.engine.plugins import usable_kernel
 from opcase.engine.session import Session, Task
 from opcase.engine.subject import Subject, invalid_case
 from opcase.engine.trial import Trial
-from opcase.engine.weak import weak_points
+from opcase.engine.weak import nothing_compared, weak_points
 from opcase.errors import Failure, NotSupported, Refusal, Skip
 from opcase.ops.binding import bind
 from opcase.ops.declare import find_op
@@ -90,6 +90,8 @@ def _try_kernel(
             from opcase.engine.timing import record_performance
 
             record_performance(trial)
+    if not (options.compat or trial.subject.compared) and nothing_compared(trial.checker):
+        result.extras["compared_nothing"] = True
     if options.checks("weak") and (reasons := weak_points(session, test, trial.checker)):
         if options.fail_on_weak:
             raise Failure("weak", "\n".join(f"weak case: {reason}" for reason in reasons))

@@ -121,7 +121,7 @@ def _places(wrong: Array) -> Iterator[str]:
             continue
         end, count = "first" if first == 0 else "last", len(hit)
         if axis == 0 and wrong.ndim > 1:
-            yield f"only batch >= {first}" if first else f"only batch <= {last}"
+            yield f"only batch >= {first}" if first else f"only batch {'<= ' * bool(last)}{last}"
         elif axis == wrong.ndim - 1:
             yield f"only the {end} column" + (f"s ({count} of {length})" if count > 1 else "")
         else:

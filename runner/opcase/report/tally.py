@@ -12,7 +12,7 @@ class Tally:
         self.skip_reasons: Counter[str] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
-        self.passed = self.warned = 0
+        self.passed = self.warned = self._idle = 0
         self.broken = False
 
     def add(self, result: Result) -> None:
@@ -21,6 +21,7 @@ class Tally:
         self.broken |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1
+            self._idle += "compared_nothing" in result.extras
         elif result.status == "failed":
             self.failed.append(result.name)
         else:
@@ -34,4 +35,4 @@ class Tally:
     def exit_status(self, *, may_be_empty: bool = False) -> int:
         if self.failed:
             return 3 if self.broken else 1
-        return 0 if self.passed or may_be_empty else 5
+        return 0 if self.passed > self._idle or may_be_empty else 5

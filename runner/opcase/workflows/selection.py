@@ -43,6 +43,17 @@ def is_disabled(name: str) -> bool:
     )
 
 
+def this_shard(tests: Sequence[Test], chosen: Selection) -> tuple[list[Test], list[Test]]:
+    """The tests to run, and the disabled ones, each of which goes with the next enabled test."""
+    enabled, disabled, number = list[Test](), list[Test](), 0
+    for test in tests:
+        is_off = not chosen.also_run_disabled and is_disabled(test.name)
+        if number % chosen.total_shards == chosen.shard_index:
+            (disabled if is_off else enabled).append(test)
+        number += not is_off
+    return enabled, disabled
+
+
 def with_upstream_names(tests: Sequence[Test]) -> list[Test]:
     counts: Counter[str] = Counter()
     named = []

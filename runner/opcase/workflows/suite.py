@@ -89,11 +89,7 @@ class _Run:
         self.census: Census = executor.ask("census")
         files = () if request.task == "guard" else request.targets
         self.commands = RerunCommands(files, request.options, request.schedule.timeout)
-        chosen = request.selection
-        off = [not chosen.also_run_disabled and selection.is_disabled(test.name) for test in tests]
-        self.disabled = list(itertools.compress(tests, off)) if chosen.shard_index == 0 else []
-        enabled = [test for test, is_off in zip(tests, off, strict=True) if not is_off]
-        self.tests = enabled[chosen.shard_index :: chosen.total_shards]
+        self.tests, self.disabled = selection.this_shard(tests, request.selection)
         if request.only_failed:
             latest = {result.name: result.status for _, result in journal.entries()}
             if not journal.header:
@@ -239,4 +235,5 @@ class _Run:
         elif not self.tests and chosen.filter != "*" and chosen.total_shards == 1:
             note(f'WARNING: filter "{chosen.filter}" did not match any test; no tests were run')
         elif self.tally.exit_status(may_be_empty=chosen.total_shards > 1) == 5:
-            note(f"No test ran: {'all were skipped' if self.tests else 'none was found'}.")
+            why = "none compared anything" if self.tally.passed else "all were skipped"
+            note(f"No test ran: {why if self.tests else 'none was found'}.")
