@@ -40,8 +40,8 @@ def gradient_on_padding(
     if not non_finite.any() or 0 in R:
         return np.array(False)
     outside = _outside(spatial_axes(I, R, stride, dilation, pad, pad_mode))
-    met: Array = non_finite.reshape(len(non_finite), -1) @ outside.T
-    return met.reshape(len(non_finite), 1, *R)
+    met: Array = non_finite.reshape(dy.shape[1], -1) @ outside.T
+    return met.reshape(dy.shape[1], 1, *R)
 
 
 def weight_on_inserted_zeros(w: Array, group_count: int, out: Mapping[str, Array]) -> Array:
@@ -54,4 +54,5 @@ def weight_on_inserted_zeros(w: Array, group_count: int, out: Mapping[str, Array
 
 def _outside(axes: list[Axis]) -> Array:
     """For each tap and output position, whether it reads padding."""
-    return np.stack(list(flat_reads(axes))) == math.prod(axis.size for axis in axes)
+    outside: Array = np.stack(list(flat_reads(axes))) == math.prod(axis.size for axis in axes)
+    return outside
