@@ -138,6 +138,8 @@ def box_gradients(bug, b, px, py, p, seed):
     is_long = min(p.shape) > 8 * TILE
     x = framed(weights(bug, p[:-1, : px.shape[1]] + px - p[1:, d:], is_long), p.shape, 0)
     y = framed(weights(bug, p[:, :-1] + py - p[:, 1:], is_long), p.shape, 0)
+    if bug == "py_weight_by_subtraction":  # no bug: fast_rnnt does this on a CPU
+        y[1:-1, 1:-2] = 1 - x[:-2, 2 - d : -1 - d]
     grad = np.zeros_like(x)
     if bug == "workspace_not_cleared":
         grad = workspaces.setdefault((b, x.shape, x.dtype), grad)
@@ -240,5 +242,6 @@ EXPECTED = {
 
 for name in (FORWARD, BACKWARD, "rnnt_loss"):
     register("sound_mutual_information", name)
+register("sound_py_weight_by_subtraction", BACKWARD)
 for name, (faulty_op, _, _) in EXPECTED.items():
     register(name, faulty_op)

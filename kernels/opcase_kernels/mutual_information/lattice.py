@@ -67,15 +67,15 @@ class Lattice:
 
         return share(px, *self.x_ends(p)), share(py, *self.y_ends(p))
 
-    def flow(self, x_share: Array, y_share: Array, ans_grad: Array) -> Array:
-        """The gradient at each point: ans_grad at the last, handed back along the edges."""
+    def flow(self, x_share: Array, y_share: Array, sources: Array) -> Array:
+        """The gradient at each point: its own source, and what the edges hand back to it."""
         x = self._framed(x_share, self.x_edges, 0)
         y = self._framed(y_share, self.y_edges, 0)
-        grad = self._framed(ans_grad[:, None, None], self.last, 0)
+        grad = self._framed(sources, self.box, 0)
         counted = self._framed(~self.last, self.box, False)
         for here, by_x, by_y in self._diagonals(-1):
             total = x[here] * grad[by_x] + y[here] * grad[by_y]
-            np.copyto(grad[here], total, where=counted[here])
+            np.add(grad[here], total, out=grad[here], where=counted[here])
         return self._unframed(grad)
 
     def _framed(self, values: Array, keep: Array, fill: float) -> Array:

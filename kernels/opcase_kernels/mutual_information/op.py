@@ -4,7 +4,7 @@ import numpy as np
 
 import opcase
 from opcase_kernels.common import Array
-from opcase_kernels.mutual_information import data
+from opcase_kernels.mutual_information import data, leeway
 from opcase_kernels.mutual_information.invariants import GRADIENT_SUMS
 from opcase_kernels.mutual_information.lattice import Lattice, at
 
@@ -65,6 +65,11 @@ def mutual_information_forward(
     special=MASKED_EDGES,
     data={"opt_boundary": data.ragged_boxes, "p": data.forward_p, "ans_grad": data.away_from_zero},
     unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).box},
+    accept={
+        "ans_grad": leeway.overwritten_ans_grad,
+        "px_grad": leeway.gradient("px_grad"),
+        "py_grad": leeway.gradient("py_grad"),
+    },
     invariants=GRADIENT_SUMS,
     forward="mutual_information_forward",
     gradients={"ans_grad": "ans", "px_grad": "px", "py_grad": "py"},
@@ -86,12 +91,13 @@ def mutual_information_backward(
     py_grad[s, t] = G[s, t+1] * exp(p[s, t] + py[s, t] - p[s, t+1]). Both are 0 outside the box.
     p is first raised to -1e30, and an exp that is not finite counts as 0.
     overwrite_ans_grad stores G[s0, t0] in ans_grad. An inverted row gives zeros and keeps ans_grad.
-    The refusals are those of the forward op.
+    A kernel may take a py weight as 1 - the px weight, and in a box without a path any finite
+    gradients pass. The refusals are those of the forward op.
     """
     lattice = Lattice(px, py, opt_boundary)
     lattice.check_range()
     x_share, y_share = lattice.shares(px, py, p)
-    grad = lattice.flow(x_share, y_share, ans_grad)
+    grad = lattice.flow(x_share, y_share, np.where(lattice.last, ans_grad[:, None, None], 0))
     px_grad = np.where(lattice.x_edges, x_share * lattice.x_ends(grad)[1], 0)
     py_grad = np.where(lattice.y_edges, y_share * lattice.y_ends(grad)[1], 0)
     if overwrite_ans_grad:
