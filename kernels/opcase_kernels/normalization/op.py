@@ -70,8 +70,8 @@ def rms_norm_backward(
 def _within_cancellation(output: str) -> Callable[..., Array]:
     """Accepts what rounding leaves of taking off a row's mean after scaling, as PyTorch does.
 
-    With one column that difference is 0 whatever the inputs, so a bound that perturbs them cannot
-    see how large its terms are.
+    With one or two columns the result hardly depends on the inputs, so a bound that perturbs them
+    cannot see how large its terms are.
     """
 
     def accept(
@@ -83,11 +83,15 @@ def _within_cancellation(output: str) -> Callable[..., Array]:
         roundoff: float,
         dy: Array | float = 1.0,
     ) -> Array:
-        error = 8 * min(roundoff, 2.0**-24) / np.sqrt(x.var(-1, keepdims=True) + eps)
-        if output == "dweight":
-            allowed = _over_rows(error * abs(dy * x))
+        rstd = 1 / np.sqrt(x.var(-1, keepdims=True) + eps)
+        gain = 1 if weight is None else weight
+        if output == "y":
+            terms = rstd * abs(x * gain)
+        elif output == "dweight":
+            terms = _over_rows(rstd * abs(dy * x))
         else:
-            allowed = error * abs((x if output == "y" else dy) * (1 if weight is None else weight))
+            terms = rstd * _mean(np.abs(dy * gain)) * (1 + rstd * abs(_mean(x)))
+        allowed = 8 * min(roundoff, 2.0**-24) * terms
         return np.asarray(abs(out[output] - expected[output]) <= allowed)
 
     return accept
