@@ -4,6 +4,8 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # The editable install compiles the schema, so it is redone when that changes.
 INPUTS := pyproject.toml $(wildcard proto/*.py proto/opcase/*.proto)
+# The tests start hundreds of processes, each of which would otherwise compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-oldest lint benchmarks
 
@@ -37,7 +39,7 @@ benchmarks: .venv/installed-dev
 
 .venv/installed-dev: $(INPUTS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
 	touch $@ .venv/installed
 
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt

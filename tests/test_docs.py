@@ -17,15 +17,21 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if "```console" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```console" in p.read_text()], ids=lambda p: p.name
+)
 def test_examples(page, tmp_path, write, executable):
     env = {**os.environ, "PATH": f"{Path(executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, title, body in BLOCK.findall(page.read_text()):
         if title:
             write(title, body)
-        for step in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] if language == "console" else ():
+        for step in (
+            re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] if language == "console" else ()
+        ):
             command, *expected = step.splitlines()
-            done = subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
+            done = subprocess.run(
+                command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True
+            )
             output = done.stdout + done.stderr
             shows_failure = re.search("FAILED|[1-9] distinct failure", step)
             assert done.returncode == int(bool(shows_failure)), f"{command}\n{output}"
@@ -36,7 +42,9 @@ def test_examples(page, tmp_path, write, executable):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())
+    ):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

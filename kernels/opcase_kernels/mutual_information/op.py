@@ -12,7 +12,8 @@ PX, PY, P = "F[B, S, T + 1 - modified]", "F[B, S + 1, T]", "F[B, S + 1, T + 1]"
 INPUTS = {"px": PX, "py": PY, "opt_boundary": "I[B, 4]?", "p": P}
 DTYPES = {"F": ["float32", "float64"], "I": ["int64", "int32"]}
 DEFAULTS = {"B": 3, "S": 5, "T": 8, "modified": 0}
-MASKED_EDGES = {"px": [-np.inf], "py": [-np.inf]}
+# Masked edges; and boundary rows that are inverted, or out of range in 32 or only in 64 bits.
+HARD_VALUES = {"px": [-np.inf], "py": [-np.inf], "opt_boundary": [0, 0, 1000, 2**32]}
 EDGES_OUTSIDE = {
     "px": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).x_edges,
     "py": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).y_edges,
@@ -33,7 +34,7 @@ def known_variant(B: int, S: int, T: int, modified: int) -> None:
     dtypes=DTYPES,
     defaults=DEFAULTS,
     check=known_variant,
-    special=MASKED_EDGES,
+    special=HARD_VALUES,
     data={"opt_boundary": data.ragged_boxes},
     unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: Lattice(px, py, opt_boundary).box},
     work="8 * B * (S + 1) * (T + 1)",
@@ -62,7 +63,7 @@ def mutual_information_forward(
     dtypes=DTYPES,
     defaults=DEFAULTS,
     check=known_variant,
-    special=MASKED_EDGES,
+    special=HARD_VALUES,
     data={"opt_boundary": data.ragged_boxes, "p": data.forward_p, "ans_grad": data.away_from_zero},
     unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).box},
     accept={

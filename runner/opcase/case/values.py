@@ -21,16 +21,21 @@ def inline_values(tensor: Message, field: str, dtype: str) -> Array:
     if dtype in INTEGERS:
         if field not in _FIELD_TYPES:
             raise CaseError(f"{field} cannot hold {dtype}; use value_i or value_l")
-        return _integers(np.array(entries[:], _FIELD_TYPES[field]), dtype)
+        return _integers(_as_array(entries, _FIELD_TYPES[field]), dtype)
     if field == "value_f":
-        numbers = np.array(entries[:], np.float32)
+        numbers = _as_array(entries, "f4")
         return _half_from_text(numbers) if part == "float16" else narrowed(numbers, part)
     if field == "value_h":
         return _hex_patterns(entries[:], width).view(numpy_dtype(part))
-    patterns = np.array(entries[:], _FIELD_TYPES[field])
+    patterns = _as_array(entries, _FIELD_TYPES[field])
     if (patterns.itemsize == 8) != (width == 8):
         raise CaseError(f"{field} cannot hold {dtype}; use value_f or value_h")
     return patterns.astype(f"u{width}").view(numpy_dtype(part))
+
+
+def _as_array(entries: Message, dtype: str) -> Array:
+    # Newer protobuf hands over its buffer. In older ones a slice is the quickest way out.
+    return np.array(entries if hasattr(entries, "__array__") else entries[:], dtype)
 
 
 def _integers(numbers: Array, dtype: str) -> Array:

@@ -1,6 +1,7 @@
 """Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from opcase.case.criteria import Criterion
 from opcase.case.settings import Settings
 from opcase.engine.subject import Subject
 from opcase.errors import Failure
-from opcase.judge.bound import Bound, Tolerance
+from opcase.judge.bound import Accepted, Bound, Tolerance
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.scores import breaches, score
 from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
@@ -67,7 +68,7 @@ class Checker:
         for name in self.subject.compared:
             got, found = outputs[name], {}
             hook = self.subject.plan.op.accept.get(name)
-            accepted = self._accepted(name, hook, outputs) if hook else None
+            accepted = cache(partial(self._accepted, name, hook, outputs)) if hook else None
             is_integer = self.subject.plan.outputs[name].dtype in INTEGERS
             if is_integer:
                 failures += self._exact(name, got, accepted, unwritten)
@@ -91,13 +92,13 @@ class Checker:
                 self._check_invariant(invariant, outputs)
 
     def _exact(
-        self, name: str, got: Array, accepted: Array | None, unwritten: Unwritten
+        self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
     ) -> list[Failure]:
         expected = self.baseline(name)
         # A bool that was never written is neither 0 nor 1.
         wrong = np.asarray((got.view(np.uint8) if got.dtype == bool else got) != expected)
-        if accepted is not None:
-            wrong &= ~accepted
+        if accepted is not None and wrong.any():
+            wrong &= ~accepted()
         if not wrong.any():
             return []
         if wrong.size > _MOST_DIAGNOSED:
@@ -122,7 +123,7 @@ class Checker:
         )
 
     def _score(
-        self, name: str, got: Array, accepted: Array | None, found: dict[str, Any]
+        self, name: str, got: Array, accepted: Accepted | None, found: dict[str, Any]
     ) -> list[Failure]:
         criteria = self.criteria(name)
         names = [criterion.name for criterion in criteria]
@@ -132,7 +133,9 @@ class Checker:
             return []
         baseline = self.baseline(name)
         if accepted is not None:
-            baseline = np.where(accepted, got, baseline)
+            is_integer = self.subject.plan.outputs[name].dtype in INTEGERS
+            outside = got != baseline if is_integer else self.bound(name).details(got)[0] > 1
+            baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
         if not np.isfinite(scores["DIFF3_2"]).all():
             kept = ~self.bound(name).overflowed(got)

@@ -16,7 +16,8 @@ from opcase.ops.dtypes import Array, widened
 from opcase.ops.reference import run_reference
 
 MOST_ELEMENTS = 1 << 16
-_STEP = 1e-6
+# The second is tried only on a mismatch, which a sharp bend within the first step can cause.
+_STEPS = (1e-6, 1e-8)
 _TOLERANCE = 1e-4
 
 
@@ -88,11 +89,14 @@ def _compare(subject: Subject, forward: Plan, point: dict[str, Array]) -> bool:
         direction = {theirs: np.where(np.isfinite(start), start, 0) * rng.normal(0, 1, start.shape)}
         terms = gradients[name] * direction[theirs]
         claimed = float(terms.sum())
-        ahead, behind = slope(direction, _STEP), slope(direction, -_STEP)
-        measured = (ahead + behind) / 2
-        allowed = _TOLERANCE * np.abs(terms).sum() + 1e-13 * size / _STEP
-        # Slopes that differ on the two sides mean a kink, where any answer between them is right.
-        if abs(measured - claimed) > allowed + abs(ahead - behind):
+        for step in _STEPS:
+            ahead, behind = slope(direction, step), slope(direction, -step)
+            measured = (ahead + behind) / 2
+            allowed = _TOLERANCE * np.abs(terms).sum() + 1e-13 * size / step
+            # Slopes that differ on the two sides mean a kink, where any between them is right.
+            if not abs(measured - claimed) > allowed + abs(ahead - behind):
+                break
+        else:
             raise Failure(
                 "gradient",
                 f"the reference of {plan.op.name} is not the gradient of {forward.op.name}: "

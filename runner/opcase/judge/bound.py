@@ -5,6 +5,7 @@ more reference runs and can only widen it, so judging stops at the first stage t
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ _TF32_TRUNCATION = 2.0**-10
 # A looser threshold widens the bound no further, or zeros would pass.
 _MOST_THRESHOLD = 0.03
 _COMFORTABLE, _CHEAP_STAGES, _MOST_REFINED = 0.6, 3, 1 << 20
+
+# Gives a mask of the elements that the op calls right whatever the bound says.
+Accepted = Callable[[], Array]
 
 
 class Tolerance(NamedTuple):
@@ -99,7 +103,7 @@ class Bound:
             ~np.isfinite(stored) & ~np.isfinite(single) & np.isfinite(true), true, stored
         )
 
-    def margin(self, got: Array, accepted: Array | None = None) -> float:
+    def margin(self, got: Array, accepted: Accepted | None = None) -> float:
         """The worst error as a share of what is allowed. Above 1 is a failure."""
         flat, worst = got.reshape(-1), 0.0
         with np.errstate(all="ignore"):
@@ -117,7 +121,7 @@ class Bound:
                     break
         return worst
 
-    def details(self, got: Array, accepted: Array | None = None) -> tuple[Array, Array]:
+    def details(self, got: Array, accepted: Accepted | None = None) -> tuple[Array, Array]:
         """Each element's share of its allowance, and that allowance."""
         with np.errstate(all="ignore"):
             terms, whole = self._terms(self._stages[self._reached]), slice(None)
@@ -137,7 +141,7 @@ class Bound:
         return np.asarray(mask.reshape(got.shape))
 
     def _ratios(
-        self, flat: Array, terms: _Terms, block: slice, accepted: Array | None
+        self, flat: Array, terms: _Terms, block: slice, accepted: Accepted | None
     ) -> tuple[Array, float]:
         got, allowed = widened(flat[block]), self._allowed(terms, block)
         ratios = np.abs(got - self._flat[block])
@@ -145,7 +149,7 @@ class Bound:
         worst = float(ratios.max(initial=0))
         if not worst <= 1:
             if accepted is not None:
-                ratios[accepted.reshape(-1)[block]] = 0
+                ratios[accepted().reshape(-1)[block]] = 0
             saturates = self._part.startswith("float8")
             odd = np.flatnonzero(~np.isfinite(ratios) | saturates & (np.abs(got) == self._largest))
             excused = self._excused(got[odd], odd + (block.start or 0), allowed[odd])
@@ -246,8 +250,10 @@ class Bound:
         largest_input = self._oracle.largest_input
         if not sizes.size:  # terms that cancel exactly in the reference need not do so in a kernel
             return largest_input if self._oracle.inputs else 0.0
-        median = np.partition(sizes, sizes.size // 2)[sizes.size // 2]
-        return min(float(median), largest_input or math.inf)
+        ranks = [sizes.size // 10, sizes.size // 2]
+        lowest_tenth, median = np.partition(sizes, ranks)[ranks].tolist()
+        # Where the values span many decades, the median would leave the small half unchecked.
+        return float(min(median, max(largest_input or math.inf, 8 * lowest_tenth)))
 
     def _cancellation(self, growth: float, slopes: Array | None) -> float:
         """The worst error of the float32 reference that the rest of the bound does not explain."""

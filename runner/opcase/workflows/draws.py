@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from opcase import schema
 from opcase.case.draft import Draft
 from opcase.case.plan import Plan
 from opcase.case.rng import Rng
+from opcase.errors import Refusal
 from opcase.ops.dtypes import INTEGERS, narrowed, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.params import Param
+from opcase.ops.reference import run_reference
 from opcase.options import Options
 from opcase.workflows.recipe import Recipe
 
@@ -140,4 +143,14 @@ class Draws:
                 rng.uniform(0, 1, values.shape) < share, self._random.choice(specials), values
             )
             changed[name] = narrowed(values, plan.inputs[name].dtype)
-        return recipe.fixing(plan, changed)
+        hard = recipe.fixing(plan, changed)
+        if not any(plan.inputs[name].dtype in INTEGERS for name in changed):
+            return hard
+        try:
+            inputs = {name: widened(x) for name, x in hard.inputs(plan, self._options).items()}
+            run_reference(op, plan.spec, plan.params, inputs)
+        except Refusal as refusal:  # an index out of range, which a kernel with guards must refuse
+            verdict = schema.node_class()(expect_error={"status": refusal.status})
+            refused = replace(hard, draft=replace(hard.draft, node=verdict), verdict=verdict)
+            return refused if self._kernel.guards else recipe
+        return hard
