@@ -70,7 +70,10 @@ def row(work, ours, peer, theirs, most, unit="s"):
     ratio = ours / theirs
     verdict = "met" if ratio <= most else "MISSED"
     print(
-        f"| {work} | {ours:.3g} {unit} | {peer}: {theirs:.3g} {unit} | {ratio:.3g} | {most:.3g}, {verdict} |",
+        (
+            f"| {work} | {ours:.3g} {unit} | {peer}: {theirs:.3g} "
+            f"{unit} | {ratio:.3g} | {most:.3g}, {verdict} |"
+        ),
         flush=True,
     )
 
@@ -78,7 +81,8 @@ def row(work, ours, peer, theirs, most, unit="s"):
 def sweep(points):
     path = Path(f"abs_{points}.prototxt")
     path.write_text(
-        f'op_name: "abs" size {{ name: "dims" ints: 1024 }} sweep {{ name: "seed" range {{ stop: {points} }} }}'
+        f'op_name: "abs" size {{ name: "dims" ints: 1024 }} '
+        f'sweep {{ name: "seed" range {{ stop: {points} }} }}'
     )
     return path
 

@@ -82,7 +82,8 @@ def measure(title, trial, subjects):
                 print(f"  {subject[0]}: {outcome[2]} ({outcome[1]:.0f} s)", flush=True)
     good = [seconds for is_good, seconds, _ in outcomes if is_good]
     print(
-        f"{title}: {len(good)} of {len(subjects)}; median {statistics.median(good):.1f} s, longest {max(good):.1f} s"
+        f"{title}: {len(good)} of {len(subjects)}; "
+        f"median {statistics.median(good):.1f} s, longest {max(good):.1f} s"
     )
 
 

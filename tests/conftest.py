@@ -145,7 +145,8 @@ def stunts(write):
         listed = ", ".join(f'"{dict(acts).get(number, "")}"' for number in range(count))
         return write(
             name,
-            f"""op_name: "stunt" name_template: "{{number}}" param {{ name: "seconds" floats: {seconds} }}
+            f"""op_name: "stunt" name_template: "{{number}}"
+            param {{ name: "seconds" floats: {seconds} }}
             sweep {{ name: "number" range {{ stop: {count} }} zip: "z" }}
             sweep {{ name: "act" strings: [{listed}] zip: "z" }}""",
         )

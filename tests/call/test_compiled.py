@@ -23,7 +23,8 @@ TUNABLE = """
         if (!strcmp(opcase_param(call, "mode")->strings[0], "square")) value *= value;
         scratch[i] = value * GAIN * opcase_param(call, "gain")->floats[0];
         for (int64_t k = 0; k < offsets->count; k++) scratch[i] += offsets->ints[k];
-        ((float *)y->data)[i * y->strides[0]] = opcase_param(call, "flip")->ints[0] ? -scratch[i] : scratch[i];
+        ((float *)y->data)[i * y->strides[0]] =
+            opcase_param(call, "flip")->ints[0] ? -scratch[i] : scratch[i];
       }
       return OPCASE_OK;
     }

@@ -5,11 +5,17 @@ from toy import EVERY_DTYPE
 
 pytestmark = pytest.mark.extras
 
-STRIDED = 'op_name: "affine" input { id: "x" dtype: DTYPE_BFLOAT16 shape { dims: [2, 3] dim_stride: [1, 4] } }'
+STRIDED = (
+    'op_name: "affine" input { id: "x" dtype: DTYPE_BFLOAT16 '
+    "shape { dims: [2, 3] dim_stride: [1, 4] } }"
+)
 
 
 def identity_case(dtype, dims):
-    return f'op_name: "identity" input {{ id: "x" dtype: {TO_SCHEMA[dtype]} shape {{ dims: {dims} }} }}'
+    return (
+        f'op_name: "identity" input {{ id: "x" dtype: {TO_SCHEMA[dtype]} '
+        f"shape {{ dims: {dims} }} }}"
+    )
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -56,7 +56,10 @@ def test_matches_libstdcxx(write, kind):
         using T = {kind};
         template <class D> void draw(D distribution) {{
           std::default_random_engine engine(-5);
-          for (int i = 0; i < 70000; i++) {{ T x = distribution(engine); fwrite(&x, sizeof x, 1, stdout); }}
+          for (int i = 0; i < 70000; i++) {{
+            T x = distribution(engine);
+            fwrite(&x, sizeof x, 1, stdout);
+          }}
         }}
         int main() {{
           draw(std::uniform_real_distribution<T>(-2.5, std::nextafter(T(7), T(0))));

@@ -42,7 +42,10 @@ def test_zip_where_and_template(load):
 def test_pairwise_covers_every_allowed_pair_with_few_points(load):
     axes = {"n": [1, 2, 3, 4], "count": [0, 1, 2, 3], "gain": [1, 2, 3], "seed": [1, 2, 3]}
     sweeps = "".join(f'sweep {{ name: "{name}" ints: {values} }}' for name, values in axes.items())
-    text = f'op_name: "tunable" {sweeps} where: "count <= n" name_template: "{{n}}{{count}}{{gain}}{{seed}}"'
+    text = (
+        f'op_name: "tunable" {sweeps} '
+        f'where: "count <= n" name_template: "{{n}}{{count}}{{gain}}{{seed}}"'
+    )
 
     def pairs(points):
         return {pair for point in points for pair in itertools.combinations(enumerate(point), 2)}
@@ -101,7 +104,8 @@ def test_variants_lie_over_the_base(load):
         AFFINE
         + """input { id: "x" shape { dims: [1, 2] } value_f: [1, 2] }
         variant { name: "wide" input { id: "x" shape { dims: [1, 3] } value_f: [3, 4, 5] } }
-        variant { name: "half" input { id: "x" dtype: DTYPE_HALF } param { name: "scale" ints: 3 } }"""
+        variant { name: "half" input { id: "x" dtype: DTYPE_HALF }
+            param { name: "scale" ints: 3 } }"""
     )
     assert names([wide, half]) == ["wide", "half"]
     assert wide.expected()["y"].tolist() == [[6, 8, 10]]

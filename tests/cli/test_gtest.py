@@ -94,7 +94,10 @@ def frame(output):
         ("--gtest_brief", {}),
         ("--gtest_fail_fast", {}),
         (
-            "--gtest_shuffle --gtest_random_seed=100006 --gtest_also_run_disabled_tests --gtest_repeat=2",
+            (
+                "--gtest_shuffle --gtest_random_seed=100006 "
+                "--gtest_also_run_disabled_tests --gtest_repeat=2"
+            ),
             {},
         ),
         ("--gtest_flagfile=flags.txt", {}),

@@ -116,7 +116,10 @@ def test_lists_and_flag_files_as_people_save_them(cli, write, toy_plugin, encodi
 def test_text_from_a_kernel_stays_text(cli, write, toy_plugin, tmp_path):
     write(
         "cases/a.prototxt",
-        r'op_name: "stunt" param { name: "act" strings: "raise <b>]]>&\033[2J\001\n[       OK ] x" }',
+        (
+            r'op_name: "stunt" param { name: "act" strings: "raise '
+            r'<b>]]>&\033[2J\001\n[       OK ] x" }'
+        ),
     )
     run = cli("run", toy_plugin, "--gtest_output=xml:r.xml", "--gtest_output=json:r.json")
     assert "\033" not in run.out and "\n[       OK ]" not in run.out
@@ -196,7 +199,10 @@ def test_limits_have_flags(cli, write, toy_plugin):
     write(
         "cases/a.prototxt",
         AFFINE
-        + ' input { id: "x" shape { dims: [1, 1000] } path: "x.zst" } where: "rows > 0" sweep { name: "seed" ints: [1, 2] }',
+        + (
+            ' input { id: "x" shape { dims: [1, 1000] } path: "x.zst" } '
+            'where: "rows > 0" sweep { name: "seed" ints: [1, 2] }'
+        ),
     )
     assert cli("run", toy_plugin).code == 0
     for flag in (

@@ -65,7 +65,8 @@ def test_upstreams_verdict_and_seeds(cli, write, toy_plugin):
     write("cases/b_no_criteria.prototxt", 'op_name: "stunt"')
     write(
         "cases/c_seed.prototxt",
-        f"""op_name: "stunt" device: GPU {CRITERIA} input {{ id: "x" shape {{ dims: 2 }} random_data {{}} }}
+        f"""op_name: "stunt" device: GPU {CRITERIA}
+        input {{ id: "x" shape {{ dims: 2 }} random_data {{}} }}
         output {{ id: "y" value_f: [-0.999639988, -0.949261725] }}""",
     )
     assert cli("run", toy_plugin).passed == ["stunt.b_no_criteria/toy"]

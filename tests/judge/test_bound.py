@@ -4,7 +4,10 @@ import pytest
 
 import opcase
 
-PRODUCT = 'op_name: "product" size { name: "m" ints: 12 } size { name: "k" ints: 2048 } size { name: "n" ints: 9 }\n'
+PRODUCT = (
+    'op_name: "product" size { name: "m" ints: 12 } '
+    'size { name: "k" ints: 2048 } size { name: "n" ints: 9 }\n'
+)
 SQUARE = 'op_name: "affine" size { name: "rows" ints: 8 } size { name: "cols" ints: 8 }\n'
 reference_calls = []
 
@@ -108,7 +111,8 @@ def test_overflow_in_float32_is_accepted_and_clamping_is_not(judge):
 @pytest.mark.parametrize("dtype", ["FLOAT", "INT8"])
 def test_integer_inputs_and_a_reference_that_refuses_nan(judge, dtype):
     text = f"""op_name: "picky_sum" size {{ name: "k" ints: 60000 }}
-        input {{ id: "x" dtype: DTYPE_{dtype} random_data {{ lower_bound: 0 upper_bound: 100 }} }}"""
+        input {{ id: "x" dtype: DTYPE_{dtype}
+            random_data {{ lower_bound: 0 upper_bound: 100 }} }}"""
 
     def total(x):
         return np.cumsum(x.astype(np.float32) / np.float32(7), axis=1, dtype=np.float32)[

@@ -52,10 +52,19 @@ def test_large_values_do_not_overflow_the_sums(dtype, large):
 @pytest.mark.parametrize(
     "thresholds",
     [
-        "test_param {{ error_func: DIFF1 error_threshold: {} }} evaluation_criterion: DIFF2 evaluation_threshold: 1",
+        (
+            "test_param {{ error_func: DIFF1 error_threshold: {} }} "
+            "evaluation_criterion: DIFF2 evaluation_threshold: 1"
+        ),
         "evaluation_criterion: [MAPE, DIFF1] evaluation_threshold: [{}, 1]",
-        'evaluation_criterion: DIFF1 output {{ id: "y" thresholds {{ evaluation_threshold: {} }} }}',
-        "evaluation_criterion: DIFF1 evaluation_threshold: 1 setting {{ evaluation_criterion: DIFF1 evaluation_threshold: {} }}",
+        (
+            'evaluation_criterion: DIFF1 output {{ id: "y" '
+            "thresholds {{ evaluation_threshold: {} }} }}"
+        ),
+        (
+            "evaluation_criterion: DIFF1 evaluation_threshold: 1 setting {{ "
+            "evaluation_criterion: DIFF1 evaluation_threshold: {} }}"
+        ),
     ],
 )
 def test_each_way_to_give_a_threshold_decides_a_verdict(judge, thresholds):

@@ -34,7 +34,10 @@ def show(tmp_path):
 def test_a_failure_shows_its_diagnosis_map_grid_and_rerun(cli, write, toy_plugin, show):
     write(
         "cases/a.prototxt",
-        'op_name: "stunt" sweep { name: "n" ints: [3, 9] } sweep { name: "act" strings: ["ok", "wrong"] }',
+        (
+            'op_name: "stunt" sweep { name: "n" ints: [3, 9] } '
+            'sweep { name: "act" strings: ["ok", "wrong"] }'
+        ),
     )
     write("cases/z.prototxt", f'op_name: "stunt" param {{ name: "act" strings: "raise {ATTACK}" }}')
     cli("run", toy_plugin, "--html=r.html")
