@@ -15,9 +15,11 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
-# The tests that need no extra, with the oldest dependencies that pyproject.toml admits.
+# With the oldest dependencies that pyproject.toml admits: by default, the tests that lean on them.
+# OLDEST_TESTS=tests runs all that need no extra.
+OLDEST_TESTS ?= tests/case tests/ops tests/judge tests/plugin tests/cli/test_authoring.py
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" \
+	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" $(OLDEST_TESTS) \
 		--ignore tests/kernels --ignore tests/test_examples.py --ignore tests/test_verdicts.py
 
 lint: .venv/installed-dev

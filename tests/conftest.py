@@ -11,6 +11,9 @@ import pytest
 
 from waiting import wait_until
 
+# The tests run side by side, so thread pools in each would only fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @dataclass
 class Run:

@@ -20,8 +20,10 @@ CASES = Path(__file__).parent.parent / "cases"
     ],
 )
 def test_cases_and_guards_pass(cli, backend):
-    # The reference cannot differ from itself on a rerun.
-    flags = ["--backend", backend, *["--no-check=reruns,gradient"] * (backend == "reference")]
+    # The gradient check is of the op, so once is enough. Reruns are kept for the kernels that
+    # handle their own memory.
+    unchecked = {"numpy": "", "native": "gradient"}.get(backend, "gradient,reruns")
+    flags = ["--backend", backend, *[f"--no-check={unchecked}"] * bool(unchecked)]
     run = cli("run", CASES, "--fail-on-weak", *flags, timeout=1800)
     assert (run.code, run.failures) == (0, {})
     assert all("the fault is in an output" in str(run.tests[name]) for name in run.skipped)

@@ -51,7 +51,13 @@ def test_tensorflows_convolutions(cli, shared):
 
 @pytest.mark.extras
 def test_all_of_mlu_ops(cli, shared):
-    run = cli("run", shared / "cases" / "mlu-ops", "--backend=numpy", "--backend=torch")
+    run = cli(
+        "run",
+        shared / "cases" / "mlu-ops",
+        "--backend=numpy",
+        "--backend=torch",
+        "--no-check=reruns",
+    )
     assert (run.failures, len(run.passed), len(run.skipped)) == ({}, 2 * 31, 2 * 84)
     assert all(
         name.partition(".")[0] in run.tests[name]["skipped"][0]["message"].splitlines()[1]

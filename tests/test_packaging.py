@@ -23,12 +23,15 @@ def test_a_wheel_and_a_git_install_run_the_bundled_cases_anywhere(repo, tmp_path
     assert {"opcase/py.typed", "opcase/include/opcase.h", "opcase/schema.binpb"} <= {*names}
     assert any(name.endswith("LICENSE") for name in names)
     run(sys.executable, "-m", "venv", "--without-pip", environment)
-    install = [*pip, "--python", environment / "bin" / "python", "install", "--no-compile"]
+    install = [*pip, "--python", environment / "bin" / "python", "install"]
     for source in ([wheel], ["--force-reinstall", "--no-deps", f"git+{repo.as_uri()}"]):
         run(*install, *source)
         backends = ["--backend=numpy", "--backend=native"]
         out = run(
-            environment / "bin" / "opcase", "run", *backends, "--gtest_filter=*.long*:softmax.*"
+            environment / "bin" / "opcase",
+            "run",
+            *backends,
+            "--gtest_filter=*forward.storage*:softmax.*",
         )
         assert "/native" in out and "FAILED" not in out
     assert not list(environment.rglob("grpc_tools"))

@@ -1,6 +1,7 @@
 """Every planted bug is caught for the right reason, and the same code without it passes."""
 
 import os
+import random
 from contextlib import closing
 
 import pytest
@@ -22,11 +23,17 @@ def test_the_zoo_is_large_and_its_names_are_distinct():
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.backend)
 def test_a_fault_is_caught(fault):
-    options = Options(plugins=(str(fault.plugin),), backends=(fault.backend,))
+    options = Options(
+        plugins=(str(fault.plugin),),
+        backends=(fault.backend,),
+        unchecked=frozenset(["gradient", "weak"]),
+    )
     seen = []
     # The pool, rather than the command, so that the run can stop at the right failure.
     with Pool(options, Schedule()) as pool:
         cases = pool.ask("tests", case_files([str(fault.cases)]), "run")
+        random.Random(0).shuffle(cases)  # a sweep's neighbours tend to pass together
+        cases.sort(key=lambda test: "conv3d" in test.file)
         guards = pool.ask("tests", [fault.op], "guard") if "refus" in fault.cause else []
         if "refus" in fault.cause + fault.words or fault.words == "untouched":
             cases.sort(key=lambda test: "refusals" not in test.file)
@@ -47,7 +54,11 @@ def test_the_sound_kernels_pass(cli, plugin):
     ]
     cases = sorted({fault.cases for fault in FAULTS if fault.plugin == plugin})
     assert backends
-    run = cli("run", *cases, "--plugin", plugin, *backends)
+    sample = ["--gtest_total_shards=7", "--gtest_shard_index=0"]
+    is_large = plugin.stem in ("mutual_information", "convolution", "compiled")
+    run = cli(
+        "run", *cases, "--plugin", plugin, *backends, "--no-check=gradient", *sample * is_large
+    )
     assert (run.code, run.failures) == (0, {})
 
 

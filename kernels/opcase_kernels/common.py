@@ -31,7 +31,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        scalar: type[np.generic] = ml_dtypes.bfloat16
+        return np.dtype(scalar)
     return np.dtype(name)
 
 

@@ -42,7 +42,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     from pytest_opcase.sniff import looks_like_case
 
-    if not looks_like_case(file_path):
+    if not (parent.session.isinitpath(file_path) or looks_like_case(file_path)):
         return None
     from pytest_opcase.items import CaseFile
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ class Runner:
     def __init__(self, config: pytest.Config) -> None:
         options = vars(config.option).items()
         self._flags = {k.removeprefix("opcase_"): v for k, v in options if k.startswith("opcase_")}
-        project = read_config(Path.cwd())
+        self.folder = Path.cwd()
+        project = read_config(self.folder)
         self.options = with_flags(project.options, self._flags)
         timeouts = (self._flags["timeout"], project.timeout, Schedule.timeout)
         self.timeout: float = next(timeout for timeout in timeouts if timeout is not None)
@@ -118,7 +120,8 @@ class CaseItem(pytest.Item):
         if is_disabled(self.test.name):
             self._skip("the case is disabled")
         runner = runner_of(self.config)
-        result = runner.run(self.test)
+        with chdir(runner.folder):  # another test may have moved, and paths are relative
+            result = runner.run(self.test)
         self.user_properties += properties_of(result).items()
         if lines := score_lines(result):
             self.add_report_section("call", "scores", "\n".join(lines))

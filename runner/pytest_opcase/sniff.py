@@ -22,7 +22,7 @@ def looks_like_case(path: Path) -> bool:
     except (OSError, EOFError):
         return False
     at_top = ("op_name" in text and outline.op_name(text, deepest=64)) or re.search(
-        r"^op_name\b", text, re.MULTILINE
+        r"^(op_?name\b|sweep\s*\{\s*name|expect_error\b)", text, re.MULTILINE
     )
     return bool(at_top or _TENSOR.search(text))
 

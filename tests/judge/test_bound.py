@@ -183,3 +183,54 @@ def test_shape_and_dtype_must_match_even_when_empty(judge, kernel, cause, rows):
     text = f'op_name: "affine" size {{ name: "rows" ints: {rows} }}'
     assert judge(text, lambda x, bias: 2 * x)
     assert judge(text, kernel).cause == cause
+
+
+VECTOR = {"inputs": {"x": "float32[n]"}, "outputs": {"y": "float32[n]"}}
+opcase.op(name="above", **VECTOR)(lambda x: np.where(x > 0.1, x, 0))
+opcase.op(name="tail", **VECTOR)(lambda x: x * (1 + np.tanh(x)))
+opcase.op(name="exceeds", inputs=VECTOR["inputs"], outputs={"y": "bool[n]"})(lambda x: x > 0.1)
+ON_THE_EDGE = 'input { id: "x" shape { dims: 4 } value_f: [0.1, 0.35, -0.7, 0.9] }'
+
+
+@pytest.mark.parametrize("criteria", ["", " evaluation_criterion: DIFF1 evaluation_threshold: 0"])
+def test_a_jump_in_float32_excuses_its_own_element_alone(judge, criteria):
+    text = f'op_name: "above" {ON_THE_EDGE}{criteria}'
+    assert judge(text, lambda x: np.where(x > np.float32(0.1), x, np.float32(0)))
+    assert judge(text, lambda x: np.where(x >= np.float32(0.1), x, np.float32(0)))
+    assert "2 of 4 elements" in judge(text, lambda x: np.zeros_like(x)).message
+
+
+def test_cancellation_in_the_reference_is_allowed_anywhere(judge):
+    text = 'op_name: "tail" size { name: "n" ints: 500 } '
+    text += 'input { id: "x" random_data { lower_bound: -10 upper_bound: -3 } }'
+    assert judge(text, lambda x: x + x * np.tanh(x))
+    assert not judge(text, lambda x: np.zeros_like(x))
+
+
+def test_an_integer_from_floats_may_round_as_float32_does(judge):
+    text = f'op_name: "exceeds" {ON_THE_EDGE}'
+    assert judge(text, lambda x: x > np.float32(0.1))
+    assert judge(text, lambda x: x >= np.float32(0.1))
+    assert not judge(text, lambda x: x > 0.5)
+
+
+def test_a_loose_absolute_threshold_does_not_pass_zeros(judge):
+    text = SQUARE + "evaluation_criterion: DIFF3_2 evaluation_threshold: 100"
+    assert judge(text, lambda x, bias: 2 * x + np.float32(0.1))
+    assert not judge(text, lambda x, bias: 0 * x)
+
+
+def test_where_an_outputs_strides_overlap_the_last_element_wins(judge):
+    def by_rows(x, bias, out):
+        for row in range(len(x)):
+            out[0][row] = 2 * x[row]
+
+    text = 'op_name: "affine" output { id: "y" shape { dims: [2, 3] dim_stride: [0, 1] } }'
+    assert "may overlap" in judge(text, by_rows).warnings[0]
+    assert judge(text, by_rows) and judge(text, lambda x, bias: 2 * x)
+
+
+def test_written_values_keep_their_structure_on_the_rerun_with_other_data(judge):
+    opcase.op(name="gaps", **VECTOR)(lambda x: np.abs(np.diff(x, prepend=x[0])))
+    text = 'op_name: "gaps" input { id: "x" shape { dims: 4 } value_f: [1, 2, 4, 8] }'
+    assert judge(text, lambda sorted_x: np.diff(sorted_x, prepend=sorted_x[0]))

@@ -23,6 +23,9 @@ seeded = settings(max_examples=300, derandomize=True, deadline=None, database=No
         (lambda x, bias: x, {"dtypes": ["fp32"]}, "unknown dtype fp32"),
         (lambda x, bias: x, {"params": {"eps": [1]}}, "unknown parameter eps"),
         (lambda x, bias: x, {"where": "row < 3"}, "did you mean rows"),
+        (lambda x, bias: x, {"dtypes": "float32"}, "take lists"),
+        (lambda x, bias: x, {"rtol": -1}, "0 or more"),
+        (lambda x, bias: x, {"refusals": [ValueError]}, "takes a mapping"),
         (lambda x, bias, out: x, {"framework": "jax"}, "immutable"),
     ],
 )

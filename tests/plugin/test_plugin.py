@@ -68,6 +68,13 @@ def test_binary_cases_are_collected(run_pytest, cli, write, plugin):
     assert "1 passed" in run_pytest("cases", plugin)[1]
 
 
+def test_cases_run_after_another_test_has_changed_folder(run_pytest, stunts, write, plugin):
+    stunts(1)
+    write("a_test.py", "import os\ndef test_moves(tmp_path): os.chdir(tmp_path)")
+    write("cases/typo.prototxt", 'opname: "stunt"')
+    assert "1 failed, 2 passed" in run_pytest("a_test.py", "cases", plugin)[1]
+
+
 def test_misuse_is_pytests_usage_error(run_pytest, stunts):
     stunts(1)
     code, out = run_pytest("cases", "--opcase-backend=nunpy")

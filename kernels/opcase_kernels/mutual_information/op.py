@@ -13,7 +13,7 @@ INPUTS = {"px": PX, "py": PY, "opt_boundary": "I[B, 4]?", "p": P}
 DTYPES = {"F": ["float32", "float64"], "I": ["int64", "int32"]}
 DEFAULTS = {"B": 3, "S": 5, "T": 8, "modified": 0}
 # Masked edges; and boundary rows that are inverted, or out of range in 32 or only in 64 bits.
-HARD_VALUES = {"px": [-np.inf], "py": [-np.inf], "opt_boundary": [0, 0, 1000, 2**32]}
+HARD_VALUES = {"px": [-np.inf], "py": [-np.inf], "opt_boundary": [0, 0, 1e3, 2.0**32]}
 EDGES_OUTSIDE = {
     "px": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).x_edges,
     "py": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).y_edges,

@@ -14,7 +14,7 @@ from opcase.errors import Failure, Refusal
 from opcase.ops.dtypes import Array, name_of, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, name_outputs
-from opcase.ops.spec import Spec, block_of, unblocked
+from opcase.ops.spec import Spec, as_stored, block_of, overlaps, unblocked
 
 _RUNNER = str(Path(__file__).parent.parent) + "/"
 _MOST_KEPT_ELEMENTS = 1 << 22
@@ -115,7 +115,11 @@ class Frame:
                     raise Failure(
                         "values", f"{name}: the padded channels of {tensor.layout} must be zero"
                     )
-                outcome.outputs[name] = unblocked(tensor, stored[name])
+                outcome.outputs[name] = as_stored(tensor, unblocked(tensor, stored[name]))
+                if overlaps(tensor):
+                    outcome.warnings.append(
+                        f"the strides of {name} may overlap; the last element wins"
+                    )
         return outcome
 
     def _refusal(self, error: BaseException) -> Refusal:

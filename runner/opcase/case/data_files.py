@@ -46,7 +46,7 @@ def _read_npy(path: Path, dtype: str, shape: Shape) -> Array:
     try:
         # Mapping reads the header alone, so a false size allocates nothing.
         array: Array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError, OverflowError) as error:
+    except Exception as error:  # a damaged header fails in many ways
         raise CaseError(f"{path.name} is not a .npy file of numbers: {error}") from None
     wanted = numpy_dtype(dtype)
     if array.dtype.kind == "V" and array.itemsize == wanted.itemsize and wanted.isbuiltin != 1:

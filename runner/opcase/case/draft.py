@@ -1,6 +1,7 @@
 """What a case states, by the names in its op's signature. `plan` fills in the rest."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from opcase.ops.spec import LAYOUT_FROM_SCHEMA, Shape
 from opcase.schema import Message
 
 MOST_AXES = 32
+# NumPy cannot describe more, even where it would take no memory.
+MOST_SPAN = 1 << 56
 
 
 class TensorDraft(NamedTuple):
@@ -103,6 +106,8 @@ def converted(op: Op, name: str, value: Any) -> Any:
     items = value if isinstance(value, tuple) else (value,)
     if not all(type(item) is int for item in items):
         raise ValueError(f"the size {name} takes integers, not {value!r}")
+    if name in op.plain_sizes and min(items, default=0) < 0:
+        raise ValueError(f"the size {name} cannot be negative, but is {min(items)}")
     if name in op.stars:
         return items
     if len(items) != 1:
@@ -208,6 +213,9 @@ def geometry_problem(shape: Shape, strides: Shape | None) -> str:
         return f"has the negative dim {min(shape)}"
     if strides is not None and len(strides) != len(shape):
         return f"has {counted(len(shape), 'dim')} but {counted(len(strides), 'stride')}"
+    spans = (math.prod(filter(None, shape)) * (0 in shape), *(strides or ()))
+    if max(spans) > MOST_SPAN:
+        return f"has dims or strides over the limit of {MOST_SPAN}"
     if strides and min(strides) < 0:
         return f"has the negative stride {min(strides)}"
     return ""

@@ -48,6 +48,8 @@ class Configured:
                 settings.criteria = paired(
                     entry.evaluation_criterion, entry.evaluation_threshold, (), at
                 )
+            if not (entry.rtol >= 0 and entry.atol >= 0):
+                raise CaseError("rtol and atol must be numbers of 0 or more", at)
             if settings.precision not in (None, *PRECISIONS):
                 hint = suggestion(entry.precision, PRECISIONS)
                 raise CaseError(f"unknown precision {entry.precision}{hint}", at)

@@ -16,9 +16,9 @@ from opcase.case.rng import Rng
 from opcase.case.upstream_random import DEFAULT_SEED
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
 from opcase.ops.reference import Tensors, hook_tensors, to_stated_order
-from opcase.ops.spec import Shape, TensorSpec, overlaps, storage_length, view_of
+from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
 
 
@@ -63,7 +63,7 @@ class _Inputs:
             spec, stated = self.specs[name], self.plan.draft.tensors.get(name, UNSTATED)
             with _about(name, stated):
                 values = self._values(name, spec, stated) if spec.size else _empty(spec, stated)
-            self.made[name] = _as_stored(spec, values)
+            self.made[name] = as_stored(spec, values)
         return self.made[name]
 
     def _values(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
@@ -136,28 +136,17 @@ class _OtherInputs(_Inputs):
             return self._supplied(name, spec)
         if stated.source == "random_data":
             return self._drawn(name, spec, stated)
-        if spec.dtype in INTEGERS or spec.dtype == "complex32":
+        if spec.dtype in INTEGERS:
             return self.first[name]
-        # Nothing says what else is valid, so move the values about and leave masks in place.
-        values = self.first[name].copy()
-        finite = np.isfinite(values)
-        values[finite] = np.roll(values[finite], 1)
-        return values
+        # Nothing says what else is valid. Doubling keeps order, zeros, masks and whole numbers.
+        with np.errstate(over="ignore"):
+            return narrowed(np.asarray(widened(self.first[name]) * 2), spec.dtype)
 
 
 def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
     if stated.source.startswith("value_"):
         _check_count(stated, len(getattr(stated.entry, stated.source)), 0)
     return np.empty(spec.shape, numpy_dtype(spec.dtype))
-
-
-def _as_stored(spec: TensorSpec, values: Array) -> Array:
-    """Where strides put several elements in one place, they have one value."""
-    if not overlaps(spec):
-        return values
-    view = view_of(spec, np.zeros(storage_length(spec), values.dtype))
-    view[...] = values
-    return view
 
 
 def _written(
@@ -202,5 +191,5 @@ def stored_outputs(plan: Plan, folder: Path, options: Options) -> dict[str, Arra
         if baseline != "CPU" and listed.source not in ("", "random_data"):
             with _about(name, listed):
                 flat = _written(listed, spec.dtype, spec.shape, folder, options)
-            stored[name] = flat.reshape(spec.shape)
+            stored[name] = as_stored(spec, flat.reshape(spec.shape))
     return stored

@@ -30,6 +30,8 @@ def inline_values(tensor: Message, field: str, dtype: str) -> Array:
     patterns = _as_array(entries, _FIELD_TYPES[field])
     if (patterns.itemsize == 8) != (width == 8):
         raise CaseError(f"{field} cannot hold {dtype}; use value_f or value_h")
+    if field == "value_ui" and int(patterns.max()) >> 8 * width:
+        raise CaseError(f"the bit pattern {patterns.max()} does not fit {dtype}")
     return patterns.astype(f"u{width}").view(numpy_dtype(part))
 
 

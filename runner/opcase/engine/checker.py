@@ -13,7 +13,7 @@ from opcase.errors import Failure
 from opcase.judge.bound import Accepted, Bound, Tolerance
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.scores import breaches, score
-from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed, widened
 from opcase.ops.hook import Hook
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, hook_tensors, to_stated_order
@@ -71,6 +71,7 @@ class Checker:
             accepted = cache(partial(self._accepted, name, hook, outputs)) if hook else None
             is_integer = self.subject.plan.outputs[name].dtype in INTEGERS
             if is_integer:
+                accepted = cache(partial(self._other_integers, name, got, accepted))
                 failures += self._exact(name, got, accepted, unwritten)
             elif self._checks("bound"):
                 found["margin"] = self.bound(name).margin(got, accepted)
@@ -115,6 +116,16 @@ class Checker:
         nothing = np.zeros(got.shape)
         return [_failure(Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name)))]
 
+    def _other_integers(self, name: str, got: Array, accepted: Accepted | None) -> Array:
+        """An integer that comes from floats may be the one that the reference gives in float32."""
+        subject, mask = self.subject, accepted() if accepted else np.zeros(got.shape, bool)
+        dtypes = {tensor.dtype for tensor in subject.plan.inputs.values()} - INTEGERS
+        if dtypes - {"float64", "complex128"} and name not in subject.stored:
+            single = subject.oracle.single.get(name)
+            if single is not None:
+                return np.asarray(mask | (bits(got) == bits(narrowed(single, name_of(got.dtype)))))
+        return mask
+
     def baseline(self, name: str) -> Array:
         """The expected values, rounded to the output's dtype."""
         subject, dtype = self.subject, self.subject.plan.outputs[name].dtype
@@ -131,26 +142,22 @@ class Checker:
             names = sorted({*names, "DIFF1", "DIFF2", "DIFF3"})
         if not names:
             return []
-        baseline = self.baseline(name)
+        baseline, is_integer = self.baseline(name), name_of(got.dtype) in INTEGERS
         if accepted is not None:
-            is_integer = self.subject.plan.outputs[name].dtype in INTEGERS
             outside = got != baseline if is_integer else self.bound(name).details(got)[0] > 1
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
-        if not np.isfinite(scores["DIFF3_2"]).all():
-            kept = ~self.bound(name).overflowed(got)
+        if not np.isfinite(scores["DIFF3_2"]).all() or (
+            not is_integer and criteria_breached(name, criteria, scores)
+        ):
+            kept = ~self.bound(name).unscorable(got)
             scores = score(got[kept], baseline[kept], {*names, "DIFF3_2"})
         found |= {n: scores[n][0] if len(scores[n]) == 1 else list(scores[n]) for n in names}
         if not np.isfinite(scores["DIFF3_2"]).all():
             if found.get("margin", 0) > 1:
                 return []
             return [Failure("criteria", f"{name}: its non-finite values are not the expected ones")]
-        return [
-            Failure("criteria", f"{name}: {describe_breach(criterion.name, value, threshold)}")
-            for criterion in criteria
-            for value, threshold in zip(scores[criterion.name], criterion[1:], strict=False)
-            if breaches(criterion.name, value, threshold)
-        ]
+        return [Failure("criteria", breach) for breach in criteria_breached(name, criteria, scores)]
 
     def _hook_scope(self, hook: Hook, outputs: Tensors) -> dict[str, Any]:
         subject, plan = self.subject, self.subject.plan
@@ -207,7 +214,14 @@ def _failure(mismatch: Mismatch) -> Failure:
     return Failure("values", mismatch.describe(), heat_map=mismatch.heat_map())
 
 
-def describe_breach(name: str, value: float, threshold: float) -> str:
-    if name == "DIFF4":
-        return f"DIFF4 is {value:g}: every difference has the same sign"
-    return f"{name} is {value:.6e}, over its threshold of {threshold:g}"
+def criteria_breached(
+    output: str, criteria: tuple[Criterion, ...], scores: dict[str, tuple[float, ...]]
+) -> list[str]:
+    return [
+        f"{output}: DIFF4 is {value:g}: every difference has the same sign"
+        if criterion.name == "DIFF4"
+        else f"{output}: {criterion.name} is {value:.6e}, over its threshold of {threshold:g}"
+        for criterion in criteria
+        for value, threshold in zip(scores[criterion.name], criterion[1:], strict=False)
+        if breaches(criterion.name, value, threshold)
+    ]

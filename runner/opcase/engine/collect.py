@@ -121,7 +121,7 @@ def _distinct_stems(files: Sequence[str]) -> list[tuple[str, str]]:
     for depth in range(max(len(path.parents) for path in paths.values()) - 1):
         folders = defaultdict(set)
         for file, name in names.items():
-            folders[name].add(paths[file].parent)
+            folders[name].add(slug(str(paths[file].parent)))
         clashing = [file for file, name in names.items() if len(folders[name]) > 1]
         if not clashing:
             break

@@ -10,7 +10,6 @@ from opcase.call.buffer import Placement
 from opcase.call.frame import Call
 from opcase.case.rng import Rng
 from opcase.engine.subject import Subject
-from opcase.errors import CaseError
 from opcase.ops import binding
 from opcase.ops.dtypes import INTEGERS, Array, narrowed
 from opcase.ops.reference import hook_tensors, to_stated_order
@@ -59,12 +58,17 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
 
 
 def _other_subject(subject: Subject) -> Subject | None:
+    """None if the other values seem to be outside the op's domain."""
     try:
         other = subject.with_other_data
-        other.expected()
-    except CaseError:  # the op does not take those values
+        expected = other.expected()
+    except Exception:
         return None
-    return other
+    return None if _has_nan(expected) and not _has_nan(subject.expected()) else other
+
+
+def _has_nan(outputs: dict[str, Array]) -> bool:
+    return any(x.dtype.kind in "fc" and np.isnan(x).any() for x in outputs.values())
 
 
 def _strided(spec: Spec) -> Spec:

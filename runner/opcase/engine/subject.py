@@ -13,6 +13,7 @@ from opcase.errors import CaseError, Refusal
 from opcase.judge.oracle import Oracle
 from opcase.ops.dtypes import PARTS, Array
 from opcase.ops.reference import run_reference
+from opcase.ops.spec import as_stored
 from opcase.options import Options, byte_size
 
 
@@ -65,9 +66,10 @@ class Subject:
 
 def _reference(plan: Plan, params: Mapping[str, Any], inputs: dict[str, Array]) -> dict[str, Array]:
     try:
-        return run_reference(plan.op, plan.spec, params, inputs)
+        outputs = run_reference(plan.op, plan.spec, params, inputs)
     except Refusal as refusal:
         raise invalid_case(plan, refusal) from None
+    return {name: as_stored(plan.outputs[name], values) for name, values in outputs.items()}
 
 
 def invalid_case(plan: Plan, refusal: Refusal) -> CaseError:

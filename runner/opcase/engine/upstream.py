@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opcase.engine.checker import Checker, Scores, describe_breach
+from opcase.engine.checker import Checker, Scores, criteria_breached
 from opcase.errors import CaseError, Failure
-from opcase.judge.scores import IGNORED, breaches, score
+from opcase.judge.scores import IGNORED, score
 from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
 from opcase.ops.reference import Tensors
 
@@ -33,12 +33,7 @@ def judge_as_upstream(checker: Checker, outputs: Tensors, scores: Scores) -> Non
             found = {n: (IGNORED if n == "DIFF4" and not forced else forced,) for n in found}
         shown: dict[str, Any] = {n: v[0] if len(v) == 1 else list(v) for n, v in found.items()}
         scores[name] = shown
-        problems += [
-            f"{name}: {describe_breach(criterion.name, value, threshold)}"
-            for criterion in criteria
-            for value, threshold in zip(found[criterion.name], criterion[1:], strict=False)
-            if breaches(criterion.name, value, threshold)
-        ]
+        problems += criteria_breached(name, criteria, found)
     if problems:
         raise Failure("criteria", "\n".join(problems))
 

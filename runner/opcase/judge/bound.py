@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opcase.judge.oracle import LEAST_FAN_IN, MOST_RUNS, Oracle, largest_finite
+from opcase.judge.overflow import Overflow
 from opcase.ops.dtypes import PARTS, Array, float_limits, widened
 
 _BLOCK = 1 << 15
@@ -68,7 +69,7 @@ _STAGES = (
 
 
 class _Terms(NamedTuple):
-    """allowed = of_value * |r| + of_slope * s + of_capped_slope * min(s, cap) + constant"""
+    """allowed = of_value * |r| + of_slope * s + of_capped_slope * min(s, cap) + constant + local"""
 
     of_value: float
     constant: float
@@ -76,6 +77,7 @@ class _Terms(NamedTuple):
     of_slope: float = 0.0
     of_capped_slope: float = 0.0
     cap: float = math.inf
+    local: Array | None = None
 
 
 class Bound:
@@ -90,6 +92,7 @@ class Bound:
         self._flat = self.expected.reshape(-1)
         if self._flat.dtype.kind not in "fc" or self._flat.itemsize < 8:
             self._flat = self._flat.astype(np.float64)
+        self._overflow = Overflow(oracle, name, self._part, self._flat, self._is_stored)
         self._stages = _STAGES[:1] if tolerance.is_plain else _STAGES
         self._reached = 0
         self._known_terms: dict[_Stage, _Terms] = {}
@@ -128,16 +131,16 @@ class Bound:
             ratios = self._ratios(got.reshape(-1), terms, whole, accepted)[0]
             return ratios.reshape(got.shape), self._allowed(terms, whole).reshape(got.shape)
 
-    def overflowed(self, got: Array) -> Array:
-        """Where the kernel, or the rounded reference, is rightly not finite."""
+    def unscorable(self, got: Array) -> Array:
+        """Where a right value may be far from the expected one: at an overflow, or at a jump."""
         with np.errstate(all="ignore"):
-            values = widened(got).reshape(-1)
-            odd = np.flatnonzero(~np.isfinite(values))
-            mask = (
-                np.isfinite(values) & np.isfinite(self._flat) & (np.abs(self._flat) > self._largest)
-            )
-            allowed = self._allowed(self._terms(self._stages[self._reached]), odd)
-            mask[odd] = self._excused(values[odd], odd, allowed)
+            values, terms = widened(got).reshape(-1), self._terms(self._stages[self._reached])
+            too_large = np.abs(self._flat) > self._largest
+            mask = np.isfinite(values) & np.isfinite(self._flat) & too_large
+            odd = np.flatnonzero(~np.isfinite(values - self._flat))
+            mask[odd] = self._overflow.excuses(values[odd], odd, self._allowed(terms, odd))
+            if terms.local is not None:
+                mask |= (terms.local > 0) & (self.details(got)[0].reshape(-1) <= 1)
         return np.asarray(mask.reshape(got.shape))
 
     def _ratios(
@@ -150,48 +153,19 @@ class Bound:
         if not worst <= 1:
             if accepted is not None:
                 ratios[accepted().reshape(-1)[block]] = 0
-            saturates = self._part.startswith("float8")
-            odd = np.flatnonzero(~np.isfinite(ratios) | saturates & (np.abs(got) == self._largest))
-            excused = self._excused(got[odd], odd + (block.start or 0), allowed[odd])
+            too_large = ~(np.abs(self._flat[block]) + allowed <= self._largest)
+            odd = np.flatnonzero(~np.isfinite(ratios) | too_large & (ratios > 1))
+            excused = self._overflow.excuses(got[odd], odd + (block.start or 0), allowed[odd])
             ratios[odd] = np.where(excused, 0, np.fmin(ratios[odd], np.inf))
             worst = float(ratios.max(initial=0))
         return ratios, worst
-
-    def _excused(self, got: Array, index: Array, allowed: Array) -> Array:
-        """Which of these elements, where one side is not finite, are right all the same."""
-        expected = self._flat[index]
-        excused = _same_special(got, expected)
-        too_large = np.abs(expected) + np.nan_to_num(allowed) > self._largest
-        if got.dtype.kind == "c":
-            excused |= too_large & ~np.isfinite(got)
-        else:
-            excused |= too_large & np.isinf(got) & (got * expected > 0)
-        if self._part.startswith("float8"):  # conversions to these saturate, or give NaN
-            saturated = (np.abs(got) == self._largest) & (got * expected > 0)
-            excused |= too_large & (saturated | np.isnan(got) & (self._part != "float8_e5m2"))
-        if self._part != "float64" and not excused.all():
-            excused |= self._overflows_too(self._oracle.single, got, index)
-            for nearby in self._oracle.nearby_singles if (~excused & np.isinf(got)).any() else ():
-                excused |= np.isinf(got) & self._overflows_too(nearby, got, index)
-        return excused
-
-    def _overflows_too(self, single: dict[str, Array], got: Array, index: Array) -> Array:
-        if self._name not in single:
-            return np.zeros(got.shape, bool)
-        theirs, expected = single[self._name].reshape(-1)[index], self._flat[index]
-        overflow = ~np.isfinite(theirs) & np.isfinite(expected)
-        if self._is_stored:  # where the reference has no finite answer, the stored one decides
-            overflow &= np.isfinite(self._oracle.expected[self._name].reshape(-1)[index])
-        signed = np.isinf(got) & (np.real(got) * np.real(expected) > 0)
-        same = _same_special(got, theirs)
-        return np.asarray(
-            overflow & (same | signed) | same & ~np.isfinite(expected) & (not self._is_stored)
-        )
 
     def _allowed(self, terms: _Terms, where: slice | Array) -> Array:
         allowed = np.abs(self._flat[where]).astype(np.float64, copy=False)
         allowed *= terms.of_value
         allowed += terms.constant
+        if terms.local is not None:
+            allowed += terms.local[where]
         if terms.slopes is not None:
             slopes = terms.slopes[where]
             allowed += terms.of_slope * slopes
@@ -217,13 +191,15 @@ class Bound:
             unit = _SINGLE
         of_value = of_slope = 8 * unit * growth
         constant = 64 * unit * floor + (2.0**-1022 if unit < _SINGLE else 2.0**-126)
-        capped = 0.0
+        capped, local = 0.0, None
         if stage.cancellation:
-            constant += 16 * self._cancellation(growth, slopes) * unit / _SINGLE
+            anywhere, local = self._cancellation(growth, slopes)
+            share = min(unit / _SINGLE, 1)
+            constant, local = constant + anywhere * share, None if local is None else local * share
         if self._rounding > _SINGLE:
             of_value += 2 * self._rounding
             capped += 4 * min(self._rounding, _BFLOAT16)
-            constant += self._tiniest
+            constant += min(self._rounding, _BFLOAT16) * floor + self._tiniest
         if self._is_stored and is_double and self._stored_as_single:
             of_value += _SINGLE
         if tolerance.precision == "tf32":
@@ -233,10 +209,12 @@ class Bound:
             of_value, capped = of_value + rounding * growth, capped + rounding * growth
             constant += rounding * growth * floor + tiniest * growth
         widening = 5 * min(tolerance.threshold, _MOST_THRESHOLD)
-        constant += widening * floor + tolerance.absolute_threshold
+        constant += widening * floor
+        if tolerance.absolute_threshold:
+            constant += min(tolerance.absolute_threshold, self._peak / 4)
         capped += widening
-        cap = largest_finite(self._flat, self._largest) if capped and slopes is not None else 0.0
-        return _Terms(of_value + widening, constant, slopes, of_slope, capped, cap)
+        cap = self._peak if capped and slopes is not None else 0.0
+        return _Terms(of_value + widening, constant, slopes, of_slope, capped, cap, local)
 
     @cached_property
     def _stored_as_single(self) -> bool:
@@ -255,20 +233,26 @@ class Bound:
         # Where the values span many decades, the median would leave the small half unchecked.
         return float(min(median, max(largest_input or math.inf, 8 * lowest_tenth)))
 
-    def _cancellation(self, growth: float, slopes: Array | None) -> float:
-        """The worst error of the float32 reference that the rest of the bound does not explain."""
+    @cached_property
+    def _peak(self) -> float:
+        return largest_finite(self._flat, self._largest)
+
+    def _cancellation(self, growth: float, slopes: Array | None) -> tuple[float, Array | None]:
+        """Room for the errors of the float32 reference that the rest of the bound does not explain.
+
+        Small ones are rounding, which a kernel may have in any element. A large one is a jump or
+        an overflow, and excuses its own element alone: else it would let zeros pass everywhere.
+        """
         single = self._oracle.single.get(self._name)
         if single is None:
-            return 0.0
+            return 0.0, None
         true = self._oracle.expected[self._name].reshape(-1)
         errors, sizes = np.abs(single.reshape(-1) - true), np.abs(true)
         explained = 8 * _SINGLE * growth * (sizes + (0 if slopes is None else slopes))
         explained += 64 * _SINGLE * self._floor + 2.0**-126
         counts = np.isfinite(errors) & (sizes <= self._largest) & (errors > explained)
-        return float(errors.max(initial=0, where=counts))
-
-
-def _same_special(got: Array, expected: Array) -> Array:
-    if got.dtype.kind == "c":  # which part is NaN and which infinite depends on the algorithm
-        return np.asarray(~np.isfinite(got) & ~np.isfinite(expected))
-    return np.asarray(np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected))
+        small = errors <= max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
+        local = np.where(counts & ~small, np.clip(sizes / 4, errors, 16 * errors), 0)
+        return 16 * float(
+            errors.max(initial=0, where=counts & small)
+        ), local if local.any() else None

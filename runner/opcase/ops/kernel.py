@@ -1,10 +1,11 @@
 """A kernel: an implementation of an op, with what it declares about itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
-from opcase.errors import DeclarationError, Refusal, suggestion
+from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
 from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
 from opcase.ops.op import Function, Op
@@ -46,6 +47,7 @@ class Kernel:
         op = self.op
         if not self.backend.replace("_", "a").isalnum():
             self._reject("a backend's name has only letters, digits and underscores")
+        self._check_types()
         listed = self.dtypes
         if isinstance(listed, Mapping):
             self._known("dtype variable or tensor", listed, (*op.dtypes, *op.tensors))
@@ -61,6 +63,20 @@ class Kernel:
             self._known("name", parse_expression(self.where or "1").names, op.names)
         except ExpressionError as error:
             self._reject(str(error))
+
+    def _check_types(self) -> None:
+        by_name = isinstance(self.dtypes, Mapping) and self.dtypes.values()
+        for listed in (*(by_name or [self.dtypes or ()]), self.layouts, *self.params.values()):
+            if isinstance(listed, str) or not isinstance(listed, Collection):
+                self._reject(f"dtypes, layouts and params take lists, not {listed!r}")
+        for tolerance in (self.rtol, self.atol):
+            if tolerance is not None and not (
+                isinstance(tolerance, Real) and float(tolerance) >= 0
+            ):
+                self._reject(f"rtol and atol take numbers of 0 or more, not {tolerance!r}")
+        kinds = self.refusals.values() if isinstance(self.refusals, Mapping) else [None]
+        if not all(kind in (BadParam, NotSupported) for kind in kinds):
+            self._reject("refusals takes a mapping such as {ValueError: opcase.BadParam}")
 
     def _reject(self, problem: str) -> None:
         raise DeclarationError(f"the {self.backend} kernel of {self.op.name}: {problem}")
@@ -94,8 +110,11 @@ class Kernel:
         for name, values in self.params.items():
             if scope[name] not in values:
                 return f"{name} is {scope[name]}, and the kernel declares {list(values)}"
-        if self.where and not parse_expression(self.where)(scope):
-            return f"the kernel declares {self.where}"
+        try:
+            if self.where and not parse_expression(self.where)(scope):
+                return f"the kernel declares {self.where}"
+        except ExpressionError as error:
+            self._reject(str(error))
         return ""
 
     def _dtypes_for(self, name: str, dtype: str) -> Sequence[str]:

@@ -87,6 +87,7 @@ class Op:
         self.symbols = tuple(
             s for s in dict.fromkeys([*named, *defaults]) if s not in given and "." not in s
         )
+        self.plain_sizes = {dim.text for t in types for dim in t.dims if dim.is_name}
         self.stars = {t.dims[t.star].text for t in types if t.star is not None}
         self.stars |= {s for s in self.symbols if isinstance(defaults.get(s), tuple)}
         self.names = (

@@ -74,5 +74,7 @@ def run_reference(
             raise DeclarationError(
                 f"the reference gives {found} for {name}, whose shape is {list(tensor.shape)}"
             )
+        if output.dtype.kind in "OSU":
+            raise DeclarationError(f"the reference gives {output.dtype} for {name}, not numbers")
         outputs[name] = output
     return outputs

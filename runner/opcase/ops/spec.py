@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -143,6 +143,16 @@ def overlaps(spec: TensorSpec) -> bool:
             return True
         reach += (dim - 1) * step
     return False
+
+
+def as_stored(spec: TensorSpec, values: Array) -> Array:
+    """Where strides put several elements in one place, all have the value of the last."""
+    if not overlaps(spec):
+        return values
+    places = view_of(replace(spec, dtype="int64"), np.arange(storage_length(spec), dtype=np.int64))
+    storage = np.zeros(storage_length(spec), values.dtype)
+    storage[places] = values
+    return np.asarray(storage[places])
 
 
 def view_of(spec: TensorSpec, memory: Array, offset: int = 0) -> Array:

@@ -39,10 +39,13 @@ class Pool(Executor):
         return parts or message[1]
 
     def _next_message(self, worker: Worker) -> tuple[str, Any]:
-        while not select.select([worker], [], [], _TICK)[0]:
-            if (overdue := "" if worker.is_ready else worker.overdue()) or worker.has_exited:
+        while True:
+            # Asked before the wait, so that a worker's last words are read before it is given up.
+            has_exited = worker.has_exited
+            if select.select([worker], [], [], _TICK)[0]:
+                return worker.receive()
+            if (overdue := "" if worker.is_ready else worker.overdue()) or has_exited:
                 raise worker.failed_start(overdue)
-        return worker.receive()
 
     def run(self, tests: Sequence[Test]) -> Results:
         jobs, large = self._schedule.jobs, []
