@@ -126,7 +126,7 @@ class CaseItem(pytest.Item):
         if lines := score_lines(result):
             self.add_report_section("call", "scores", "\n".join(lines))
         if "xfail" in result.extras:
-            pytest.xfail(safe(result.warnings[-1]))
+            raise pytest.xfail.Exception(safe(result.warnings[-1]), pytrace=False)
         for warning in result.warnings:
             self.warn(OpcaseWarning(safe(f"{self.name}: {warning}")))
         if result.status == "skipped":
