@@ -1,6 +1,6 @@
 """How much of the fault zoo `opcase shrink` reduces and `opcase fuzz` finds, and how quickly.
 
-python benchmarks/search.py [shrink fuzz sound]
+python benchmarks/search.py [shrink fuzz sound] [the start of an op's name ...]
 """
 
 import json
@@ -30,7 +30,7 @@ def first_failure(folder, fault, flags):
     """Shuffled, so that it is a typical failing test rather than the smallest of a sweep."""
     order = ["--gtest_shuffle", "--gtest_random_seed=1", "--gtest_fail_fast", "--gtest_output=json"]
     for command in (["run", fault.cases], ["guards", fault.op]):
-        opcase(folder, *command, *flags, *order)
+        opcase(folder, *command, *flags, *order, "--no-check=gradient,weak")
         for suite in json.loads(Path(folder, "test_detail.json").read_text())["testsuites"]:
             for test in suite["testsuite"]:
                 if "failures" in test:
@@ -88,10 +88,14 @@ def measure(title, trial, subjects):
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["shrink", "fuzz", "sound"]
-    if "shrink" in parts:
-        measure("shrunk", shrink, FAULTS)
+    every_part = ["shrink", "fuzz", "sound"]
+    parts = [word for word in sys.argv[1:] if word in every_part] or every_part
+    ops = tuple(word for word in sys.argv[1:] if word not in every_part) or ("",)
+    faults = [fault for fault in FAULTS if fault.op.startswith(ops)]
     if "fuzz" in parts:
-        measure("found by fuzzing", fuzz, FAULTS)
+        measure("found by fuzzing", fuzz, faults)
+    if "shrink" in parts:
+        measure("shrunk", shrink, faults)
     if "sound" in parts:
-        measure("correct kernels in which fuzzing found nothing", sound, list(our_kernels()))
+        kernels = [kernel for kernel in our_kernels() if kernel[0].startswith(ops)]
+        measure("correct kernels in which fuzzing found nothing", sound, kernels)
