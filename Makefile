@@ -41,7 +41,7 @@ benchmarks: .venv/installed-dev
 
 .venv/installed-dev: $(INPUTS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
 	touch $@ .venv/installed
 
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt

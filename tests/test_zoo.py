@@ -2,7 +2,6 @@
 
 import os
 import random
-from contextlib import closing
 
 import pytest
 
@@ -21,27 +20,43 @@ def test_the_zoo_is_large_and_its_names_are_distinct():
     assert len({fault.backend for fault in FAULTS}) == len(FAULTS) >= 40
 
 
+@pytest.fixture(scope="module")
+def pool_for():
+    """A pool, rather than the command, so that a run can stop at the right failure."""
+    pools = {}
+
+    def of(plugin):
+        if plugin not in pools:
+            while pools:
+                pools.popitem()[1].close()
+            backends = tuple(fault.backend for fault in FAULTS if fault.plugin == plugin)
+            unchecked = frozenset(["gradient", "weak"])
+            options = Options(plugins=(str(plugin),), backends=backends, unchecked=unchecked)
+            pools[plugin] = Pool(options, Schedule())
+        return pools[plugin]
+
+    yield of
+    for pool in pools.values():
+        pool.close()
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.backend)
-def test_a_fault_is_caught(fault):
-    options = Options(
-        plugins=(str(fault.plugin),),
-        backends=(fault.backend,),
-        unchecked=frozenset(["gradient", "weak"]),
-    )
-    seen = []
-    # The pool, rather than the command, so that the run can stop at the right failure.
-    with Pool(options, Schedule()) as pool:
-        cases = pool.ask("tests", case_files([str(fault.cases)]), "run")
-        random.Random(0).shuffle(cases)  # a sweep's neighbours tend to pass together
-        cases.sort(key=lambda test: "conv3d" in test.file)
-        guards = pool.ask("tests", [fault.op], "guard") if "refus" in fault.cause else []
-        if "refus" in fault.cause + fault.words or fault.words == "untouched":
-            cases.sort(key=lambda test: "refusals" not in test.file)
-        with closing(pool.run([*guards, *cases])) as results:
-            for _, result in results:
-                if result.cause == fault.cause and fault.words in result.message:
-                    return
-                seen += [result.message] * (result.status == "failed")
+def test_a_fault_is_caught(pool_for, fault):
+    pool, seen = pool_for(fault.plugin), []
+
+    def tests(target, task):
+        return [test for test in pool.ask("tests", target, task) if test.backend == fault.backend]
+
+    cases = tests(case_files([str(fault.cases)]), "run")
+    random.Random(0).shuffle(cases)  # a sweep's neighbours tend to pass together
+    cases.sort(key=lambda test: "conv3d" in test.file)
+    if "refus" in fault.cause + fault.words or fault.words == "untouched":
+        cases.sort(key=lambda test: "refusals" not in test.file)
+    for test in [*(tests([fault.op], "guard") if "refus" in fault.cause else []), *cases]:
+        result = pool.run_one(test)
+        if result.cause == fault.cause and fault.words in result.message:
+            return
+        seen += [result.message] * (result.status == "failed")
     pytest.fail(f"not caught as {fault.cause} with {fault.words!r}; other failures: {seen[:3]}")
 
 
