@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from hardware import needs_gpu, needs_nvcc
+
 
 def needs(*modules, program=None):
     missing = [name for name in modules if not find_spec(name)]
@@ -54,7 +56,7 @@ def test_the_cases_catch_a_kernel_that_forgets_eps(cli, repo, tmp_path):
     assert (run.code, len(run.failed)) == (1, 9), run.out
 
 
-@needs(program="nvcc")
+@needs_nvcc
 def test_the_cuda_kernel_compiles_and_loads(cli, repo):
     folder = repo / "examples/cuda_kernel"
     arguments, _ = readme_command(folder)
@@ -62,11 +64,12 @@ def test_the_cuda_kernel_compiles_and_loads(cli, repo):
     assert (run.code, run.out.count("/cuda")) == (0, 9), run.out
 
 
-@needs("torch", program="nvcc")
-def test_the_cuda_kernel_passes_on_a_gpu(cli, repo):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    run = run_example(cli, repo / "examples/cuda_kernel")
-    assert (run.code, len(run.passed)) == (0, 3), run.out
+@needs_gpu
+@pytest.mark.parametrize(
+    ("name", "passed"),
+    [("cuda_kernel", 3), ("triton_kernel", 9), ("torch_op", 9), ("jax_kernel", 9)],
+)
+def test_the_example_passes_on_a_gpu(cli, repo, name, passed):
+    folder = repo / "examples" / name
+    run = cli(*readme_command(folder)[0], "--device=cuda", "-j2", cwd=folder)
+    assert (run.code, len(run.passed)) == (0, passed), run.out

@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-RERUNS = ("repeat", "fresh-data", "strided", "misaligned", "index-type", "unread", "fence")
+RERUNS = (
+    "repeat",
+    "fresh-data",
+    "strided",
+    "misaligned",
+    "index-type",
+    "unread",
+    "fence",
+    "stream",
+)
 CHECKS = ("bound", "invariants", "memory", "gradient", "weak", "reruns", *RERUNS)
 
 

@@ -19,6 +19,8 @@ class Placement(NamedTuple):
     # "before" or "after": that end of the tensor touches a protected page.
     fence: str = ""
     alignment: int = 0
+    # On a GPU: the contents arrive on the call's stream, after the call has been made.
+    late: bool = False
 
 
 def poison_byte(dtype: str, second: bool = False) -> int:

@@ -40,16 +40,16 @@ class CFrame(Frame):
     def _stream(self) -> AbstractContextManager[int]:
         if self.call.device == "cpu":
             return nullcontext(0)
-        from opcase.call.torch_frame import on_side_stream
+        from opcase.call.device import on_side_stream
 
-        return on_side_stream(self.call.device)
+        return on_side_stream(self.call.device, self._late_memories())
 
     def _allocate(self, size: int) -> Memory:
         if self.call.device == "cpu":
             return Memory(size)
-        from opcase.call.torch_frame import TorchMemory
+        from opcase.call.device import DeviceMemory
 
-        return TorchMemory(size, self.call.device)
+        return DeviceMemory(size, self.call.device)
 
     def _prepare(self, second_poison: bool) -> None:
         op = self.call.kernel.op

@@ -23,10 +23,10 @@ def frame_class(framework: str) -> type[Frame]:
     return Frame
 
 
-def check_device(device: str) -> None:
+def require_device(device: str) -> None:
     if device != "cpu":
         try:
-            from opcase.call import torch_frame
+            from opcase.call.device import check_device
         except ModuleNotFoundError as error:
             raise missing_extra(f"--device {device}", error) from None
-        torch_frame.check_device(device)
+        check_device(device)

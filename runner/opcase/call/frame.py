@@ -11,7 +11,7 @@ import numpy as np
 from opcase.call.buffer import Buffer, Placement
 from opcase.call.memory import Memory
 from opcase.errors import Failure, Refusal
-from opcase.ops.dtypes import Array, name_of, widened
+from opcase.ops.dtypes import INTEGERS, Array, name_of, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, name_outputs
 from opcase.ops.spec import Spec, as_stored, block_of, overlaps, unblocked
@@ -187,6 +187,13 @@ class Frame:
         if name_of(array.dtype) != tensor.dtype or not array.dtype.isnative:
             raise Failure("dtype", f"{name} has dtype {array.dtype}, but must have {tensor.dtype}")
         return array
+
+    def _late_memories(self) -> list[Memory]:
+        """Never an integer input, as a kernel that ran early would use the poison as an index."""
+        if not self.placement.late:
+            return []
+        indices = [b for b in self.inputs.values() if b.spec.dtype in INTEGERS]
+        return [buffer.memory for buffer in self._buffers if buffer not in indices]
 
     # What a calling convention overrides.
 

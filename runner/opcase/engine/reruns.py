@@ -55,6 +55,9 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
             yield Rerun(
                 f"with buffers that {label} a protected page", subject, inputs, call, placement
             )
+    if checks("stream") and call.device.startswith("cuda"):
+        label = "with data that arrives late on the call's stream, which the kernel must launch on"
+        yield Rerun(label, subject, inputs, call, Placement(late=True))
 
 
 def _other_subject(subject: Subject) -> Subject | None:
