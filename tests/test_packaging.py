@@ -41,6 +41,13 @@ def test_every_public_name_loads():
     assert all(callable(getattr(opcase, name)) for name in opcase.__all__)
 
 
+def test_the_plugin_and_the_command_line_know_the_same_suffixes():
+    import pytest_opcase
+    from opcase.workflows.discovery import SUFFIXES
+
+    assert pytest_opcase._SUFFIXES == SUFFIXES
+
+
 def test_the_command_line_starts_without_numpy():
     code = "import sys, opcase.cli.suites, opcase.schedule.pool; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

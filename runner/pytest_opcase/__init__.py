@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 MISUSE = pytest.StashKey[str]()
+# opcase has this list too, and is not imported to get it.
 _SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
 
 

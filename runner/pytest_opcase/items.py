@@ -132,7 +132,7 @@ class CaseItem(pytest.Item):
         if result.status == "skipped":
             self._skip(result.message)
         if result.status == "failed":
-            commands = RerunCommands([self.test.file], runner.options, runner.timeout)
+            commands = RerunCommands(runner.options, runner.timeout, [self.test.file])
             result.extras["rerun"] = commands.command(self.test)
             pytest.fail("\n".join([failure_text(result), *where_to_look(result)]), pytrace=False)
 

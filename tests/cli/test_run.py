@@ -86,6 +86,7 @@ def test_names_grow_only_where_they_collide_and_reruns_find_their_test(cli, writ
         assert run.tests[name]["file"] == f"cases/{file}"
         command = shlex.split(run.failures[name].partition("rerun: ")[2])
         assert list(cli(*command[1:]).tests) == [name]
+        assert "cases/a/same.prototxt" not in command  # which is of another op
 
 
 def test_the_configuration_gives_cases_and_plugins_from_any_subfolder(cli, write, repo):

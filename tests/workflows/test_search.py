@@ -22,6 +22,17 @@ KERNELS = """
         return right(x, lengths) + (x.shape[1] > 32 and lengths.dtype == np.int64)
 
     @kernel
+    def one_value(x, lengths):
+        return right(x, lengths) + (x == 7).any(axis=1)
+
+    @kernel
+    def slow(x, lengths):
+        with open("calls", "a") as calls:
+            print(x.size, file=calls)
+        time.sleep(2 * (x.size > 10_000))
+        return tile(x, lengths)
+
+    @kernel
     def crashes(x, lengths):
         return os.abort() if len(x) > 2 else right(x, lengths)
 
@@ -60,6 +71,19 @@ def test_shrinking_finds_the_edge_and_says_so(cli, flags, tmp_path, load):
     assert case.spec["x"].shape == (1, 33) and not case.inputs()["x"].any()
     assert len(path.read_text().splitlines()) < 30
     assert cli(*shlex.split(run.out.partition("rerun: ")[2])[1:]).code == 1
+
+
+def test_shrinking_closes_in_on_a_value_wherever_it_is(cli, flags, write, tmp_path, load):
+    values = [7 if at == 3 * 50 + 29 else 1 for at in range(5 * 50)]
+    tensor = f'input {{ id: "x" shape {{ dims: [5, 50] }} value_f: {values} }}'
+    case = write("a.prototxt", f'op_name: "ragged_sum" {tensor}')
+    assert cli("shrink", case, *flags, "--backend=one_value").code == 0
+    assert written(tmp_path, load)[1].inputs()["x"].tolist() == [[7]]
+
+
+def test_a_slow_test_is_not_repeated_at_full_size(cli, flags, tmp_path):
+    assert cli("shrink", "ragged_sum.large/slow", *flags, "--seconds=9").code == 0
+    assert (tmp_path / "calls").read_text().split().count(str(32 * 380)) == 1
 
 
 @pytest.mark.parametrize(("backend", "cause"), [("crashes", "crash"), ("hangs", "timeout")])

@@ -7,6 +7,9 @@ from torch.nn import functional
 import opcase
 from opcase_kernels.common import torch_kernel
 
+# On a GPU, the fused kernels crash or give NaN for a tensor that starts anywhere else.
+_ALIGNMENT = 16
+
 
 def _visible(
     q: Tensor, keys: int, kv_lengths: Tensor | None, is_causal: bool, align: str
@@ -24,7 +27,7 @@ def _visible(
     return torch.arange(keys, device=q.device) < end
 
 
-@torch_kernel("attention")
+@torch_kernel("attention", alignment=_ALIGNMENT)
 def attention(
     q: Tensor,
     k: Tensor,
@@ -48,7 +51,7 @@ def attention(
     )
 
 
-@torch_kernel("attention_backward")
+@torch_kernel("attention_backward", alignment=_ALIGNMENT)
 def attention_backward(
     q: Tensor,
     k: Tensor,

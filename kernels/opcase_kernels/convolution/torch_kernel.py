@@ -56,7 +56,8 @@ def backward_data(
     return _store(spec, "dx", dx.to(dy.dtype))
 
 
-@opcase.kernel("convolution_backward_filter", "torch", framework="torch", guards=True)
+# Some of cuDNN's filter gradients crash on a misaligned tensor.
+@opcase.kernel("convolution_backward_filter", "torch", framework="torch", guards=True, alignment=16)
 def backward_filter(
     x: Tensor, filter_sizes: Tensor, dy: Tensor, *, spec: opcase.Spec, **params: Any
 ) -> Tensor:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from opcase.call.memory import Memory
-from opcase.errors import Failure, UsageError
+from opcase.errors import CaseError, Failure, UsageError
+from opcase.options import byte_size
 
 # A millisecond or two, in which a kernel on another stream has time to start.
 _DELAY_CYCLES = 3_000_000
@@ -18,7 +19,12 @@ _DELAY_CYCLES = 3_000_000
 class DeviceMemory(Memory):
     def __init__(self, size: int, device: str) -> None:
         self.image = np.empty(size, np.uint8)
-        self.tensor = torch.empty(size, dtype=torch.uint8, device=device)
+        try:
+            self.tensor = torch.empty(size, dtype=torch.uint8, device=device)
+        except torch.cuda.OutOfMemoryError:
+            raise CaseError(
+                f"{device} has no room for a buffer of {byte_size(size)}; with -j, workers share it"
+            ) from None
         self.address = self.tensor.data_ptr()
 
     def upload(self) -> None:

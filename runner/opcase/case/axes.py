@@ -159,7 +159,7 @@ class Axis:
             for name, declared in op.inputs.items()
             if not INTEGERS.issuperset(op.dtypes.get(declared.dtype, [declared.dtype]))
             and not draft.tensors.get(name, UNSTATED).source
-            and not (name in op.data and op.inputs.keys() & op.data[name].names)
+            and not op.derives(name)
         ]
 
     def _change(self, draft: Draft, name: str, value: Any) -> None:

@@ -50,7 +50,7 @@ class Sweep:
         self.node, self.limits = node, limits
         self.base = draft_of(op, node)
         self.axes = [Axis(op, entry, index) for index, entry in enumerate(node.sweep)]
-        self.on_invalid = schema.enum_name(node, "on_invalid")
+        self._drops_invalid = schema.enum_name(node, "on_invalid") == "DROP"
         self.dropped = 0
         self._where = [
             checked_expression(op, text, ("where", index), limits)
@@ -119,7 +119,7 @@ class Sweep:
         for index, rule in enumerate(self._where):
             if not self._value(rule, point, ("where", index)):
                 return False
-        if self.on_invalid == "DROP" and make_plan(self.draft(point)).fault:
+        if self._drops_invalid and make_plan(self.draft(point)).fault:
             self.dropped += 1
             return False
         return True

@@ -22,7 +22,8 @@ SideFile = Callable[[str, bytes], str]
 
 MOST_INLINE = 4096
 _FLAT_BLOCK = re.compile(r"^( *\w+) \{\n((?: *\w+: [^\n{]{0,60}\n){1,5}) *\}$", re.MULTILINE)
-_VALUE_FIELDS = {bool: "bools", int: "ints", float: "floats", str: "strings"}
+# The field of a `param` or a `size` for values of each type.
+VALUE_FIELDS = {bool: "bools", int: "ints", float: "floats", str: "strings"}
 
 
 def plan_of_call(op: Op, tensors: Mapping[str, TensorSpec], values: Mapping[str, Any]) -> Plan:
@@ -130,7 +131,7 @@ def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
 
 def _add_value(entries: Any, name: str, value: Any) -> None:
     items = value if isinstance(value, tuple) else (value,)
-    entries.add(name=name, **({_VALUE_FIELDS[type(items[0])]: items} if items else {}))
+    entries.add(name=name, **({VALUE_FIELDS[type(items[0])]: items} if items else {}))
 
 
 def text_of(node: Message, comments: tuple[str, ...] | list[str] = ()) -> bytes:

@@ -59,8 +59,7 @@ def shrink(arguments: list[str]) -> int:
         options = replace(options, backends=(flags.test.rpartition("/")[2],))
     with closing(Workbench(options, schedule_of(flags, config, _TIMEOUT))) as bench:
         test = _find_test(bench, flags, default_paths(config.cases))
-        failure = bench.confirmed_failure(test)
-        bench.shrink(bench.recipe_for(test), failure, flags.seconds, target, flags.force)
+        bench.shrink_test(test, flags.seconds, target, flags.force)
     return 0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from opcase.case.plan import make_plan
 from opcase.engine.checker import Checker
 from opcase.engine.session import Session
-from opcase.engine.subject import Subject, check_memory, invalid_case
+from opcase.engine.subject import Subject, check_memory, expected_refusal
 from opcase.engine.weak import nothing_compared, reasons_of, spread_points
 from opcase.errors import Failure
 from opcase.ops.dtypes import INTEGERS, Array, float_limits, narrowed, widened
@@ -65,10 +65,8 @@ def _checkers(session: Session, test: Test) -> Iterator[Checker]:
         ):
             plan = make_plan(sweep.draft(point))
             check_memory(plan, session.options)
-            if plan.fault and sweep.on_invalid != "REFUSE":
-                raise invalid_case(plan, plan.fault)
             settings = session.configured.settings(test, plan)
-            if not plan.fault and settings.skip is None:
+            if not expected_refusal(plan) and settings.skip is None:
                 yield Checker(
                     Subject(plan, Path(test.file).parent, session.options), settings, None
                 )

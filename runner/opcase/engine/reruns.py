@@ -27,6 +27,8 @@ class Rerun(NamedTuple):
     # None to use the buffers of the first call.
     call: Call | None = None
     placement: Placement = Placement()
+    # What to do about a failure, where it may be no bug.
+    advice: str = ""
 
 
 def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
@@ -42,11 +44,15 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
         label = f"with other values in the unread part of {' and '.join(changed)}"
         yield Rerun(label, subject, inputs | changed)
     if checks("strided") and kernel.strides and kernel.framework != "jax":
-        yield Rerun(
-            "with strided buffers", subject, inputs, replace(call, spec=_strided(call.spec))
+        advice = "if the kernel takes dense tensors only, " + (
+            "leave OPCASE_STRIDES out" if kernel.framework == "c" else "declare strides=False"
         )
+        strided = replace(call, spec=_strided(call.spec))
+        yield Rerun("with strided buffers", subject, inputs, strided, advice=advice)
     if checks("misaligned") and not kernel.alignment and kernel.framework != "jax":
-        yield Rerun("with misaligned buffers", subject, inputs, call, Placement(misaligned=True))
+        advice = "if the kernel may count on aligned buffers, declare its alignment, such as 16"
+        placement = Placement(misaligned=True)
+        yield Rerun("with misaligned buffers", subject, inputs, call, placement, advice)
     if checks("index-type"):
         yield from _other_index_types(subject, call)
     if checks("fence") and kernel.framework == "c" and call.device == "cpu":
@@ -56,8 +62,10 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
                 f"with buffers that {label} a protected page", subject, inputs, call, placement
             )
     if checks("stream") and call.device.startswith("cuda"):
-        label = "with data that arrives late on the call's stream, which the kernel must launch on"
-        yield Rerun(label, subject, inputs, call, Placement(late=True))
+        label = "with data that arrives late on the call's stream"
+        stream = "call->stream" if kernel.framework == "c" else "PyTorch's current stream"
+        advice = f"all of the kernel's work must be on {stream}, or wait for it"
+        yield Rerun(label, subject, inputs, call, Placement(late=True), advice)
 
 
 def _other_subject(subject: Subject) -> Subject | None:

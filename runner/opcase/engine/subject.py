@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from opcase import schema
 from opcase.case.criteria import Criterion, criteria_of
 from opcase.case.draft import UNSTATED
 from opcase.case.plan import Plan
@@ -70,6 +71,16 @@ def _reference(plan: Plan, params: Mapping[str, Any], inputs: dict[str, Array]) 
     except Refusal as refusal:
         raise invalid_case(plan, refusal) from None
     return {name: as_stored(plan.outputs[name], values) for name, values in outputs.items()}
+
+
+def expected_refusal(plan: Plan) -> tuple[str, str] | None:
+    """The status and words to refuse with. Raises for an invalid call that expects no refusal."""
+    node = plan.draft.node
+    if node.HasField("expect_error"):
+        return schema.enum_name(node.expect_error, "status"), node.expect_error.message
+    if plan.fault and schema.enum_name(node, "on_invalid") != "REFUSE":
+        raise invalid_case(plan, plan.fault)
+    return (plan.fault.status, "") if plan.fault else None
 
 
 def invalid_case(plan: Plan, refusal: Refusal) -> CaseError:

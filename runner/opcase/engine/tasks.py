@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from opcase import schema
 from opcase.case.plan import Plan
 from opcase.case.settings import Settings
 from opcase.engine import evidence, guards
 from opcase.engine.plugins import usable_kernel
 from opcase.engine.session import Session, Task
-from opcase.engine.subject import Subject, invalid_case
+from opcase.engine.subject import Subject, expected_refusal
 from opcase.engine.trial import Trial
 from opcase.engine.weak import nothing_compared, weak_points
 from opcase.errors import Failure, NotSupported, Refusal, Skip
@@ -38,8 +37,7 @@ def _other(session: Session, test: Test, result: Result) -> None:
 def _check(session: Session, test: Test, result: Result) -> None:
     plan = session.plan(test)
     session.configured.settings(test, plan)
-    if plan.fault and not _expected_refusal(session, test, plan):
-        raise invalid_case(plan, plan.fault)
+    expected_refusal(plan)
     session.subject(test)
 
 
@@ -66,10 +64,7 @@ def _try_kernel(
     session: Session, test: Test, result: Result, kernel: Kernel, settings: Settings
 ) -> None:
     plan, options = session.plan(test), session.options
-    refusal = _expected_refusal(session, test, plan)
-    if plan.fault and not refusal:
-        raise invalid_case(plan, plan.fault)
-    why = ""
+    refusal, why = expected_refusal(plan), ""
     if refusal and plan.draft.node.conformance:
         _check_conformance_applies(plan, kernel)
         is_ours = kernel.backend in _OWN_BACKENDS and registry.is_installed(kernel)
@@ -107,15 +102,6 @@ def _check_conformance_applies(plan: Plan, kernel: Kernel) -> None:
         except Refusal:
             return
         raise Skip("the fault is in an output, and the kernel takes neither `out` nor `spec`")
-
-
-def _expected_refusal(session: Session, test: Test, plan: Plan) -> tuple[str, str] | None:
-    node = plan.draft.node
-    if node.HasField("expect_error"):
-        return schema.enum_name(node.expect_error, "status"), node.expect_error.message
-    if plan.fault and session.sweep(test).on_invalid == "REFUSE":
-        return plan.fault.status, ""
-    return None
 
 
 def _guard(session: Session, test: Test, result: Result) -> None:

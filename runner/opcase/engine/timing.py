@@ -10,7 +10,7 @@ from opcase.call.frame import Frame
 from opcase.case.plan import Plan
 from opcase.engine.plugins import usable_kernel
 from opcase.engine.session import Session
-from opcase.engine.subject import invalid_case
+from opcase.engine.subject import expected_refusal
 from opcase.engine.trial import Trial
 from opcase.errors import Failure, Skip
 from opcase.ops.dtypes import numpy_dtype
@@ -52,12 +52,8 @@ class _Stopwatch:
 def bench(session: Session, test: Test, result: Result) -> None:
     plan = session.plan(test)
     result.point = session.sweep(test).labels(test.point)
-    if plan.draft.node.HasField("expect_error") or (
-        plan.fault and session.sweep(test).on_invalid == "REFUSE"
-    ):
+    if expected_refusal(plan):
         raise Skip("a refusal case is not timed")
-    if plan.fault:
-        raise invalid_case(plan, plan.fault)
     trials = _trials(session, test, result)
     backend = ""
     try:

@@ -1,7 +1,8 @@
 """One kernel on one case: the call, its reruns, and the verdict."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -123,23 +124,28 @@ class Trial:
         subject, options = self.subject, self.subject.options
         self.checker.judge(first, partial(self._unwritten, subject.inputs, False), scores)
         if subject.plan.elements <= options.limits.rerun_elements:
-            try:
-                if options.checks("repeat"):
-                    self._stage = "on the rerun with the same inputs"
+            if options.checks("repeat"):
+                with self._rerunning("with the same inputs"):
                     self._repeat(frame, first)
-                for rerun in reruns(subject, self.call):
-                    self._stage = f"on the rerun {rerun.label}"
+            for rerun in reruns(subject, self.call):
+                with self._rerunning(rerun.label, rerun.advice):
                     self._rerun(rerun, frame, first)
-            except Failure as failure:
-                message = f"the first call was right, but {self._stage}:\n{failure}"
-                raise Failure(failure.cause, message, **failure.extras) from None
-            finally:
-                self._stage = ""
         small = subject.plan.elements <= gradient.MOST_ELEMENTS
         if subject.plan.op.forward and small and options.checks("gradient"):
             if "gradient" not in subject.notes:
                 subject.notes["gradient"] = gradient.check_gradient(subject)
             self.result.extras["gradient_checked"] = subject.notes["gradient"]
+
+    @contextmanager
+    def _rerunning(self, label: str, advice: str = "") -> Iterator[None]:
+        self._stage = f"on the rerun {label}"
+        try:
+            yield
+        except Failure as failure:
+            lines = [f"the first call was right, but {self._stage}:", str(failure), advice]
+            raise Failure(failure.cause, "\n".join(lines).rstrip(), **failure.extras) from None
+        finally:
+            self._stage = ""
 
     def _repeat(self, frame: Frame, first: Tensors) -> None:
         outputs = self.outputs_of(frame, second_poison=True)

@@ -139,6 +139,10 @@ class Op:
                 hint = suggestion(name, known)
                 raise DeclarationError(f"op {self.name}: unknown {what} {name}{hint}")
 
+    def derives(self, name: str) -> bool:
+        """Whether the data that the op supplies for an input depends on its other inputs."""
+        return name in self.data and not self.inputs.keys().isdisjoint(self.data[name].names)
+
     def aliases(self, scope: Mapping[str, Any]) -> dict[str, str]:
         """For each output that is in place, the input whose buffer it is."""
         declared = self.in_place(scope) if isinstance(self.in_place, Hook) else self.in_place

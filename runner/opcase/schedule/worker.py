@@ -41,6 +41,8 @@ class Worker:
         fcntl.fcntl(self._printed, fcntl.F_SETFL, os.O_APPEND)
         self._board = Board(self._board_file)
         limits = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
+        # Left to itself, JAX in the first worker takes most of a GPU's memory from the others.
+        limits["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         ours, theirs = socket.socketpair()
         with theirs:
             shared = (theirs.fileno(), self._board_file)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opcase.case.plan import Plan, make_plan
+from opcase.case.writer import VALUE_FIELDS
 from opcase.engine.guards import default_drafts
 from opcase.errors import CaseError, UsageError
 from opcase.ops.dtypes import TO_SCHEMA
@@ -105,11 +106,7 @@ def _valid_plan(op: Op, values: dict[str, Any]) -> Plan:
 
 def _entry(kind: str, name: str, value: Any) -> str:
     items = value if isinstance(value, tuple) else (value,)
-    field = (
-        {bool: "bools", int: "ints", float: "floats", str: "strings"}[type(items[0])]
-        if items
-        else "ints"
-    )
+    field = VALUE_FIELDS[type(items[0]) if items else int]
     words = [f'"{i}"' if isinstance(i, str) else _shown(i).lower() for i in items]
     listed = f"[{', '.join(words)}]" if isinstance(value, tuple) else words[0]
     return f'{kind} {{ name: "{name}" {field}: {listed} }}'

@@ -6,7 +6,7 @@ from pathlib import Path
 from opcase.case.writer import add_null_input, additions_in, node_of, text_of
 from opcase.engine.checker import Checker
 from opcase.engine.session import Session
-from opcase.engine.subject import invalid_case
+from opcase.engine.subject import expected_refusal
 from opcase.ops.dtypes import INTEGERS, PARTS, float_limits, narrowed
 from opcase.records import Test
 from opcase.schema import Message
@@ -22,12 +22,7 @@ class Inexpressible(Exception):
 def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> dict[Path, bytes]:
     """One point's case file and its data files, by relative path."""
     plan, files = session.plan(test), dict[Path, bytes]()
-    source = plan.draft.node
-    refused = source.HasField("expect_error") or (
-        session.sweep(test).on_invalid == "REFUSE" and plan.fault
-    )
-    if plan.fault and not refused:
-        raise invalid_case(plan, plan.fault)
+    source, refused = plan.draft.node, expected_refusal(plan)
     subject, settings = session.subject(test), session.configured.settings(test, plan)
 
     def side_file(tensor: str, content: bytes) -> str:

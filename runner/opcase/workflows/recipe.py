@@ -1,5 +1,6 @@
 """A case in a form that is easy to change: symbols and choices, with some inputs' values fixed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
 from opcase.case.writer import SideFile, node_of
 from opcase.errors import CaseError
+from opcase.ops.binding import signature_shape
 from opcase.ops.dtypes import Array, narrowed, widened
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors
@@ -45,7 +47,7 @@ class Recipe:
         draft.values = {k: v for k, v in (draft.values | values).items() if v is not None}
         return replace(self, draft=draft)
 
-    def with_tensors(self, names: Any, **facts: Any) -> "Recipe":
+    def with_tensors(self, names: Iterable[str], **facts: Any) -> "Recipe":
         draft = self.draft.copy()
         for name in names:
             draft.change(name, **facts)
@@ -91,6 +93,16 @@ class Recipe:
             for name, array in values.items()
         }
         return replace(self, fixed=self.fixed | logical)
+
+    def keeping_last(self, names: Iterable[str]) -> "Recipe":
+        """With these fixed values cropped at their start, where `given` crops them at their end."""
+        fixed = dict(self.fixed)
+        for name in names:
+            tensor = self.plan and self.plan.spec[name]
+            if tensor and len(tensor.shape) == fixed[name].ndim:
+                shape = signature_shape(self.op, name, tensor)
+                fixed[name] = fixed[name][tuple(slice(-dim, None) for dim in shape)]
+        return replace(self, fixed=fixed)
 
     def node(self, plan: Plan, side_file: SideFile | None = None) -> Message:
         node = node_of(plan, self.given(plan), side_file=side_file)

@@ -13,13 +13,25 @@ from opcase.schedule.executor import Schedule
 
 
 class RerunCommands:
-    def __init__(self, files: Sequence[str], options: Options, timeout: float) -> None:
+    def __init__(
+        self,
+        options: Options,
+        timeout: float,
+        files: Sequence[str] = (),
+        tests: Sequence[Test] = (),
+    ) -> None:
+        """`files` and `tests` are all those of the run, before any filter."""
         self._options, self._files = options, files
+        self._op_of = {test.file: test.suite for test in tests}
         self._flags = _flags(options) + [f"--timeout={timeout:g}"] * (timeout != Schedule.timeout)
-        # Files that share a stem decide each other's test names, so they are named together.
-        self._namesakes = defaultdict(list)
+        self._by_stem = defaultdict(list)
         for file in files:
-            self._namesakes[_stem(file)].append(file)
+            self._by_stem[_stem(file)].append(file)
+
+    def _namesakes(self, test: Test) -> list[str]:
+        """An op's files with one stem decide each other's test names, so they go together."""
+        files = self._by_stem[_stem(test.file)]
+        return [file for file in files if self._op_of.get(file, test.suite) == test.suite]
 
     def for_file(self, file: str, backend: str) -> str:
         return shlex.join(["opcase", "run", file, f"--backend={backend}", *self._flags])
@@ -28,7 +40,7 @@ class RerunCommands:
         if test.task == "guard":
             words = ["guards", test.suite]
         else:
-            files = self._files if test.alias else self._namesakes[_stem(test.file)]
+            files = self._files if test.alias else self._namesakes(test)
             folder = os.path.commonpath([os.path.abspath(file) for file in files or ["."]])
             named = files if len(files) <= 8 else [os.path.relpath(folder)]
             words = [test.task, *(f"./{file}" if file.startswith("-") else file for file in named)]

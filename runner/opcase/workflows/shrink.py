@@ -32,7 +32,8 @@ from opcase.workflows.shrinker import OutOfTime, Shrinker, manner
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
 _NOT_THE_KERNELS = ("case", "internal", "skip", "weak", "xpass")
-_SEARCH_SHARE = 0.75
+# The parts of the budget by whose end repeating the test, and then the search, must be over.
+_CONFIRMING_SHARE, _SEARCH_SHARE = 0.2, 0.75
 
 
 class Workbench:
@@ -53,11 +54,20 @@ class Workbench:
         self.executor = start(self.options, self.schedule)
         return self.executor.run_one(test)
 
-    def confirmed_failure(self, test: Test) -> Result:
+    def shrink_test(self, test: Test, seconds: float, target: Path, force: bool = False) -> None:
+        """The budget starts once the test has failed, however long that takes."""
         first = self.executor.run_one(test)
         if first.status == "skipped" or first.cause in _NOT_THE_KERNELS:
             raise UsageError(f"{test.name} has no kernel failure to shrink: {first.message}")
+        started = time.monotonic()
+        failure = self._confirmed_failure(test, first, seconds * _CONFIRMING_SHARE)
+        recipe = self.recipe_for(test)
+        self.shrink(recipe, failure, seconds, target, force, spent=time.monotonic() - started)
+
+    def _confirmed_failure(self, test: Test, first: Result, seconds: float) -> Result:
+        """A slow test is repeated less. What it shrinks to must still fail in a fresh process."""
         repeats = 0 if first.cause == "timeout" else 2 if first.cause == "crash" else 4
+        repeats = min(repeats, int(seconds / max(first.seconds, 1e-3)))
         results = [first, *(self.executor.run_one(test) for _ in range(repeats))]
         failures = [result for result in results if result.status == "failed"]
         if not failures:
@@ -90,10 +100,16 @@ class Workbench:
         return recipe
 
     def shrink(
-        self, recipe: Recipe, failure: Result, seconds: float, target: Path, force: bool = False
-    ) -> Path:
+        self,
+        recipe: Recipe,
+        failure: Result,
+        seconds: float,
+        target: Path,
+        force: bool = False,
+        spent: float = 0,
+    ) -> None:
         """`target` is a file, or a folder in which to name one."""
-        started, first = time.monotonic(), recipe.plan
+        started, first = time.monotonic() - spent, recipe.plan
         if first is None:
             raise UsageError(
                 f"{failure.name} cannot be restated by its symbols, so it cannot be shrunk"
@@ -121,11 +137,10 @@ class Workbench:
         assert best.plan is not None
         print(f"{first.elements} elements became {best.plan.elements} in {shrinker.runs} runs")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
-        command = RerunCommands([], self.options, self.schedule.timeout).for_file(
+        command = RerunCommands(self.options, self.schedule.timeout).for_file(
             str(path), failure.backend
         )
         print(safe(f"wrote {path}\nrerun: {command}"), flush=True)
-        return path
 
     def _frozen(self, recipe: Recipe) -> Recipe:
         """A small case states all its values. A large one keeps its seeds, which are as exact."""
@@ -204,10 +219,7 @@ def shrink_failures(
         for (_, _, cause), test in failures.items():
             if cause not in _NOT_THE_KERNELS:
                 try:
-                    failure = bench.confirmed_failure(test)
-                    bench.shrink(
-                        bench.recipe_for(test), failure, DEFAULT_SECONDS, Path(DEFAULT_FOLDER)
-                    )
+                    bench.shrink_test(test, DEFAULT_SECONDS, Path(DEFAULT_FOLDER))
                 except (UsageError, CaseError) as error:
                     print(safe(str(error)))
     finally:

@@ -26,6 +26,8 @@ from opcase.workflows.recipe import Recipe, with_styled_strides
 
 _SCANNED_SIZES = 70
 _SEEDS = 3
+# Above these numbers of elements, other seeds and cropped values cost too much to try.
+_MOST_REDRAWN, _MOST_CROPPED = 20_000, 1 << 18
 
 # A size symbol, with the index of an entry if it stands for several axes.
 Size = tuple[str, int | None]
@@ -106,17 +108,20 @@ class Shrinker:
         """The values cropped; then with what the op supplies redrawn, as cropping may spoil it."""
         yield recipe
         fixed = {name: x for name, x in recipe.fixed.items() if name not in recipe.op.data}
-        small = recipe.plan is not None and recipe.plan.elements < 20_000
+        small = recipe.plan is not None and recipe.plan.elements < _MOST_REDRAWN
         for step in range(_SEEDS if small else 1):
             yield replace(recipe, fixed=fixed).with_seed(recipe.draft.seed + step)
 
     def shrink(self) -> None:
-        self._keep(with_styled_strides(self.best, self.plan))
+        if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
+            self._keep(styled)
         for thorough in (False, True):
             while True:
                 steps = len(self.history)
                 for size in self._sizes():
                     self._lower(size, thorough)
+                    while any(self._keep(part, redraw=False) for part in self._parts(size)):
+                        pass
                 while any(self._keep(simpler) for _, simpler in self._simpler_choices()):
                     pass
                 if len(self.history) == steps:
@@ -156,6 +161,26 @@ class Shrinker:
             }
         any(self._keep(self._resized(size, to)) for to in sorted(tried) if to < now)
 
+    def _parts(self, size: Size) -> Iterator[Recipe]:
+        """The present values with either end of an axis cut off, in case one value is the cause."""
+        op, plan, now = self.best.op, self.plan, self._value_of(size)
+        if size[0] not in op.symbols or plan.fault or plan.elements > _MOST_CROPPED or now < 2:
+            return
+        inputs = self.best.inputs(plan, self._options)
+        own = {name: inputs[name] for name in self._free_inputs()}
+        for shift in range(1, now.bit_length()) if own else ():
+            smaller = self._resized(size, now - (now >> shift)).fixing(plan, own)
+            yield from (smaller, smaller.keeping_last(own))
+
+    def _free_inputs(self) -> list[str]:
+        """The float inputs that the op does not derive from others."""
+        op = self.best.op
+        return [
+            name
+            for name, tensor in self.plan.inputs.items()
+            if tensor.size and tensor.dtype not in INTEGERS and not op.derives(name)
+        ]
+
     def _simpler_choices(self) -> Iterator[tuple[str, Recipe]]:
         """Each with what the failure would be said to need, should it pass."""
         best, plan, op = self.best, self.plan, self.best.op
@@ -191,19 +216,16 @@ class Shrinker:
                     yield self.best.with_values(reset | fewer).with_tensors(op.layouts, layout=None)
 
     def _simplify_values(self) -> None:
-        if self.plan.elements > MOST_INLINE:
+        if self.plan.elements > MOST_INLINE or self.plan.fault:
             return
         op = self.best.op
-        for name, tensor in self.plan.inputs.items():
-            derived = name in op.data and op.inputs.keys() & op.data[name].names
-            if derived or tensor.dtype in INTEGERS or not tensor.size or self.plan.fault:
-                continue
+        for name in self._free_inputs():
             values = self.best.inputs(self.plan, self._options)[name]
             wide = widened(values)
             simpler = [np.round(wide, digits) for digits in (0, 1, 2)]
             # Zeros may be outside the domain of an input whose data the op supplies.
             for option in [np.zeros_like(wide)] * (name not in op.data) + simpler:
-                rounded = narrowed(np.asarray(option + 0.0), tensor.dtype)
+                rounded = narrowed(np.asarray(option + 0.0), self.plan.inputs[name].dtype)
                 candidate = self.best.fixing(self.plan, {name: rounded})
                 if same_bits(rounded, values) or (
                     self._non_finite(candidate) <= self._non_finite(self.best)

@@ -50,7 +50,10 @@ class Request:
 def run_suite(request: Request) -> int:
     """Returns the exit status."""
     with start(request.options, request.schedule) as executor:
-        tests = _selected(executor.ask("tests", request.targets, request.task), request)
+        tests = executor.ask("tests", request.targets, request.task)
+        files = () if request.task == "guard" else request.targets
+        commands = RerunCommands(request.options, request.schedule.timeout, files, tests)
+        tests = _selected(tests, request)
         if request.list_only:
             list_tests(tests)
             for output in request.outputs:
@@ -59,7 +62,7 @@ def run_suite(request: Request) -> int:
             return 0
         needs_journal = bool(request.journal) or request.resume or request.only_failed
         with closing(Journal.for_run(_journal_path(request), required=needs_journal)) as journal:
-            return _Run(request, executor, journal, tests).iterate()
+            return _Run(request, executor, journal, tests, commands).iterate()
 
 
 def _selected(tests: list[Test], request: Request) -> list[Test]:
@@ -82,13 +85,17 @@ def _journal_path(request: Request) -> Path:
 
 class _Run:
     def __init__(
-        self, request: Request, executor: Executor, journal: Journal, tests: list[Test]
+        self,
+        request: Request,
+        executor: Executor,
+        journal: Journal,
+        tests: list[Test],
+        commands: RerunCommands,
     ) -> None:
         self.request, self.executor, self.journal = request, executor, journal
         self.console = console_for(request.style)
         self.census: Census = executor.ask("census")
-        files = () if request.task == "guard" else request.targets
-        self.commands = RerunCommands(files, request.options, request.schedule.timeout)
+        self.commands = commands
         self.tests, self.disabled = selection.this_shard(tests, request.selection)
         if request.only_failed:
             latest = {result.name: result.status for _, result in journal.entries()}
