@@ -86,6 +86,15 @@ def test_fuzzing_finds_and_shrinks_a_fault(cli, tmp_path, backend):
     assert test["cause"] == fault.cause
 
 
+def test_a_shrunk_case_fails_on_its_first_call_as_it_is_written(cli, write):
+    case = 'op_name: "mutual_information_forward" input { id: "opt_boundary" }'
+    flags = ["--plugin", ZOO / "mutual_information.py", "--backend=mi_end_exclusive"]
+    run = cli("shrink", write("a.prototxt", case), *flags, "-o", "small.prototxt")
+    assert int(run.out.partition(" elements became ")[2].split()[0]) < 30, run.out
+    (message,) = cli("run", "small.prototxt", *flags).failures.values()
+    assert "never written" in message and "on the rerun" not in message
+
+
 @pytest.mark.skipif(
     not os.environ.get("OPCASE_TEST_HUGE"), reason="needs 20 GB: OPCASE_TEST_HUGE=1"
 )

@@ -24,6 +24,8 @@ _SMALL = (0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _NEAR_POWERS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)
 _BUDGETS = (1 << 9, 1 << 11, 1 << 13, 1 << 13, 1 << 16)
 _TRIES = 3
+# An accumulator that is too narrow shows only in a long sum.
+_LONG, _LONG_SHARE, _LONG_BUDGET = (1031, 2053, 4099, 4099), 0.08, 1 << 17
 
 Change = Callable[[Recipe], Recipe]
 
@@ -39,13 +41,24 @@ class Draws:
         recipe, budget = Recipe(draft), self._random.choice(_BUDGETS)
         changes = list(self._changes())
         self._random.shuffle(changes)
+        if self._op.symbols and self._random.random() < _LONG_SHARE:
+            changes.append(self._lengthened)
         for change in changes:
+            most = _LONG_BUDGET if change == self._lengthened else budget
             for _ in range(_TRIES):
                 changed = change(recipe)
-                if self._is_no_worse(changed.plan, recipe.plan, budget):
+                if self._is_no_worse(changed.plan, recipe.plan, most):
                     recipe = changed
                     break
         return self._with_hard_values(recipe)
+
+    def _lengthened(self, recipe: Recipe) -> Recipe:
+        name, size = self._random.choice(self._op.symbols), self._random.choice(_LONG)
+        if name not in self._op.stars:
+            return recipe.with_values({name: size})
+        axes = list(recipe.plan.scope[name] if recipe.plan else ()) or [size]
+        axes[self._random.randrange(len(axes))] = size
+        return recipe.with_values({name: tuple(axes)})
 
     def _is_no_worse(self, new: Plan | None, old: Plan | None, budget: int) -> bool:
         if new is None or new.fault:
@@ -125,19 +138,21 @@ class Draws:
         return tuple(item(None) for _ in range(length))
 
     def _with_hard_values(self, recipe: Recipe) -> Recipe:
-        """Other scales where the op leaves the data open, and the special values that it names."""
+        """Other scales and signs where the op leaves the data open, and its special values."""
         plan, op = recipe.plan, self._op
         if plan is None or plan.fault or self._random.random() < 0.5:
             return recipe
         changed, rng = {}, Rng("hard values", recipe.draft.seed)
+        one_sign = self._random.random() < 0.3
         for name, usual in recipe.inputs(plan, self._options).items():
             is_open = name not in op.data and plan.inputs[name].dtype not in INTEGERS
             specials = [*op.special.get(name, ()), *[0.0] * is_open]
             if not specials or self._random.random() < 0.3:
                 continue
-            values = widened(usual) * (
-                self._random.choice((1, 1, 2.0**-8, 8, 100)) if is_open else 1
-            )
+            values = widened(usual)
+            if is_open:
+                values = np.abs(values) if one_sign else values
+                values = values * self._random.choice((1, 1, 2.0**-8, 8, 100))
             share = self._random.choice((0, 0.02, 0.1, 0.3))
             values = np.where(
                 rng.uniform(0, 1, values.shape) < share, self._random.choice(specials), values

@@ -12,7 +12,7 @@ from opcase import schema
 from opcase.case.draft import UNSTATED, Draft, TensorDraft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
-from opcase.case.writer import SideFile, node_of
+from opcase.case.writer import MOST_INLINE, SideFile, node_of
 from opcase.errors import CaseError
 from opcase.ops.binding import signature_shape
 from opcase.ops.dtypes import Array, narrowed, widened
@@ -93,6 +93,12 @@ class Recipe:
             for name, array in values.items()
         }
         return replace(self, fixed=self.fixed | logical)
+
+    def frozen(self, options: Options) -> "Recipe":
+        """A small case states all its values. A large one keeps its seeds, which are as exact."""
+        if self.plan is None or self.plan.elements > MOST_INLINE:
+            return self
+        return self.fixing(self.plan, self.inputs(self.plan, options))
 
     def keeping_last(self, names: Iterable[str]) -> "Recipe":
         """With these fixed values cropped at their start, where `given` crops them at their end."""

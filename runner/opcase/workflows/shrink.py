@@ -1,6 +1,7 @@
 """From a failing test to a small case file that fails in a fresh process."""
 
 import hashlib
+import itertools
 import sys
 import time
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from pathlib import Path
 from opcase import schema
 from opcase.case.plan import Plan
 from opcase.case.settings import Settings
-from opcase.case.writer import MOST_INLINE, text_of
+from opcase.case.writer import text_of
 from opcase.engine import guards
 from opcase.engine.checker import Checker
 from opcase.engine.plugins import usable_kernel
@@ -27,7 +28,7 @@ from opcase.schema import Message
 from opcase.workflows.discovery import SUFFIXES
 from opcase.workflows.recipe import Recipe, recipe_of
 from opcase.workflows.rerun import RerunCommands
-from opcase.workflows.shrinker import OutOfTime, Shrinker, manner
+from opcase.workflows.shrinker import OutOfTime, Shrinker, fails_alike
 
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
@@ -128,12 +129,13 @@ class Workbench:
             )
         shrinker.deadline = started + seconds
         with suppress(OutOfTime):
+            # In this order, as a neighbouring case may pass on zeros for no reason but the zeros.
             lessons.extend(shrinker.lessons())
-        best, result = self._reproducible(shrinker.history, failure)
-        lessons = (
-            lessons if best is shrinker.best else ["smaller cases fail only after other calls"]
-        )
-        path = self._write(self._frozen(best), result, lessons, target, force)
+            shrinker.simplify_values()
+        steps_back, best, result = self._reproducible(shrinker.history, failure)
+        if steps_back:
+            lessons = ["smaller cases fail only after other calls"]
+        path = self._write(best, result, lessons, target, force)
         assert best.plan is not None
         print(f"{first.elements} elements became {best.plan.elements} in {shrinker.runs} runs")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
@@ -142,20 +144,17 @@ class Workbench:
         )
         print(safe(f"wrote {path}\nrerun: {command}"), flush=True)
 
-    def _frozen(self, recipe: Recipe) -> Recipe:
-        """A small case states all its values. A large one keeps its seeds, which are as exact."""
-        plan = recipe.plan
-        if plan is None or plan.elements > MOST_INLINE:
-            return recipe
-        return recipe.fixing(plan, recipe.inputs(plan, self.options))
-
-    def _reproducible(self, history: list[Recipe], failure: Result) -> tuple[Recipe, Result]:
-        for steps_back in (0, 1, 2, 4, 8, len(history)):
-            recipe = history[max(len(history) - 1 - steps_back, 0)]
+    def _reproducible(self, history: list[Recipe], failure: Result) -> tuple[int, Recipe, Result]:
+        """How many steps back a case fails in a fresh process, that case, and its result."""
+        last = len(history) - 1
+        steps = sorted({min(back, last) for back in (0, 1, 2, 4, 8, last)})
+        frozen = ((back, history[last - back].frozen(self.options)) for back in steps)
+        # Written values change what the rerun with other data draws, so the seeds are tried last.
+        for back, recipe in itertools.chain(frozen, [(last, history[0])]):
             assert recipe.plan is not None
-            result = self.in_fresh_process(self._frozen(recipe).test(recipe.plan, failure.backend))
-            if result.status == "failed" and manner(result) == manner(failure):
-                return recipe, result
+            result = self.in_fresh_process(recipe.test(recipe.plan, failure.backend))
+            if fails_alike(result, failure):
+                return back, recipe, result
         raise UsageError(
             f"{failure.name} does not fail on its own against the reference: it needs its stored "
             "outputs (see `opcase audit`) or the calls before it, or it is flaky"

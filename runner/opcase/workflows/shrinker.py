@@ -1,7 +1,7 @@
 """Making a failing case smaller while it stays valid and fails in the same way.
 
-The passes run in order: choices (optional tensors, strides, layouts, dtypes, parameters), sizes,
-then values. Choices and sizes repeat until neither gains anything or the time is up. Every step
+The passes run in order: sizes, choices (optional tensors, strides, layouts, dtypes, parameters),
+then values. Sizes and choices repeat until neither gains anything or the time is up. Every step
 that is kept has failed with the original's cause.
 """
 
@@ -43,6 +43,12 @@ def manner(result: Result) -> tuple[str, str]:
     return result.cause, detail[0] if detail and result.cause != "values" else ""
 
 
+def fails_alike(result: Result, original: Result) -> bool:
+    """A failure of the first call is easier to read, so it may not turn into one of a rerun."""
+    late = [" on the rerun " in each.message.partition("\n")[0] for each in (result, original)]
+    return result.status == "failed" and manner(result) == manner(original) and late[0] <= late[1]
+
+
 class Shrinker:
     def __init__(
         self,
@@ -78,7 +84,11 @@ class Shrinker:
             or plan.elements > 2 * self.plan.elements + 64
         ):
             return None
-        test = recipe.test(plan, self._failure.backend)
+        try:
+            # As it would be written, since a rerun treats stated and drawn values differently.
+            test = recipe.frozen(self._options).test(plan, self._failure.backend)
+        except Exception:  # the op has no data for these sizes
+            return None
         if (key := hash(test.content)) not in self._outcomes:
             if time.monotonic() > self.deadline:
                 raise OutOfTime
@@ -94,23 +104,35 @@ class Shrinker:
         result = self._run(test)
         if result.status == "passed":
             return False
-        return (result.status == "failed" and manner(result) == manner(self._failure)) or None
+        return fails_alike(result, self._failure) or None
 
     def _keep(self, recipe: Recipe, *, redraw: bool = True) -> bool:
         for filled in self._fillings(recipe) if redraw else [recipe]:
             if filled.plan and filled.plan.elements <= self.plan.elements and self.fails(filled):
+                if filled.plan.elements < self.plan.elements:
+                    self._progress(filled.plan)
                 self.history.append(filled)
-                self._progress(self.plan)
                 return True
         return False
 
     def _fillings(self, recipe: Recipe) -> Iterator[Recipe]:
         """The values cropped; then with what the op supplies redrawn, as cropping may spoil it."""
         yield recipe
+        yield self._with_indices_clipped(recipe)
         fixed = {name: x for name, x in recipe.fixed.items() if name not in recipe.op.data}
         small = recipe.plan is not None and recipe.plan.elements < _MOST_REDRAWN
         for step in range(_SEEDS if small else 1):
             yield replace(recipe, fixed=fixed).with_seed(recipe.draft.seed + step)
+
+    def _with_indices_clipped(self, recipe: Recipe) -> Recipe:
+        """Stated integers that fitted a size before it was lowered, made to fit it again."""
+        fixed = dict(recipe.fixed)
+        for symbol in recipe.op.symbols:
+            old, new = (each.draft.values.get(symbol) for each in (self.best, recipe))
+            for name, x in fixed.items() if isinstance(old, int) and isinstance(new, int) else ():
+                if x.dtype.kind in "iu" and name in recipe.op.data:
+                    fixed[name] = np.where((x > new) & (x <= old), new, x).astype(x.dtype)
+        return replace(recipe, fixed=fixed)
 
     def shrink(self) -> None:
         if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
@@ -126,7 +148,6 @@ class Shrinker:
                     pass
                 if len(self.history) == steps:
                     break
-        self._simplify_values()
 
     def _sizes(self) -> list[Size]:
         sizes: list[Size] = []
@@ -215,7 +236,7 @@ class Shrinker:
                     reset: dict[str, Any] = dict.fromkeys(op.params.keys() & op.defaults.keys())
                     yield self.best.with_values(reset | fewer).with_tensors(op.layouts, layout=None)
 
-    def _simplify_values(self) -> None:
+    def simplify_values(self) -> None:
         if self.plan.elements > MOST_INLINE or self.plan.fault:
             return
         op = self.best.op
