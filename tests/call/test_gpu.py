@@ -78,6 +78,37 @@ def test_a_torch_kernel_must_use_the_current_stream(cli, write):
 
 
 @needs_gpu
+def test_tensor_cores_pass_at_the_precision_that_is_declared(cli, write):
+    case = write(
+        "matmul.prototxt",
+        """op_name: "matmul" size { name: "M" ints: 70 } size { name: "N" ints: 45 }
+        sweep { name: "K" ints: [33, 4099] }
+        sweep { name: "F" dtypes: [DTYPE_FLOAT, DTYPE_HALF, DTYPE_BFLOAT16] }
+        sweep { name: "data" data { lower_bound: -1 } data { lower_bound: 0 } }""",
+    )
+    run = cli("run", case, "--plugin", ZOO / "gpu" / "triton_matmul.py", "--device=cuda")
+    assert len(run.tests) == 36 and not run.skipped
+    assert run.failed == [n for n in sorted(run.tests) if "float32" in n and "undeclared" in n]
+    assert "declare the kernel's precision" in run.out
+
+
+@needs_gpu
+def test_the_torch_backend_passes_the_bundled_cases(cli):
+    flags = ["--backend=torch", "--device=cuda", "-j8", "--no-check=gradient"]
+    run = cli("run", "--bundled", *flags)
+    assert (run.code, run.failures) == (0, {})
+    assert cli("guards", *flags).code == 0
+
+
+@needs_gpu
+def test_a_full_device_is_not_the_kernels_fault(cli, write):
+    write("cases/a.prototxt", 'op_name: "abs" size { name: "dims" ints: 30000000 }')
+    cap = write("cap.py", "import torch; torch.cuda.set_per_process_memory_fraction(1e-4)")
+    run = cli("run", "--plugin", cap, *LIBRARY, "--backend=sound", "--device=cuda")
+    assert run.tests["abs.a/sound"]["cause"] == "case" and "cuda has no room" in run.out
+
+
+@needs_gpu
 def test_a_gpu_fault_is_found_by_fuzzing_and_shrunk(cli, tmp_path):
     flags = [*LIBRARY, "--backend=grid_rounded_down", "--device=cuda"]
     assert cli("fuzz", "abs", *flags, "--seed=1", "--count=50", "--max-failures=1").code == 1

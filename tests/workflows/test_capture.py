@@ -3,6 +3,7 @@ import pytest
 
 import opcase
 import toy  # noqa: F401
+from hardware import needs_gpu
 
 
 @opcase.captured("affine")
@@ -59,7 +60,8 @@ def test_capture_never_breaks_the_program(write, caplog):
 
 
 @pytest.mark.extras
-def test_an_unmodified_cnn_is_captured_and_replays(cli, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_an_unmodified_cnn_is_captured_and_replays(cli, tmp_path, monkeypatch, device):
     import torch
     from torch import nn
 
@@ -71,8 +73,9 @@ def test_an_unmodified_cnn_is_captured_and_replays(cli, tmp_path):
         nn.Flatten(),
         nn.Linear(72, 5),
         nn.Softmax(-1),
-    )
-    x = torch.randn(2, 3, 8, 8)
+    ).to(device)
+    x = torch.randn(2, 3, 8, 8, device=device)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
     def step():
         model.zero_grad()
@@ -85,7 +88,7 @@ def test_an_unmodified_cnn_is_captured_and_replays(cli, tmp_path):
         assert all(map(torch.equal, usual, step()))
     with torch.inference_mode(), opcase.capture(tmp_path / "cases"):
         assert torch.equal(usual[0], model(x))
-    run = cli("run", "--backend=numpy", "--backend=torch")
+    run = cli("run", "--backend=numpy", "--backend=torch", f"--device={device}")
     assert run.failures == {} and not run.skipped
     ops = [name.partition(".")[0] for name in run.passed]
     assert ops.count("convolution_forward") == 8

@@ -129,7 +129,9 @@ class Shrinker:
         fixed = dict(recipe.fixed)
         for symbol in recipe.op.symbols:
             old, new = (each.draft.values.get(symbol) for each in (self.best, recipe))
-            for name, x in fixed.items() if isinstance(old, int) and isinstance(new, int) else ():
+            if not (isinstance(old, int) and isinstance(new, int)):
+                continue
+            for name, x in fixed.items():
                 if x.dtype.kind in "iu" and name in recipe.op.data:
                     fixed[name] = np.where((x > new) & (x <= old), new, x).astype(x.dtype)
         return replace(recipe, fixed=fixed)
