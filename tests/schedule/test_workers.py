@@ -40,6 +40,29 @@ def test_exactly_the_planted_tests_of_a_thousand_fail(cli, stunts, toy_plugin):
         assert ("in stunt_kernel" in failure) == (act not in ("exit", "kill"))
 
 
+def test_a_crash_outside_any_kernel_names_the_test_before_it(cli, write):
+    plugin = write(
+        "late.py",
+        """
+        import os, opcase
+
+        damaged = []
+
+        @opcase.op(inputs={"x": "float32[n]"}, outputs={"y": "float32[n]"})
+        def copy(x):
+            return os.abort() if damaged and len(x) == 2 else x
+
+        @opcase.kernel("copy", "damaging")
+        def kernel(x):
+            damaged.append(True)
+            return x.copy()
+        """,
+    )
+    write("cases/a.prototxt", 'op_name: "copy" sweep { name: "n" ints: [1, 2] }')
+    (message,) = cli("run", "--plugin", plugin).failures.values()
+    assert "the test before this one was copy.a_n1/damaging" in message
+
+
 def test_workers_are_long_lived_and_share_the_cores(cli, stunts, toy_plugin, tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     stunts(40, seconds=0.02)

@@ -117,6 +117,9 @@ def _load(spec: opcase.Spec, name: str, stored: Tensor) -> Tensor:
         logical = stored.permute(_logical_order(tensor.layout))
     else:
         logical = stored.movedim(4, 2).flatten(1, 2)[:, : tensor.shape[1]]
+    if logical.shape[1] == 1:
+        # On the CPU, PyTorch 2.13 gets one output column wrong if one channel is stored last.
+        logical = logical.clone(memory_format=torch.contiguous_format)
     return logical.float() if logical.itemsize == 2 else logical
 
 

@@ -20,7 +20,8 @@ def fft(x: Tensor, *, n: Shape, direction: int, scale_factor: float, spec: opcas
         warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
         if not x.numel():
             return x.new_zeros(output.shape, dtype=dtype)
-        x = x.to(_WIDER.get(x.dtype, x.dtype))
+        # On the CPU, PyTorch 2.13 overruns the heap in some 2-D transforms of strided tensors.
+        x = x.to(_WIDER.get(x.dtype, x.dtype)).contiguous()
         if not x.is_complex():
             y: Tensor = torch.fft.rfftn(x, n)
         elif not dtype.is_complex:

@@ -14,8 +14,8 @@ def _standardised(x: Array, eps: float, *, centre: bool) -> tuple[Array, Array]:
     """x as a matrix of normalised rows, and the factor that scaled each."""
     rows = x.reshape(-1, x.shape[-1])
     if centre:
-        # Taking off one element first makes the mean's rounding error relative to the spread.
-        rows = rows - rows[:, :1]
+        # The second pass takes off the first one's rounding error, which is relative to the mean.
+        rows = rows - rows.mean(1, keepdims=True)
         rows -= rows.mean(1, keepdims=True)
     rstd = (_row_mean(rows, rows) + eps) ** -0.5
     return rows * rstd, rstd

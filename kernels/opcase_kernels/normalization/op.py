@@ -90,7 +90,10 @@ def _within_cancellation(output: str) -> Callable[..., Array]:
         elif output == "dweight":
             terms = _over_rows(rstd * abs(dy * x))
         else:
-            terms = rstd * _mean(np.abs(dy * gain)) * (1 + rstd * abs(_mean(x)))
+            # A row of `unit` sums to zero, but not once it is rounded.
+            incoming, unit = np.abs(dy * gain), rstd * abs(x - _mean(x))
+            sums = _mean(incoming) + unit * _mean(incoming * unit)
+            terms = rstd * sums * (1 + rstd * abs(_mean(x)))
         allowed = 8 * min(roundoff, 2.0**-24) * terms
         return np.asarray(abs(out[output] - expected[output]) <= allowed)
 

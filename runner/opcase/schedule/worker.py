@@ -24,6 +24,7 @@ _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+_DAMAGE_SIGNALS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 
 
 class InternalError(Exception):
@@ -34,7 +35,7 @@ class Worker:
     def __init__(self, options: Options, threads: int | None, timeout: float) -> None:
         # The tests that were sent and have no result yet, with their indices.
         self.pending: deque[tuple[int, Test]] = deque()
-        self.is_ready = False
+        self.is_ready, self._previous = False, ""
         self.last_heard = time.monotonic()
         self._timeout, self._options = timeout, options
         self._printed, self._board_file = _scratch_file(), _scratch_file()
@@ -84,6 +85,8 @@ class Worker:
             raise UsageError(payload)
         if kind == "broken":
             raise InternalError(payload)
+        if kind == "result":
+            self._previous = payload.name
         self.is_ready = True
         return kind, payload
 
@@ -116,8 +119,14 @@ class Worker:
         )
 
     def failed_result(self, test: Test, overdue: str) -> Result:
-        seconds = time.monotonic() - self.last_heard
+        seconds, in_kernel = time.monotonic() - self.last_heard, self._board.read()[0]
         message, printed = self.postmortem(overdue)
+        is_damaged = not overdue and -self._process.returncode in _DAMAGE_SIGNALS
+        if is_damaged and self._previous and not in_kernel:
+            message += (
+                "\nno kernel was running, so an earlier call may have damaged the process's "
+                f"memory; the test before this one was {self._previous}"
+            )
         result = Result.of(test, "failed", "timeout" if overdue else "crash", message)
         result.seconds = seconds
         result.extras |= {"printed": printed} if printed else {}

@@ -155,9 +155,12 @@ class Workbench:
             result = self.in_fresh_process(recipe.test(recipe.plan, failure.backend))
             if fails_alike(result, failure):
                 return back, recipe, result
+        stored = " or its stored outputs (see `opcase audit`)" * (
+            failure.cause in ("values", "criteria")
+        )
         raise UsageError(
-            f"{failure.name} does not fail on its own against the reference: it needs its stored "
-            "outputs (see `opcase audit`) or the calls before it, or it is flaky"
+            f"{failure.name} does not fail on its own against the reference: it is flaky, or "
+            f"needs the calls before it{stored}"
         )
 
     def _write(
