@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from opcase.errors import UsageError, suggestion
-from opcase.files import read_text
+from opcase.files import as_argument, read_text
 from opcase.options import CHECKS, Limits, Options, is_plugin_file
 
 LIMIT_KEYS = {f"max-{limit.name.replace('_', '-')}": limit.name for limit in fields(Limits)}
 _LISTS = ("cases", "plugins", "libraries", "protos", "backends", "no-check")
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(_LISTS, list),
-    **dict.fromkeys(LIMIT_KEYS, int | str),
-    **dict.fromkeys(("fail-on-weak", "fail-on-skip", "allow-outside-paths"), bool),
-    "device": str,
-    "timeout": int | float,
-    "setting": list,
+_SWITCHES = ("fail-on-weak", "fail-on-skip", "allow-outside-paths")
+# Each key's type, and that type in words.
+_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(_LISTS, (list, "a list of strings")),
+    **dict.fromkeys(LIMIT_KEYS, (int | str, 'an amount such as 500000 or "4G"')),
+    **dict.fromkeys(_SWITCHES, (bool, "true or false, without quotes")),
+    "device": (str, "a string"),
+    "timeout": (int | float, "a number of seconds, without quotes"),
+    "setting": (list, "tables, each under [[tool.opcase.setting]]"),
 }
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*(?:([KMGT])i?)?B?", re.IGNORECASE)
 
@@ -30,11 +32,11 @@ class Config:
     timeout: float | None = None
 
 
-def amount(text: str | int) -> int:
+def amount(name: str, text: str | int) -> int:
     """A count, with K, M, G or T for powers of 1024."""
     found = _AMOUNT.fullmatch(str(text).strip().replace("_", ""))
     if not found:
-        raise UsageError(f"{text!r} is not an amount such as 500000 or 4G")
+        raise UsageError(f"{name} takes an amount such as 500000 or 4G, not {text!r}")
     number = int(found[1]) if found[1].isdecimal() else float(found[1])
     return int(number * 1024 ** (" KMGT".index((found[2] or " ").upper())))
 
@@ -57,8 +59,14 @@ def read_config(start: Path) -> Config:
                 if table is not None:
                     return _config({k.replace("_", "-"): v for k, v in table.items()}, folder)
             except (tomllib.TOMLDecodeError, UsageError, AttributeError) as error:
-                raise UsageError(f"{path}: {error}") from None
+                raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
     return Config()
+
+
+def _line_at_fault(message: str, text: str) -> str:
+    """Spelt out, since the fault may be a character that does not show."""
+    found = re.search(r"\(at line (\d+), column \d+\)$", message)
+    return ": " + ascii(text.split("\n")[int(found[1]) - 1][:200]) if found else ""
 
 
 def _config(table: dict[str, Any], root: Path) -> Config:
@@ -67,17 +75,17 @@ def _config(table: dict[str, Any], root: Path) -> Config:
             raise UsageError(f"[tool.opcase] has no key {key}{suggestion(key, _TYPES)}")
         if key in _LISTS and isinstance(value, str):
             value = table[key] = [value]
-        item = dict if key == "setting" else str
-        if not isinstance(value, _TYPES[key]) or (
+        (kind, in_words), item = _TYPES[key], dict if key == "setting" else str
+        if not isinstance(value, kind) or (
             isinstance(value, list) and not all(isinstance(entry, item) for entry in value)
         ):
-            raise UsageError(f"[tool.opcase] {key} cannot be {value!r}")
+            raise UsageError(f"[tool.opcase] {key} takes {in_words}, not {value!r}")
 
     def located(path: str) -> str:
-        path = os.path.expanduser(path.replace("\\", "/"))
+        path = os.path.expanduser(as_argument(path).replace("\\", "/"))
         return path if os.path.isabs(path) else os.path.relpath(root / path)
 
-    limits = {name: amount(table[key]) for key, name in LIMIT_KEYS.items() if key in table}
+    limits = {name: amount(key, table[key]) for key, name in LIMIT_KEYS.items() if key in table}
     options = Options(
         plugins=tuple(located(p) if is_plugin_file(p) else p for p in table.get("plugins", ())),
         libraries=tuple(map(located, table.get("libraries", ()))),
@@ -103,8 +111,8 @@ def with_flags(options: Options, flags: dict[str, Any]) -> Options:
         return tuple(by_place.values())
 
     limits = {
-        name: amount(value)
-        for name in LIMIT_KEYS.values()
+        name: amount(f"--{key}", value)
+        for key, name in LIMIT_KEYS.items()
         if (value := flags.get(f"max_{name}")) is not None
     }
     return replace(

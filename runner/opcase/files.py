@@ -39,12 +39,17 @@ def read_text(path: str | Path, what: str) -> str:
 
 def read_lines(path: str | Path, what: str) -> list[str]:
     """The entries of a file that has one a line, without blank lines, comments and quotes."""
-    lines = (line.strip() for line in read_text(path, what).split("\n"))
+    lines = (as_argument(line.strip()) for line in read_text(path, what).split("\n"))
     return [
         line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line
         for line in lines
         if line and not line.startswith("#")
     ]
+
+
+def as_argument(text: str) -> str:
+    """As it would arrive on the command line, so that it names the same file in any locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def cannot_write(path: str | Path, error: OSError) -> UsageError:

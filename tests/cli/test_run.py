@@ -27,7 +27,7 @@ AFFINE = 'op_name: "affine"'
         ("run -j0", "-j takes"),
         ("run --gtest_output=xml:cases/a.prototxt/r.xml", "cannot write"),
         ("run --gtest_output=yaml", "unknown report format"),
-        ("run --max-memory=lots", "not an amount"),
+        ("run --max-memory=lots", "--max-memory takes an amount"),
         ("run --failed", "no earlier run"),
         ("rnu", "did you mean run"),
     ],
@@ -112,6 +112,27 @@ def test_lists_and_flag_files_as_people_save_them(cli, write, toy_plugin, encodi
         "flags.txt", '# flags\r\n--cases_list=list.txt\r\n--gtest_filter="*b*"\r\n'.encode(encoding)
     )
     assert cli("run", toy_plugin, "--gtest_flagfile=flags.txt").passed == ["affine.b_1/toy"]
+
+
+def test_a_listed_file_has_one_name_in_every_locale(cli, write, toy_plugin):
+    write("suite/bé.prototxt", AFFINE)
+    write("list.txt", "suite/bé.prototxt")
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert cli("run", toy_plugin, "--cases_list=list.txt", env=plain).passed == ["affine.bé/toy"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('timeout = "60"', "timeout takes a number of seconds, without quotes, not '60'"),
+        ('max-memory = ""', "max-memory takes an amount"),
+        ("timeout =\xa060", "'timeout =\\xa060'"),
+    ],
+)
+def test_a_slip_in_the_configuration_is_named(cli, write, line, words):
+    write("pyproject.toml", f"[tool.opcase]\n{line}\n")
+    run = cli("run")
+    assert run.code == 2 and words in run.out
 
 
 def test_text_from_a_kernel_stays_text(cli, write, toy_plugin, tmp_path):

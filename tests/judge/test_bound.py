@@ -207,6 +207,22 @@ def test_cancellation_in_the_reference_is_allowed_anywhere(judge):
     assert not judge(text, lambda x: np.zeros_like(x))
 
 
+def test_cancellation_is_seen_in_a_single_element(judge):
+    """With one column, rms_norm's gradient is the difference of two nearly equal terms."""
+
+    def textbook(x, weight, dy, *, eps):
+        scale = (x * x + np.float32(eps)) ** -0.5
+        return dy * scale - x * (x * dy) * scale**3
+
+    text = (
+        'op_name: "rms_norm_backward" size { name: "rows" ints: 1 } size { name: "cols" ints: 1 }'
+    )
+    for seed in range(40):
+        verdict = judge(f"{text} seed: {seed}", textbook)
+        assert verdict, verdict.message
+        assert not judge(f"{text} seed: {seed}", lambda x, weight, dy: dy / abs(x))
+
+
 def test_an_integer_from_floats_may_round_as_float32_does(judge):
     text = f'op_name: "exceeds" {ON_THE_EDGE}'
     assert judge(text, lambda x: x > np.float32(0.1))

@@ -1,5 +1,6 @@
 """From case files to named tests."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -112,7 +113,11 @@ def _has_kernel(op: Op, backend: str) -> bool:
 
 def _distinct_stems(files: Sequence[str]) -> list[tuple[str, str]]:
     """Each file's stem, with as much of its path as tells it from the others."""
-    paths = {file: Path(file).absolute() for file in files}
+    # Read as UTF-8 whatever the locale, so that a test has one name everywhere.
+    paths = {
+        file: Path(os.fsencode(Path(file).absolute()).decode(errors="surrogateescape"))
+        for file in files
+    }
     names = {file: slug(path.stem) for file, path in paths.items()}
     in_folder = Counter((paths[file].parent, name) for file, name in names.items())
     for file, path in paths.items():

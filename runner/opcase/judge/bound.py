@@ -22,6 +22,7 @@ _TF32_TRUNCATION = 2.0**-10
 # A looser threshold widens the bound no further, or zeros would pass.
 _MOST_THRESHOLD = 0.03
 _COMFORTABLE, _CHEAP_STAGES, _MOST_REFINED = 0.6, 3, 1 << 20
+_FEW_ELEMENTS, _MOST_RESAMPLED = 64, 1 << 16
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
 Accepted = Callable[[], Array]
@@ -250,9 +251,20 @@ class Bound:
         errors, sizes = np.abs(single.reshape(-1) - true), np.abs(true)
         explained = 8 * _SINGLE * growth * (sizes + (0 if slopes is None else slopes))
         explained += 64 * _SINGLE * self._floor + 2.0**-126
-        counts = np.isfinite(errors) & (sizes <= self._largest) & (errors > explained)
-        small = errors <= max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
-        local = np.where(counts & ~small, np.clip(sizes / 4, errors, 16 * errors), 0)
-        return 16 * float(
-            errors.max(initial=0, where=counts & small)
-        ), local if local.any() else None
+        explained[~(sizes <= self._largest)] = np.inf
+        small = max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
+        is_large = np.isfinite(errors) & (errors > explained) & (errors > small)
+        local = np.where(is_large, np.clip(sizes / 4, errors, 16 * errors), 0)
+        worst = max(
+            float(sample.max(initial=0, where=(sample > explained) & (sample <= small)))
+            for sample in (errors, *self._more_errors())
+        )
+        return 16 * worst, local if local.any() else None
+
+    def _more_errors(self) -> list[Array]:
+        """In one run, a few elements may all round well by luck."""
+        inputs = sum(values.size for values in self._oracle.inputs.values())
+        if self._flat.size > _FEW_ELEMENTS or inputs > _MOST_RESAMPLED:
+            return []
+        runs = self._oracle.other_roundings
+        return [run[self._name].reshape(-1) for run in runs if self._name in run]

@@ -17,6 +17,7 @@ _NUDGE = 2.0**-40
 # A slope above this many times the data's size is a jump, as in floor.
 _JUMP = 2.0**24
 _NOISE_PERIOD = 1_000_003
+_ROUNDING_RUNS, _JITTER = 6, 2.0**-4
 
 
 class Oracle:
@@ -59,6 +60,25 @@ class Oracle:
                 inputs[name] *= np.float32(factor)
             runs.append(self._try(inputs))
         return runs
+
+    @cached_property
+    def other_roundings(self) -> list[dict[str, Array]]:
+        """The errors of float32 runs on inputs that differ by a few percent."""
+        errors = []
+        for run in range(_ROUNDING_RUNS):
+            inputs, noise = self._copies(single=True), np.random.Generator(np.random.PCG64(run))
+            for name in self._floats:
+                inputs[name] *= 1 + _JITTER * noise.standard_normal(inputs[name].shape)
+            wide = self._try({name: widened(values) for name, values in inputs.items()})
+            single = self._try(inputs) if wide else {}
+            errors.append({n: self._rescaled_error(n, x, wide[n]) for n, x in single.items()})
+        return errors
+
+    def _rescaled_error(self, name: str, single: Array, wide: Array) -> Array:
+        """Where the other inputs give a larger result, its error is scaled back."""
+        if wide.dtype.kind not in "fc":
+            return np.zeros(wide.shape)
+        return np.asarray(np.abs(single - wide) * np.fmin(np.abs(self.expected[name] / wide), 1))
 
     @cached_property
     def largest_input(self) -> float:
