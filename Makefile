@@ -7,7 +7,7 @@ INPUTS := pyproject.toml $(wildcard proto/*.py proto/opcase/*.proto)
 # The tests start hundreds of processes, each of which would otherwise compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-oldest lint benchmarks
+.PHONY: run test test-oldest test-oldest-whole lint benchmarks
 
 run: .venv/installed
 	$(BIN)/opcase run cases -j auto
@@ -15,12 +15,14 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
-# With the oldest dependencies that pyproject.toml admits: by default, the tests that lean on them.
-# OLDEST_TESTS=tests runs all that need no extra.
-OLDEST_TESTS ?= tests/case tests/ops tests/judge tests/plugin tests/cli/test_authoring.py
+# With the oldest dependencies that pyproject.toml admits: the tests that lean on them most.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" $(OLDEST_TESTS) \
-		--ignore tests/kernels --ignore tests/test_examples.py --ignore tests/test_verdicts.py
+	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" \
+		tests/case tests/ops tests/judge tests/plugin tests/cli/test_authoring.py
+
+# Every test, which takes as long as `make test`.
+test-oldest-whole: .venv-oldest-whole/installed
+	.venv-oldest-whole/bin/pytest -n auto --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -47,4 +49,10 @@ benchmarks: .venv/installed-dev
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --requirement .ci/oldest.txt --editable .
+	touch $@
+
+.venv-oldest-whole/installed: $(INPUTS) .ci/oldest.txt .ci/oldest-extras.txt
+	$(PYTHON) -m venv .venv-oldest-whole
+	.venv-oldest-whole/bin/pip install --quiet --no-compile '$(TORCH)' \
+		--requirement .ci/oldest-extras.txt --editable .
 	touch $@

@@ -1,9 +1,10 @@
 """The runner's speed and memory, each beside a peer in the same run.
 
-python benchmarks/runner_speed.py [small text score start matmul scale]
+python benchmarks/runner_speed.py [small text score start matmul scale limits]
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import zstandard
 from google.protobuf import text_format
 
 from opcase import schema
@@ -172,6 +174,36 @@ def scale():
     row("Their memory, in all processes", peaks[0], "10,000", peaks[1], 2, "MB")
 
 
+def limits():
+    case, tensor = 'op_name: "abs" ', 'input { id: "x" shape { dims: %d } %s }'
+    Path("x.zst").write_bytes(zstandard.compress(bytes(1 << 26)) * 300)
+    texts = {
+        "file-size": "",
+        "depth": case + "variant {" * 10**6,
+        "points": case + 'sweep { name: "seed" range { stop: 1000000000000 } }',
+        "expression": case + f'where: "{"(" * 10**5}"',
+        "decompressed": case + tensor % (300 << 24, 'path: "x.zst"'),
+        "memory": case + tensor % (10**12, ""),
+    }
+
+    def refused(limit):
+        done = subprocess.run(
+            # Without more room, the memory limit would refuse the compressed file first.
+            [OPCASE, "run", f"{limit}.prototxt", *["--max-memory=1T"] * (limit == "decompressed")],
+            capture_output=True,
+            text=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)),
+        )
+        assert done.returncode == 1 and f"(--max-{limit})" in done.stdout, done.stdout
+
+    for limit, content in texts.items():
+        Path(f"{limit}.prototxt").write_text(content)
+    os.truncate("file-size.prototxt", 3 << 30)
+    seconds = best_of(3, *(lambda limit=limit: refused(limit) for limit in texts))
+    slowest = list(texts)[seconds.argmax()]
+    row(f"The slowest refusal past a limit ({slowest}), in 1 GB", seconds.max(), "the goal", 2, 1)
+
+
 if __name__ == "__main__":
     rows = {
         "small": small,
@@ -180,6 +212,7 @@ if __name__ == "__main__":
         "start": start,
         "matmul": matmul,
         "scale": scale,
+        "limits": limits,
     }
     print("| Work | opcase | Peer | Ratio | Target ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -117,17 +117,20 @@ def test_a_compiled_kernels_crash_fails_one_item(run_pytest, write):
 
 def test_a_users_function_is_parametrized_over_cases(run_pytest, write):
     write("suite/a.prototxt", 'op_name: "sqrt" sweep { name: "dims" ints: [1, 9] }')
+    write("suite/b.prototxt", 'op_name: "sqrt" expect_error { status: BAD_PARAM }')
     write(
         "test_mine.py",
         """
-        import numpy as np, opcase
+        import numpy as np, opcase, pytest
 
         @opcase.parametrize("suite")
         def test_sqrt(case):
+            if case.expects_refusal:
+                pytest.skip()
             x = case.inputs()["x"]
             case.check(np.sqrt(x) if x.size == 1 else x)
         """,
     )
     _, out = run_pytest("test_mine.py")
     assert "PASSED test_mine.py::test_sqrt[sqrt.a_dims_1]" in out
-    assert "1 failed" in out and "9 of 9 elements are wrong" in out
+    assert "1 failed, 1 passed, 1 skipped" in out and "9 of 9 elements are wrong" in out
