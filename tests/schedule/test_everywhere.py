@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import junitparser
@@ -65,8 +66,8 @@ def test_under_xdist(suite, tmp_path):
     assert verdicts(tmp_path / "r.xml") == EXPECTED
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@contextmanager
+def cluster_in(tmp_path, *flags):
     """A scheduler and two workers on loopback, which work in a folder of their own."""
     folder, dask = tmp_path / "elsewhere", str(Path(sys.executable).with_name("dask"))
     folder.mkdir()
@@ -76,6 +77,7 @@ def cluster(tmp_path):
         "--host=127.0.0.1",
         "--no-dashboard",
         "--dashboard-address=127.0.0.1:0",
+        *flags,
     ]
 
     def start(*arguments):
@@ -96,6 +98,12 @@ def cluster(tmp_path):
             process.wait()
 
 
+@pytest.fixture
+def cluster(tmp_path):
+    with cluster_in(tmp_path) as started:
+        yield started
+
+
 @pytest.mark.extras
 def test_on_dask_with_a_worker_killed_halfway(background, cli, suite, cluster, tmp_path):
     address, workers = cluster
@@ -113,3 +121,20 @@ def test_on_dask_with_a_worker_killed_halfway(background, cli, suite, cluster, t
     )
     no_gpu = cli("run", suite, "--scheduler", address, "--device=cuda")
     assert no_gpu.code == 2 and "--resources GPU=1" in no_gpu.out
+
+
+@pytest.mark.extras
+def test_on_dask_over_tls(cli, stunts, toy_plugin, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    flags = [f"--tls-ca-file={certificate}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+    variables = {"CA_FILE": certificate, "CLIENT__CERT": certificate, "CLIENT__KEY": key}
+    env = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(path) for name, path in variables.items()}
+    stunts(3, {1: "wrong"})
+    with cluster_in(tmp_path, "--protocol=tls", *flags) as (address, _):
+        assert address.startswith("tls://")
+        run = cli("run", toy_plugin, "--scheduler", address, env=env)
+        assert (len(run.passed), run.failed) == (2, ["stunt.s_1/toy"]), run.out
+        without = cli("run", toy_plugin, "--scheduler", address)
+        assert without.code == 2 and "TLS" in without.out

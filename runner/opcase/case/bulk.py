@@ -23,7 +23,8 @@ _VALUES = {
     "value_h": r'"[0-9a-fA-FxX]*+"',
     **dict.fromkeys(("value_i", "value_l", "value_ui", "value_ul"), _INTEGER),
 }
-_START = re.compile(rf"{COMMENT_OR_STRING}|(?<![^\s{{<,;])({'|'.join(_VALUES)}):|[\"']")
+# Every branch starts with a literal, which lets the search skip other text several times faster.
+_START = re.compile(rf"{COMMENT_OR_STRING}|v(?<![^\s{{<,;]v)alue_(?:[fhil]|u[il]):|\"|'")
 
 
 @cache
@@ -44,10 +45,11 @@ def cut_runs(text: str) -> tuple[str, list[Run]]:
         position = start.end()
         if start[0] in "\"'":  # an open string: protobuf alone knows where it ends
             return text, []
-        if start[1] and (run := _run_pattern(start[1]).match(text, start.start())):
+        field = start[0][:-1]
+        if field in _VALUES and (run := _run_pattern(field).match(text, start.start())):
             lines = "\n" * run[0].count("\n")
             pieces += text[kept : run.start()], f'value_h:{lines}["{MARKER}{len(runs)}"]'
-            runs.append((start[1], run[0]))
+            runs.append((field, run[0]))
             kept = position = run.end()
     return "".join([*pieces, text[kept:]]), runs
 
