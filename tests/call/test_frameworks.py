@@ -51,6 +51,7 @@ def test_torch_gets_the_cases_strides_and_every_memory_check(judge):
         (lambda x, bias, out: None, "never written"),
         (lambda x, bias: 2 * x.float(), "has dtype float32"),
         (lambda x, bias: (2 * x).float().numpy(), "not a torch array"),
+        (lambda x, bias: x.to("meta"), "y is on the device meta, but must be on cpu"),
     ):
         assert words in judge(STRIDED, kernel, framework="torch").message
     aliased = judge(identity_case("float32", [3]), lambda x: x.view(3), framework="torch")

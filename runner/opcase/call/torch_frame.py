@@ -1,6 +1,7 @@
 """PyTorch tensors over guarded memory, on any device."""
 
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from opcase.call.buffer import Buffer
 from opcase.call.device import DeviceMemory, on_side_stream
 from opcase.call.frame import Frame
 from opcase.call.memory import Memory
+from opcase.errors import Failure
 from opcase.ops.dtypes import NAMES, Array, numpy_dtype
 from opcase.ops.spec import dense_strides
 
@@ -31,7 +33,9 @@ def to_numpy(tensor: torch.Tensor) -> Array | None:
 
 class TorchFrame(Frame):
     def launch(self) -> Any:
-        with on_side_stream(self.call.device, self._late_memories()):
+        # A kernel without inputs has no other way to learn the device.
+        default = nullcontext() if self.inputs else torch.device(self.call.device)
+        with default, on_side_stream(self.call.device, self._late_memories()):
             return super().launch()
 
     def _allocate(self, size: int) -> Memory:
@@ -45,6 +49,14 @@ class TorchFrame(Frame):
         return tensor.set_(
             raw.untyped_storage(), offset, shape, spec.strides or dense_strides(shape)
         )
+
+    def _checked(self, name: str, value: Any) -> Array:
+        wanted = torch.device(self.call.device)
+        if isinstance(value, torch.Tensor) and value.device.type != wanted.type:
+            raise Failure(
+                "dtype", f"{name} is on the device {value.device}, but must be on {wanted}"
+            )
+        return super()._checked(name, value)
 
     def _copy_to_host(self, value: Any) -> Array | None:
         return to_numpy(value) if isinstance(value, torch.Tensor) else None
