@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= $(PYTHON)
 # The version that the tests are run with. Where a CPU build is to be had, it is far smaller.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
@@ -47,12 +48,12 @@ benchmarks: .venv/installed-dev
 	touch $@ .venv/installed
 
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt
-	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --requirement .ci/oldest.txt --editable .
 	touch $@
 
 .venv-oldest-whole/installed: $(INPUTS) .ci/oldest.txt .ci/oldest-extras.txt
-	$(PYTHON) -m venv .venv-oldest-whole
+	$(OLDEST_PYTHON) -m venv .venv-oldest-whole
 	.venv-oldest-whole/bin/pip install --quiet --no-compile '$(TORCH)' \
 		--requirement .ci/oldest-extras.txt --editable .
 	touch $@

@@ -100,7 +100,8 @@ def test_references_match_pytorch(x_shape, w_shape, params, pads):
     _, dx, dw = reference_results(x, w, dy, params)
     y = convolution_forward(x, w, bias, **params)
     for ours, theirs in ((y, their_y.detach()), (dx, their_x.grad), (dw, their_w.grad)):
-        np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=1e-13, strict=True)
+        assert (ours.shape, ours.dtype) == (theirs.numpy().shape, theirs.numpy().dtype)
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(("x_shape", "w_shape", "params", "pads"), GEOMETRIES)
@@ -140,7 +141,8 @@ def test_every_path_matches_the_references(x_shape, w_shape, params, pads, algo)
     arrays = operands(x_shape, w_shape, params)
     results = kernel_results(*arrays, params | {"algo": algo})
     for got, expected in zip(results, reference_results(*arrays, params), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-13, strict=True)
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize("algo", [DIRECT, GEMM])

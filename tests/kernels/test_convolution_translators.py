@@ -100,7 +100,8 @@ def test_torch_calls(torch, kind, size, options, ops, channels_last):
     assert set(replay.layouts[0].values()) == {layout} == {replay.layouts[2]["dw"]}
     for ours, theirs in zip(replay.results, expected, strict=True):
         ours = ours[:, :, 0] if len(size) == 1 else ours
-        np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=1e-12, strict=True)
+        assert (ours.shape, ours.dtype) == (theirs.numpy().shape, theirs.numpy().dtype)
+        np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=1e-12)
 
 
 def test_only_the_gradients_that_torch_computes_are_recorded(torch):
@@ -154,7 +155,11 @@ def test_onnx_nodes(kind, size, attributes):
     outputs = ReferenceEvaluator(node).run(None, {"x": x, "w": w})
     replay = Replay()
     onnx_nodes.NODES[kind](replay, [x, w], outputs, attributes)
-    np.testing.assert_allclose(replay.results[0], replay.stored[0], rtol=1e-12, strict=True)
+    assert (replay.results[0].shape, replay.results[0].dtype) == (
+        replay.stored[0].shape,
+        replay.stored[0].dtype,
+    )
+    np.testing.assert_allclose(replay.results[0], replay.stored[0], rtol=1e-12)
 
 
 def test_onnx_transposed_bias_is_left_out_with_a_reason():

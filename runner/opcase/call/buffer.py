@@ -1,13 +1,14 @@
 """One tensor's memory: guard bands and poison before a call, and what changed after it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opcase.call.memory import FencedMemory, Memory
 from opcase.errors import Failure, counted
-from opcase.ops.dtypes import INTEGERS, Array, bits, numpy_dtype, same_bits
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, bits, numpy_dtype, same_bits
 from opcase.ops.spec import TensorSpec, blocked, storage_length, view_of
 
 BAND = 4096
@@ -26,6 +27,17 @@ class Placement(NamedTuple):
 def poison_byte(dtype: str, second: bool = False) -> int:
     """NaN in every float type. The second is finite, to show what a NaN hides."""
     return 0x5A if second else 0xA5 if dtype in INTEGERS else 0xFF
+
+
+@cache
+def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
+    """One bit off an output's poison, so that a stray read does not look like a missing write."""
+    size = numpy_dtype(PARTS.get(dtype, dtype)).itemsize
+    has_room = size > 1 or dtype in INTEGERS  # a float8 may have only that one NaN
+    word: np.unsignedinteger[Any] = np.dtype(f"u{size}").type(
+        int.from_bytes(bytes([byte]) * size) ^ has_room
+    )
+    return word
 
 
 class Buffer:
@@ -49,8 +61,12 @@ class Buffer:
     def load(self, values: Array | None, second_poison: bool, like: str = "") -> None:
         """Poison all of it, as its own dtype or `like` that one, then put the values in place."""
         image = self.memory.image
-        image.fill(poison_byte(like or self.spec.dtype, second_poison))
-        if values is not None:
+        byte = poison_byte(like or self.spec.dtype, second_poison)
+        if values is None:
+            image.fill(byte)
+        else:
+            word = _input_poison(self.spec.dtype, byte)
+            image.view(word.dtype).fill(word)
             self.view[...] = blocked(self.spec, values)
         self._before = image.copy()
         self.memory.upload()

@@ -17,9 +17,10 @@ Run = tuple[str, str]
 
 MARKER = "opcase-run-"
 _SHORTEST_RUN = 16
+# The repeated groups are atomic for the reason that COMMENT_OR_STRING gives.
 _INTEGER = r"(?:0|-?[1-9][0-9]*+)"
 _VALUES = {
-    "value_f": r"(?:-?+(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?+(?:[eE][-+]?[0-9]++)?+|-?inf|nan)",
+    "value_f": r"(?:-?+(?:0|[1-9][0-9]*+)(?>\.[0-9]*+)?+(?>[eE][-+]?[0-9]++)?+|-?inf|nan)",
     "value_h": r'"[0-9a-fA-FxX]*+"',
     **dict.fromkeys(("value_i", "value_l", "value_ui", "value_ul"), _INTEGER),
 }
@@ -31,8 +32,8 @@ _START = re.compile(rf"{COMMENT_OR_STRING}|v(?<![^\s{{<,;]v)alue_(?:[fhil]|u[il]
 def _run_pattern(field: str) -> re.Pattern[str]:
     value, blank, more = _VALUES[field], r"[ \t\n]", f"{{{_SHORTEST_RUN},}}+"
     entry = rf"{field}: *+{value}(?={blank})"
-    listed = rf"{field}: *+\[{blank}*+{value}(?:,{blank}*+{value}){more}{blank}*+\]"
-    return re.compile(rf"{entry}(?:{blank}++{entry}){more}|{listed}")
+    listed = rf"{field}: *+\[{blank}*+{value}(?>,{blank}*+{value}){more}{blank}*+\]"
+    return re.compile(rf"{entry}(?>{blank}++{entry}){more}|{listed}")
 
 
 def cut_runs(text: str) -> tuple[str, list[Run]]:

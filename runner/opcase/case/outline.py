@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 Path = tuple[str | int, ...]
 
-COMMENT_OR_STRING = r"""\#[^\n]*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+# A group under a possessive quantifier must be atomic: before Python 3.11.5, a plain one keeps
+# what its last, failed repeat had matched.
+COMMENT_OR_STRING = r"""\#[^\n]*|"(?>[^"\\\n]|\\.)*+"|'(?>[^'\\\n]|\\.)*+'"""
 _TOKEN = re.compile(rf"{COMMENT_OR_STRING}|[\w.+-]+|\S")
 _WORD = re.compile(r"""["'](.*)["']""")
 

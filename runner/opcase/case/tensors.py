@@ -17,7 +17,7 @@ from opcase.case.upstream_random import DEFAULT_SEED
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
 from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
-from opcase.ops.reference import Tensors, hook_tensors, to_stated_order
+from opcase.ops.reference import Tensors, hook_array, hook_tensors, to_stated_order
 from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
 
@@ -105,7 +105,7 @@ class _Inputs:
             return narrowed(np.resize(np.array(output.shape or 0), spec.shape), spec.dtype)
         if name in op.data:
             try:
-                return self._from_logical(name, self._from_hook(name, spec, rng))
+                return self._from_hook(name, spec, rng)
             except Exception:
                 # The op owes no data to a call that breaks its signature.
                 if self.plan.fault is None:
@@ -119,7 +119,7 @@ class _Inputs:
         scope = plan.scope | hook_tensors(plan.op, plan.spec, needed, hook.names)
         with np.errstate(all="ignore"):
             values = hook(scope | {"rng": rng, "shape": shape, "spec": plan.spec})
-        return narrowed(np.broadcast_to(values, shape), spec.dtype)
+        return narrowed(hook_array(plan.op, plan.spec, name, values, "data"), spec.dtype)
 
 
 class _OtherInputs(_Inputs):

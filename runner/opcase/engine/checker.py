@@ -13,10 +13,11 @@ from opcase.errors import Failure
 from opcase.judge.bound import Accepted, Bound, Tolerance
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.scores import breaches, score
+from opcase.judge.ties import Ties
 from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed, widened
 from opcase.ops.hook import Hook
 from opcase.ops.kernel import Kernel
-from opcase.ops.reference import Tensors, hook_tensors, to_stated_order
+from opcase.ops.reference import Tensors, hook_array, hook_tensors
 
 Scores = dict[str, dict[str, Any]]
 # What an output held before the call, where that is known.
@@ -24,6 +25,10 @@ Unwritten = Callable[[str], Array | None]
 
 # Naming the pattern of a mismatch takes several wide copies, so a huge one is shown in part.
 _MOST_DIAGNOSED = 1 << 26
+_TIED = (
+    "\n  each is an exact tie that the reference breaks the other way; "
+    "if both ways are right, say so with the op's `accept`"
+)
 
 
 class Checker:
@@ -114,17 +119,23 @@ class Checker:
             ]
         ratios = np.where(wrong, np.abs(got.astype(float) - expected) + 2, 0)
         nothing = np.zeros(got.shape)
-        return [_failure(Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name)))]
+        mismatch = Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name))
+        ties = self._ties(name, got)
+        return [_failure(mismatch, _TIED * bool(ties and ties.exact[wrong].all()))]
 
     def _other_integers(self, name: str, got: Array, accepted: Accepted | None) -> Array:
-        """An integer that comes from floats may be the one that the reference gives in float32."""
-        subject, mask = self.subject, accepted() if accepted else np.zeros(got.shape, bool)
+        mask = accepted() if accepted else np.zeros(got.shape, bool)
+        ties = self._ties(name, got)
+        if ties is None or (mask | (bits(got) == bits(self.baseline(name)))).all():
+            return mask
+        return np.asarray(mask | ties.rounded_otherwise())
+
+    def _ties(self, name: str, got: Array) -> Ties | None:
+        """None where float32 rounding has no say in an integer output."""
+        subject = self.subject
         dtypes = {tensor.dtype for tensor in subject.plan.inputs.values()} - INTEGERS
-        if dtypes - {"float64", "complex128"} and name not in subject.stored:
-            single = subject.oracle.single.get(name)
-            if single is not None:
-                return np.asarray(mask | (bits(got) == bits(narrowed(single, name_of(got.dtype)))))
-        return mask
+        applies = dtypes - {"float64", "complex128"} and name not in subject.stored
+        return Ties(subject.oracle, name, got) if applies else None
 
     def baseline(self, name: str) -> Array:
         """The expected values, rounded to the output's dtype."""
@@ -178,10 +189,7 @@ class Checker:
         plan = self.subject.plan
         with np.errstate(all="ignore"):
             mask = np.asarray(hook(self._hook_scope(hook, outputs)), bool)
-        mask = to_stated_order(plan.op, plan.spec, name, mask)
-        return np.ascontiguousarray(np.broadcast_to(mask, outputs[name].shape)).reshape(
-            outputs[name].shape
-        )
+        return np.array(hook_array(plan.op, plan.spec, name, mask, "accept"), order="C")
 
     def _check_invariant(self, invariant: Hook, outputs: Tensors) -> None:
         subject, tensors = self.subject, self.subject.plan.outputs
@@ -210,8 +218,8 @@ class Checker:
         )
 
 
-def _failure(mismatch: Mismatch) -> Failure:
-    return Failure("values", mismatch.describe(), heat_map=mismatch.heat_map())
+def _failure(mismatch: Mismatch, more: str = "") -> Failure:
+    return Failure("values", mismatch.describe() + more, heat_map=mismatch.heat_map())
 
 
 def criteria_breached(

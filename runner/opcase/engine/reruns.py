@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from opcase.call.buffer import Placement
 from opcase.call.frame import Call
 from opcase.case.rng import Rng
 from opcase.engine.subject import Subject
+from opcase.errors import DeclarationError
 from opcase.ops import binding
-from opcase.ops.dtypes import INTEGERS, Array, narrowed
-from opcase.ops.reference import hook_tensors, to_stated_order
+from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
+from opcase.ops.reference import hook_array, hook_tensors
 from opcase.ops.spec import Spec, block_of, styled_strides
 
 _OTHER_INDEX = {"int32": "int64", "int64": "int32"}
@@ -68,6 +70,21 @@ def reruns(subject: Subject, call: Call) -> Iterator[Rerun]:
         yield Rerun(label, subject, inputs, call, Placement(late=True), advice)
 
 
+def check_premise(rerun: Rerun) -> None:
+    """Raises if the reference itself reads what the op declares unread."""
+    subject = rerun.subject
+    if rerun.call or rerun.inputs is subject.inputs:
+        return
+    again = Subject(subject.plan, Path(), subject.options, rerun.inputs).oracle.expected
+    for name in subject.compared:
+        first, second = widened(subject.oracle.expected[name]), widened(again[name])
+        if (np.isfinite(second) & ~np.isclose(first, second, rtol=1e-6, atol=1e-9)).any():
+            changed = [n for n, x in rerun.inputs.items() if x is not subject.inputs[n]]
+            raise DeclarationError(
+                f"`unread` marks elements of {' or '.join(changed)} on which {name} depends"
+            )
+
+
 def _other_subject(subject: Subject) -> Subject | None:
     """None if the other values seem to be outside the op's domain."""
     try:
@@ -98,9 +115,8 @@ def _unread_changed(subject: Subject, use_nan: bool) -> dict[str, Array]:
         if tensor is None or tensor.dtype in INTEGERS or tensor.strides or not tensor.size:
             continue
         scope = plan.scope | hook_tensors(plan.op, plan.spec, subject.inputs, hook.names)
-        mask = to_stated_order(
-            plan.op, plan.spec, name, np.asarray(hook(scope | {"spec": plan.spec}), bool)
-        )
+        marked = np.asarray(hook(scope | {"spec": plan.spec}), bool)
+        mask = hook_array(plan.op, plan.spec, name, marked, "unread")
         if mask.any():
             junk = (
                 np.array(np.nan) if use_nan else Rng("unread", name).uniform(-20, 20, tensor.shape)

@@ -121,6 +121,8 @@ class Session:
             result.cause = NEEDS_ROOM
         except MemoryError:
             result.fail("case", "the test ran out of memory, although it is under --max-memory")
+        except DeclarationError as error:
+            result.fail("reference", f"the op or the kernel is declared wrongly: {error}")
         except Exception as error:
             if _raised_by_op(error):
                 result.fail("reference", f"the op's own code failed: {user_traceback(error)}")
@@ -147,5 +149,4 @@ class _NeedsRoom(Exception):
 
 def _raised_by_op(error: Exception) -> bool:
     files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    through_op = any(file.endswith(("ops/hook.py", "ops/reference.py")) for file in files)
-    return through_op or isinstance(error, DeclarationError)
+    return any(file.endswith(("ops/hook.py", "ops/reference.py")) for file in files)

@@ -13,7 +13,7 @@ from opcase.call.frame import Call, Frame, Outcome
 from opcase.case.settings import Settings
 from opcase.engine import gradient
 from opcase.engine.checker import Checker, Scores
-from opcase.engine.reruns import Rerun, reruns
+from opcase.engine.reruns import Rerun, check_premise, reruns
 from opcase.engine.subject import Subject
 from opcase.engine.upstream import judge_as_upstream
 from opcase.errors import Failure
@@ -168,7 +168,11 @@ class Trial:
             rerun.subject is not self.subject or self._differing(first, outcome.outputs)
         ):
             checker = self.checker.for_subject(rerun.subject)
-            checker.judge(outcome.outputs, partial(self._unwritten, rerun.inputs, False))
+            try:
+                checker.judge(outcome.outputs, partial(self._unwritten, rerun.inputs, False))
+            except Failure:
+                check_premise(rerun)
+                raise
 
     def _only_poison_differs(self, name: str, first: Tensors, second: Tensors) -> bool:
         """An op may leave part of an output unspecified, and a kernel then need not write it."""

@@ -49,7 +49,9 @@ class Mismatch:
 
     def _kinds(self, wrong: Array) -> Iterator[str]:
         if self.unwritten is not None and (bits(self.got) == bits(self.unwritten))[wrong].all():
-            yield "never written"
+            # Arithmetic keeps a NaN's bits.
+            is_nan = np.isnan(widened(self.got)[wrong]).all()
+            yield "never written" + ", or only added to" * bool(is_nan)
             return
         got, expected = widened(self.got), self.expected
         if not got[wrong].any():

@@ -1,7 +1,8 @@
 """What running the reference teaches about one call. Each fact is computed once, on demand."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +80,14 @@ class Oracle:
         if wide.dtype.kind not in "fc":
             return np.zeros(wide.shape)
         return np.asarray(np.abs(single - wide) * np.fmin(np.abs(self.expected[name] / wide), 1))
+
+    def either_side(self, step: float, pairs: int) -> Iterator[dict[str, Array]]:
+        """Runs on inputs that are moved at random by about `step`, and as far the other way."""
+        for seed, sign in itertools.product(range(pairs), (1, -1)):
+            inputs, noise = self._copies(), np.random.Generator(np.random.PCG64(seed))
+            for name in self._floats:
+                inputs[name] *= 1 + sign * step * noise.standard_normal(inputs[name].shape)
+            yield self._try(inputs)
 
     @cached_property
     def largest_input(self) -> float:

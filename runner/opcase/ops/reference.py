@@ -39,6 +39,20 @@ def hook_tensors(op: Op, spec: Spec, tensors: Tensors, names: Any) -> dict[str, 
     }
 
 
+def hook_array(op: Op, spec: Spec, name: str, values: Any, what: str) -> Array:
+    """What a hook gave for a tensor, broadcast to its shape and in its stated order."""
+    tensor = spec[name]
+    assert tensor is not None
+    shape = tensor.logical_shape if name in op.layouts else tensor.shape
+    try:
+        return to_stated_order(op, spec, name, np.broadcast_to(values, shape))
+    except ValueError:
+        raise DeclarationError(
+            f"`{what}` gives shape {list(np.shape(values))} for {name}, "
+            f"which does not broadcast to {list(shape)}"
+        ) from None
+
+
 def name_outputs(op: Op, spec: Spec, returned: Any) -> dict[str, Any]:
     """What a function returned, by output. Absent outputs may be None or left out."""
     values = returned if isinstance(returned, tuple | list) else (returned,)
