@@ -44,7 +44,7 @@ def shrink(fault):
         code, out, seconds = opcase(folder, "shrink", first_failure(folder, fault, flags), *flags)
         if code:
             return False, seconds, out.splitlines()[-1]
-        elements = int(out.partition(" elements became ")[2].split()[0])
+        elements = int(out.partition(" became ")[2].split()[0])
         is_least = "time budget" not in out and "passes at" in out
         replays = opcase(folder, "run", "shrunk", *flags)[0] == 1
     is_good = replays and seconds < SHRINK_SECONDS and (elements < SMALL or is_least)

@@ -27,6 +27,17 @@ def present(spec: opcase.Spec, name: str) -> opcase.TensorSpec:
     return tensor
 
 
+def in_place(translate: Callable[..., None]) -> Callable[..., None]:
+    """The translator of a call such as sqrt_, from that of sqrt."""
+    return lambda record, x, *rest, **keywords: translate(record, x, *rest, **keywords, out=x)
+
+
+def written(name: str, out: Any, like: Any) -> dict[str, Any]:
+    """A call's `out` as an op's output, unless PyTorch would first resize it or cast to it."""
+    fits = out is not None and (out.shape, out.dtype) == (like.shape, like.dtype)
+    return {name: out} if fits else {}
+
+
 def dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes

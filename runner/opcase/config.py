@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -48,19 +49,40 @@ def known_checks(names: list[str]) -> frozenset[str]:
     return listed
 
 
-def read_config(start: Path) -> Config:
-    for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        if path.is_file() and "opcase" in (text := read_text(path, "configuration")):
-            import tomllib
+def config_file(paths: Iterable[str | Path] = ()) -> Path | None:
+    """The project of the named paths, unless the working folder has one and they lie outside it."""
+    here = Path.cwd()
+    own = _nearest(here)
+    named = {_nearest(Path(os.path.abspath(path))) for path in paths if os.path.exists(path)}
+    closer = sorted(f for f in named - {own} if f and (own is None or f.is_relative_to(here)))
+    if len(closer) > 1:
+        raise UsageError(f"both {closer[0]} and {closer[1]} apply; run each project's cases apart")
+    return closer[0] if closer else own
 
-            try:
-                table = tomllib.loads(text).get("tool", {}).get("opcase")
-                if table is not None:
-                    return _config({k.replace("_", "-"): v for k, v in table.items()}, folder)
-            except (tomllib.TOMLDecodeError, UsageError, AttributeError) as error:
-                raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
-    return Config()
+
+def _nearest(start: Path) -> Path | None:
+    files = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    return next((file for file in files if os.path.isfile(file) and _table(file) is not None), None)
+
+
+def _table(path: Path) -> dict[str, Any] | None:
+    if "opcase" not in (text := read_text(path, "configuration")):
+        return None
+    import tomllib
+
+    try:
+        table = tomllib.loads(text).get("tool", {}).get("opcase")
+        return None if table is None else {k.replace("_", "-"): v for k, v in table.items()}
+    except (tomllib.TOMLDecodeError, AttributeError) as error:
+        raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
+
+
+def read_config(path: Path | None) -> Config:
+    table = path and _table(path)
+    try:
+        return Config() if path is None else _config(table or {}, path.parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
 
 
 def _line_at_fault(message: str, text: str) -> str:

@@ -56,12 +56,23 @@ class Failure(Exception):
         self.extras = extras
 
 
+# Words of other tools, whose nearest spelling here would mean something else.
+_SYNONYMS = {
+    **dict.fromkeys(("dtype_float16", "dtype_fp16", "half", "fp16"), ("dtype_half", "float16")),
+    **dict.fromkeys(("dtype_float32", "dtype_fp32", "float", "fp32"), ("dtype_float", "float32")),
+    **dict.fromkeys(("dtype_float64", "double"), ("dtype_double", "float64")),
+    "--filter": ("--gtest_filter",),
+    "--junitxml": ("--gtest_output",),
+}
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: its nearest spelling, else what is known."""
     from difflib import get_close_matches
 
     by_lower_case = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), by_lower_case, n=1)
+    meant = [name for name in _SYNONYMS.get(word.lower(), ()) if name in by_lower_case]
+    close = meant or get_close_matches(word.lower(), by_lower_case, n=1)
     if close:
         return f"; did you mean {by_lower_case[close[0]]}?"
     if 0 < len(by_lower_case) <= 24:

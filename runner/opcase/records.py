@@ -19,7 +19,7 @@ class Test(NamedTuple):
     file: str
     variant: int = 0
     point: int = 0
-    # "run", "guard", "check", "audit" or "bench"; `detail` says which guard.
+    # "run", "guard", "check", "audit", "bench" or "dump"; `detail` says which guard.
     task: str = "run"
     detail: str = ""
     # The file's bytes, for a case that is not on this machine's disk.
@@ -76,6 +76,9 @@ class Census:
 
     deselected: int = 0
     dropped: int = 0
+    # The ops that have cases, and no kernel for any of the backends.
+    without_kernel: set[str] = field(default_factory=set)
+    backends: tuple[str, ...] = ()
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -61,3 +62,20 @@ def pytest_collection_modifyitems(
     if MISUSE in config.stash and not hasattr(config, "workerinput"):
         raise pytest.UsageError(config.stash[MISUSE])
     return (yield)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """pytest's own status is 0 for a run of skips, so such a run at least says so."""
+    outcomes = {
+        outcome
+        for outcome in ("passed", "failed", "skipped", "xfailed")
+        for report in terminalreporter.stats.get(outcome, ())
+        if report.nodeid.partition("::")[0].lower().endswith(_SUFFIXES)
+    }
+    if outcomes == {"skipped"}:
+        terminalreporter.write_line(
+            "opcase: every case was skipped, so no kernel was tested; "
+            "-rs shows why, and --opcase-fail-on-skip makes that a failure",
+            red=True,
+            bold=True,
+        )

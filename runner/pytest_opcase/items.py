@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from opcase.config import read_config, with_flags
+from opcase.config import config_file, read_config, with_flags
 from opcase.engine.plugins import find_kernel
 from opcase.errors import NotSupported, UsageError
 from opcase.ops.registry import registry
@@ -24,7 +24,7 @@ from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.selection import is_disabled
 from pytest_opcase import MISUSE
 
-_RUNNER = pytest.StashKey["Runner"]()
+_RUNNERS = pytest.StashKey[dict[Path | None, "Runner"]]()
 
 
 class OpcaseWarning(UserWarning):
@@ -34,11 +34,11 @@ class OpcaseWarning(UserWarning):
 class Runner:
     """Python kernels run in pytest's own process, and compiled ones in a worker."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, project_file: Path | None) -> None:
         options = vars(config.option).items()
         self._flags = {k.removeprefix("opcase_"): v for k, v in options if k.startswith("opcase_")}
         self.folder = Path.cwd()
-        project = read_config(self.folder)
+        project = read_config(project_file)
         self.options = with_flags(project.options, self._flags)
         timeouts = (self._flags["timeout"], project.timeout, Schedule.timeout)
         self.timeout: float = next(timeout for timeout in timeouts if timeout is not None)
@@ -76,23 +76,27 @@ class Runner:
         return replace(self.options, plugins=(*self.options.plugins, *files))
 
 
-def runner_of(config: pytest.Config) -> Runner:
-    if _RUNNER not in config.stash:
-        config.stash[_RUNNER] = Runner(config)
-    return config.stash[_RUNNER]
+def runner_of(config: pytest.Config, paths: list[str]) -> Runner:
+    """One for each project, since pytest may collect several."""
+    runners, project_file = config.stash.setdefault(_RUNNERS, {}), config_file(paths)
+    if project_file not in runners:
+        runners[project_file] = Runner(config, project_file)
+    return runners[project_file]
 
 
 def _items(parent: pytest.Collector, targets: list[str], task: str) -> Iterator["CaseItem"]:
     if MISUSE not in parent.config.stash:
         try:
-            tests = runner_of(parent.config).tests(targets, task)
+            runner = runner_of(parent.config, targets or parent.config.args[:1])
+            tests = runner.tests(targets, task)
         except UsageError as error:
             # One message for the run, rather than a collection error for every file.
             parent.config.stash[MISUSE] = f"opcase: {error}"
             if hasattr(parent.config, "workerinput"):  # xdist shows nothing else of a worker's
                 raise parent.CollectError(parent.config.stash[MISUSE]) from None
         else:
-            yield from (CaseItem.from_parent(parent, name=test.name, test=test) for test in tests)
+            for test in tests:
+                yield CaseItem.from_parent(parent, name=test.name, test=test, runner=runner)
 
 
 class CaseFile(pytest.File):
@@ -112,14 +116,14 @@ def guard_items(session: pytest.Session) -> list[pytest.Item]:
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, test: Test, **node: Any) -> None:
+    def __init__(self, *, test: Test, runner: Runner, **node: Any) -> None:
         super().__init__(**node)
-        self.test = test
+        self.test, self._runner = test, runner
 
     def runtest(self) -> None:
         if is_disabled(self.test.name):
             self._skip("the case is disabled")
-        runner = runner_of(self.config)
+        runner = self._runner
         with chdir(runner.folder):  # another test may have moved, and paths are relative
             result = runner.run(self.test)
         self.user_properties += properties_of(result).items()

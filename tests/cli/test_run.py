@@ -28,6 +28,8 @@ AFFINE = 'op_name: "affine"'
         ("run --gtest_output=xml:cases/a.prototxt/r.xml", "cannot write"),
         ("run --gtest_output=yaml", "unknown report format"),
         ("run --max-memory=lots", "--max-memory takes an amount"),
+        ("run --junitxml=r.xml", "did you mean --gtest_output"),
+        ("fuzz sqrt --count=-3", "--count takes a number from 1"),
         ("run --failed", "no earlier run"),
         ("rnu", "did you mean run"),
     ],
@@ -162,6 +164,18 @@ def test_dump_saves_a_failing_tests_tensors(cli, stunts, toy_plugin, tmp_path):
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
+def test_dump_saves_the_inputs_of_a_crash(cli, stunts, toy_plugin, tmp_path):
+    stunts(1, {0: "segfault"})
+    assert "saved: out/" in cli("run", toy_plugin, "--dump=out").out
+    assert {file.name for file in tmp_path.glob("out/*/*")} == {"input_x.npy", "expected_y.npy"}
+
+
+def test_an_empty_run_names_the_op_that_has_no_kernel(cli, write, toy_plugin):
+    write("cases/a.prototxt", 'op_name: "ragged_sum"')
+    run = cli("run", toy_plugin)
+    assert run.code == 5 and "toy has no kernel for ragged_sum" in run.out
+
+
 def test_a_terminal_gets_progress_and_a_table(
     executable, stunts, write, toy_plugin, tmp_path, no_color
 ):

@@ -299,3 +299,34 @@ def test_generated_guards(cli, write, toy_plugin):
         f"product.guard_{name}_dtype/forgets_dtypes" for name in ("a", "a_mixed", "b", "b_mixed")
     ]
     assert "product.guard_valid/refuses_all" in run.failed
+
+
+def test_a_stray_read_is_not_taken_for_a_missing_write(judge):
+    def shifted(x, out):
+        out[0][...] = np.lib.stride_tricks.as_strided(x[1:], x.shape)
+
+    text = 'op_name: "identity" input { id: "x" shape { dims: 2 } value_f: [1, 1] }'
+    assert "poison read from outside" in judge(text, shifted).message
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        (
+            lambda n: np.ones(n + 1, bool),
+            "`unread` gives shape [6] for x, which does not broadcast",
+        ),
+        (lambda n: np.ones(n, bool), "`unread` marks elements of x on which y depends"),
+    ],
+)
+def test_a_wrong_unread_mask_is_the_ops_fault(judge, mask, words):
+    vector = {"inputs": {"x": "float32[n]"}, "outputs": {"y": "float32[n]"}}
+    opcase.op(name="misdeclared", unread={"x": mask}, **vector)(lambda x: -x)
+    verdict = judge('op_name: "misdeclared"', lambda x: -x)
+    assert verdict.cause == "reference" and words in verdict.message
+
+
+def test_ids_that_contradict_their_positions_get_a_warning(judge):
+    tensor = 'input {{ id: "{}" shape {{ dims: [3, 3] }} dtype: DTYPE_FLOAT }}'.format
+    verdict = judge(f'op_name: "product" {tensor("b")} {tensor("a")}', lambda a, b: a @ b)
+    assert verdict.warnings == ("the inputs b, a bind by position, as a, b",)

@@ -250,3 +250,24 @@ def test_written_values_keep_their_structure_on_the_rerun_with_other_data(judge)
     opcase.op(name="gaps", **VECTOR)(lambda x: np.abs(np.diff(x, prepend=x[0])))
     text = 'op_name: "gaps" input { id: "x" shape { dims: 4 } value_f: [1, 2, 4, 8] }'
     assert judge(text, lambda sorted_x: np.diff(sorted_x, prepend=sorted_x[0]))
+
+
+opcase.op(name="quantise", inputs=VECTOR["inputs"], outputs={"q": "int32[n]"})(
+    lambda x: np.rint(x / (np.abs(x).max() / 30000))
+)
+opcase.op(name="nearest", inputs=VECTOR["inputs"], outputs={"q": "int32[n]"})(lambda x: np.rint(x))
+
+
+def test_rounding_may_tip_an_integer_that_is_nearly_a_tie(judge):
+    def by_reciprocal(x, steps=30000):
+        return np.rint(x * (np.float32(steps) / np.abs(x).max())).astype(np.int32)
+
+    text = 'op_name: "quantise" size { name: "n" ints: 20000 }'
+    assert judge(text, by_reciprocal)
+    assert not judge(text, lambda x: by_reciprocal(x, 30000.3))
+
+
+def test_an_exact_tie_must_be_broken_as_the_reference_does(judge):
+    text = 'op_name: "nearest" input { id: "x" shape { dims: 3 } value_f: [0.2, 1.5, 2.5] }'
+    message = judge(text, lambda x: np.floor(x + 0.5).astype(np.int32)).message
+    assert "1 of 3 elements" in message and "an exact tie" in message

@@ -202,3 +202,37 @@ def test_any_text_is_a_signature_an_expression_or_a_clear_error(text):
         assert parse_type(text).least_rank >= 0
     with suppress(ExpressionError):
         assert Expression(text)({"n": 1, "F": "float32"}) is not None
+
+
+def test_a_wrapper_of_a_bundled_kernel_is_the_users(cli, write):
+    plugin = write(
+        "mine.py",
+        """
+        import functools, opcase
+        from opcase_kernels.activation.numpy_kernel import silu
+
+        opcase.kernel("silu", "mine")(functools.wraps(silu)(lambda x: 0 * x))
+        """,
+    )
+    write("cases/a.prototxt", 'op_name: "silu"')
+    assert cli("run", "--plugin", plugin).failed == ["silu.a/mine"]
+
+
+def test_a_comparison_that_can_never_hold_is_refused(load):
+    with pytest.raises(opcase.UsageError, match="F is never 'half'; did you mean float16"):
+        opcase.kernel("affine", "typo", where="F in ('float32', 'half')")(lambda x, bias: x)
+    (case,) = load("""op_name: "tunable" where: "mode != 'sqaure'" """)
+    assert "mode is never 'sqaure'; did you mean square" in case.run("reference").message
+
+
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [
+        (lambda b, a, *, eps=1.0: a, "inputs arrive by position, as a, b"),
+        (lambda a, b, eps=1.0: a, r"to make eps a parameter, put \* before it"),
+    ],
+)
+def test_slips_in_a_references_arguments_are_named(reference, words):
+    tensors = {"inputs": dict.fromkeys("ab", "float32[n]"), "outputs": {"y": "float32[n]"}}
+    with pytest.raises(opcase.UsageError, match=words):
+        opcase.op(name="slip", where=["eps > 0"], **tensors)(reference)

@@ -134,3 +134,21 @@ def test_a_users_function_is_parametrized_over_cases(run_pytest, write):
     _, out = run_pytest("test_mine.py")
     assert "PASSED test_mine.py::test_sqrt[sqrt.a_dims_1]" in out
     assert "1 failed, 1 passed, 1 skipped" in out and "9 of 9 elements are wrong" in out
+
+
+def test_a_projects_configuration_applies_from_the_folder_above(run_pytest, cli, write):
+    write("kern/pyproject.toml", '[tool.opcase]\nplugins = ["mine.py"]')
+    write("kern/mine.py", 'import opcase; opcase.kernel("sqrt", "mine")(lambda x: 0 * x)')
+    write("kern/cases/a.prototxt", 'op_name: "sqrt"')
+    assert cli("run", "kern/cases").failed == ["sqrt.a/mine"]
+    for arguments in ([], ["kern/cases"]):
+        assert "FAILED kern/cases/a.prototxt::sqrt.a/mine" in run_pytest(*arguments)[1]
+    write("other/pyproject.toml", "[tool.opcase]")
+    assert "run each project's cases apart" in cli("run", "kern", "other").out
+
+
+def test_a_run_of_skips_says_that_nothing_was_tested(run_pytest, write):
+    write("cases/a.prototxt", 'op_name: "nms"')
+    assert "no kernel was tested" in run_pytest("cases")[1]
+    write("cases/b.prototxt", 'op_name: "sqrt"')
+    assert "no kernel was tested" not in run_pytest("cases")[1]

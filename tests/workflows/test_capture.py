@@ -95,3 +95,50 @@ def test_an_unmodified_cnn_is_captured_and_replays(cli, tmp_path, monkeypatch, d
     assert {"convolution_backward_data", "convolution_backward_filter", "matmul", "softmax"} <= {
         *ops
     }
+
+
+def test_methods_byte_order_and_data_that_does_not_fit(tmp_path):
+    class Model:
+        @opcase.captured("sqrt")
+        def forward(self, x):
+            return np.sqrt(x)
+
+    with opcase.capture(tmp_path, data=True, max_bytes=20_000):
+        Model().forward(np.array([1, 4], ">f4"))
+        Model().forward(opcase.Rng(1).uniform(0, 1, 4000).astype(np.float32))
+    small, large = sorted(opcase.load(tmp_path), key=lambda case: case.spec["x"].size)
+    assert small.inputs()["x"].tolist() == [1, 4] and "value_f" not in large.file.read_text()
+
+
+@pytest.mark.extras
+def test_torch_calls_keep_their_aliasing_and_count_once(tmp_path):
+    import torch
+
+    with opcase.capture(tmp_path):
+        torch.ones(3).div_(torch.ones(3))
+        opcase.captured("sqrt")(lambda x: torch.sqrt(x))(torch.ones(3))
+        with torch.inference_mode():
+            torch.nn.Conv2d(3, 4, 3, padding="same")(torch.ones(1, 3, 5, 5))
+    convolution, div, sqrt = opcase.load(tmp_path)
+    assert 'same_as: "x"' in div.file.read_text() and "call_count: 1" in sqrt.file.read_text()
+    assert convolution.spec["y"].shape == (1, 4, 5, 5)
+
+
+@pytest.mark.extras
+@pytest.mark.slow
+def test_compiled_and_nested_programs_run_as_they_would(tmp_path):
+    import torch
+
+    graphs, layer, x = [], torch.nn.Linear(4, 4), torch.randn(5, 4)
+    jagged = torch.nested.nested_tensor([x[:2], x[2:]], layout=torch.jagged)
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    with opcase.capture(tmp_path):
+        assert torch.equal(torch.compile(layer, backend=backend, fullgraph=True)(x), layer(x))
+        assert torch.equal(torch.cond(x.sum() < 1e9, torch.sin, torch.cos, (x,)), x.sin())
+        with torch.inference_mode():
+            assert torch.allclose(layer(jagged).values(), layer(x))
+    assert len(graphs) == 1

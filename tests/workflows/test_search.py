@@ -130,3 +130,21 @@ def test_fuzzing_is_seeded_and_saves_a_shrunk_failure(cli, flags, tmp_path, load
     assert cli(*command, "--backend=tile").out == first.out
     clean = cli(*command, "--backend=right")
     assert clean.code == 0 and "150 passed" in clean.out
+
+
+def test_fuzzing_draws_what_a_narrow_kernel_declares(cli, write):
+    plugin = write(
+        "narrow.py",
+        """
+        import opcase
+        from opcase_kernels.normalization.numpy_kernel import rms_norm
+
+        where = "len(rows) == 1 and rows[0] % 48 == 0 and cols in (768, 1280) and weight.present"
+
+        @opcase.kernel("rms_norm", "narrow", dtypes=["float64"], strides=False, where=where)
+        def kernel(x, weight, *, eps):
+            return rms_norm(x, weight, eps=eps)
+        """,
+    )
+    run = cli("fuzz", "rms_norm", "--plugin", plugin, "--count=10", "--seed=1")
+    assert "10 cases (10 passed)" in run.out

@@ -18,7 +18,10 @@ def probabilities(bug, x, axis):
     elif bug == "softmax_global_max":
         peak = x.max(initial=-np.inf)
     else:
-        peak = x.max(axis, keepdims=True, initial=0 if bug == "softmax_max_from_zero" else -np.inf)
+        length = x.shape[axis]
+        seen = length - length % 32 if bug == "softmax_max_skips_tail" and length > 32 else length
+        start = {"softmax_max_from_zero": 0, "softmax_max_from_sentinel": -1e9}.get(bug, -np.inf)
+        peak = x.take(range(seen), axis).max(axis, keepdims=True, initial=start)
     with np.errstate(all="ignore"):
         e = np.exp(x - peak)
         if bug == "softmax_half_accumulator":
@@ -76,6 +79,8 @@ def register(backend, *kernels):
 register("sound_softmax", softmax, softmax_backward, cross_entropy, cross_entropy_backward)
 register("softmax_no_max_shift", softmax)
 register("softmax_max_from_zero", softmax)
+register("softmax_max_from_sentinel", softmax)
+register("softmax_max_skips_tail", softmax)
 register("softmax_global_max", softmax)
 register("softmax_one_block", softmax)
 register("softmax_half_accumulator", softmax)
@@ -87,6 +92,8 @@ register("loss_ignores_incoming_gradient", cross_entropy_backward)
 EXPECTED = {
     "softmax_no_max_shift": ("softmax", "values", "all NaN"),
     "softmax_max_from_zero": ("softmax", "values", "all NaN"),
+    "softmax_max_from_sentinel": ("softmax", "values", "all NaN"),
+    "softmax_max_skips_tail": ("softmax", "values", "NaN"),
     "softmax_global_max": ("softmax", "values", "all NaN"),
     "softmax_one_block": ("softmax", "values", "elements are wrong"),
     "softmax_half_accumulator": ("softmax", "values", "float16 accuracy"),

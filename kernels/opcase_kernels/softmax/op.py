@@ -19,7 +19,7 @@ _AXIS_EXISTS = "-len(dims) <= axis < len(dims)"
     where=[_AXIS_EXISTS],
     opt_in=["axis"],
     data={"x": lambda rng, shape: rng.normal(0, 2, shape)},
-    special={"x": [1000, -1000, -np.inf]},
+    special={"x": [1000, -1000, -1e30, -np.inf]},
     work="5 * prod(dims)",
 )
 def softmax(x: Array, *, axis: int = -1) -> Array:

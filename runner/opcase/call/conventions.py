@@ -1,6 +1,12 @@
 """Choosing a kernel's calling convention, and importing only that one."""
 
+import sys
+from typing import Any
+
+import numpy as np
+
 from opcase.call.frame import Frame
+from opcase.ops.dtypes import Array
 from opcase.ops.registry import missing_extra
 
 
@@ -30,3 +36,17 @@ def require_device(device: str) -> None:
         except ModuleNotFoundError as error:
             raise missing_extra(f"--device {device}", error) from None
         check_device(device)
+
+
+def is_torch(tensor: object) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def host_copy(tensor: Any) -> Array:
+    """Any library's array as a dense NumPy one, in this machine's byte order."""
+    if is_torch(tensor):
+        from opcase.call.torch_frame import to_numpy
+
+        return np.asarray(to_numpy(tensor))
+    array = np.array(tensor, order="C")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

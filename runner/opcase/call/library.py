@@ -23,6 +23,8 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
     path = Path(path).absolute()
     if not path.is_file():
         raise UsageError(f"the library {path} does not exist")
+    if path.suffix == ".py":
+        raise UsageError(f"{path.name} is Python, which goes with --plugin rather than --library")
     binary, sources = compiled(path, flags) if path.suffix in TOOLCHAINS else (path, [path])
     install_crash_handler()
     if not registry.installing:

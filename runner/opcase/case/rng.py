@@ -44,6 +44,9 @@ class Rng:
             np.floor(self.uniform(0, np.subtract(high, low), shape)).astype(np.int64) + low
         )
 
+    def permutation(self, count: int) -> Array:
+        return np.argsort(self._bits.random_raw(count), kind="stable")
+
 
 def _dims(shape: Size) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, Sequence) else (shape,)

@@ -35,6 +35,8 @@ def checked_expression(op: Op, text: str, at: Path, limits: Limits) -> Expressio
     for name in expression.names:
         if name not in op.names and name != "seed":
             raise CaseError(f"unknown symbol {name}{suggestion(name, sorted(op.names))}", at)
+    if problem := op.misspelling(expression):
+        raise CaseError(problem, at)
     return expression
 
 

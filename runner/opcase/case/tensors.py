@@ -1,7 +1,7 @@
 """The values of a planned case: its inputs, and the outputs that it stores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -29,6 +29,12 @@ def make_inputs(
     maker = _Inputs(plan, folder, options)
     maker.made.update(given or {})
     return maker.all()
+
+
+def some_inputs(plan: Plan, options: Options, names: Iterable[str]) -> dict[str, Array]:
+    """The values of these inputs alone, for a case without data files."""
+    maker = _Inputs(plan, Path(), options)
+    return {name: maker.get(name) for name in names}
 
 
 def other_inputs(plan: Plan, inputs: Tensors, options: Options) -> dict[str, Array]:

@@ -1,17 +1,18 @@
 """From a planned call back to a case file."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
 
 from opcase import schema
+from opcase.case.criteria import Criterion
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.values import store_values
-from opcase.ops.dtypes import TO_SCHEMA, Array
+from opcase.ops.dtypes import FROM_SCHEMA, PARTS, TO_SCHEMA, Array
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors
 from opcase.ops.spec import TensorSpec, storage_length, view_of
@@ -132,6 +133,20 @@ def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
 def _add_value(entries: Any, name: str, value: Any) -> None:
     items = value if isinstance(value, tuple) else (value,)
     entries.add(name=name, **({VALUE_FIELDS[type(items[0])]: items} if items else {}))
+
+
+def add_criteria(node: Message, criteria: Mapping[str, Sequence[Criterion]]) -> None:
+    """Each output's own thresholds. One that is not in `criteria` is marked as not compared."""
+    # A case has one list of criteria, so an output without any takes the loosest thresholds.
+    loosest = [max(alike) for alike in zip(*filter(None, criteria.values()), strict=True)]
+    node.MergeFrom(type(node)(evaluation_criterion=[criterion.name for criterion in loosest]))
+    for entry in node.output:
+        for criterion in criteria.get(entry.id) or loosest:
+            entry.thresholds.evaluation_threshold.append(criterion.threshold)
+            if FROM_SCHEMA[schema.enum_name(entry, "dtype")] in PARTS:
+                entry.thresholds.evaluation_threshold_imag.append(criterion.imaginary_threshold)
+        if entry.id not in criteria:
+            entry.threshold_use = 0
 
 
 def text_of(node: Message, comments: tuple[str, ...] | list[str] = ()) -> bytes:

@@ -23,7 +23,7 @@ from opcase.workflows.discovery import SUFFIXES, case_files
 def _start(parser: Parser, arguments: list[str]) -> tuple[Session, argparse.Namespace]:
     parser.add_loading_flags()
     flags = parser.read(arguments)
-    return Session(configured(flags).options), flags
+    return Session(configured(flags, getattr(flags, "paths", ())).options), flags
 
 
 @contextmanager

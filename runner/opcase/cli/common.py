@@ -1,10 +1,11 @@
 """The flags that several commands share."""
 
 import argparse
-from pathlib import Path
+import re
+from collections.abc import Iterable
 from typing import NoReturn
 
-from opcase.config import LIMIT_KEYS, Config, read_config, with_flags
+from opcase.config import LIMIT_KEYS, Config, config_file, read_config, with_flags
 from opcase.errors import UsageError, suggestion
 from opcase.options import CHECKS, usable_cores
 from opcase.schedule.executor import Schedule
@@ -38,7 +39,9 @@ class Parser(argparse.ArgumentParser):
         flags, unknown = self.parse_known_intermixed_args(arguments)
         if unknown and unknown[0].startswith("-"):
             flag = unknown[0].partition("=")[0]
-            hint = suggestion(flag, self._option_string_actions)
+            hint = suggestion(
+                flag, [*self._option_string_actions, *re.findall(r"--gtest_\w+", self.epilog or "")]
+            )
             self.error(f"unknown flag {flag}{hint if hint.endswith('?') else ''}".rstrip("?"))
         if unknown:
             self.error(f"unexpected argument {unknown[0]}")
@@ -79,8 +82,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--force", action="store_true", help="replace files that exist")
 
 
-def configured(flags: argparse.Namespace) -> Config:
-    config = read_config(Path.cwd())
+def configured(flags: argparse.Namespace, paths: Iterable[str] = ()) -> Config:
+    config = read_config(config_file(paths))
     return Config(with_flags(config.options, vars(flags)), config.cases, config.timeout)
 
 

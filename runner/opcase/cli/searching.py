@@ -11,10 +11,11 @@ from pathlib import Path
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.errors import UsageError, suggestion
 from opcase.files import check_writable, refuse_existing
-from opcase.records import Test, split_name
+from opcase.records import Test, split_name, value_param
 from opcase.report.journal import STATE_FOLDER, Journal
 from opcase.workflows import fuzz as fuzzing
 from opcase.workflows.discovery import SUFFIXES, case_files, default_paths
+from opcase.workflows.selection import with_upstream_names
 from opcase.workflows.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 
 # Candidates are small, and waiting out a hang is most of what shrinking one costs.
@@ -48,14 +49,17 @@ def shrink(arguments: list[str]) -> int:
         default=DEFAULT_SECONDS,
         help=f"the time budget ({DEFAULT_SECONDS:g})",
     )
+    add("--compat", choices=["mluop"], help="mluop_gtest's verdict and seeds")
     parser.add_force()
     parser.add_running_flags(_TIMEOUT)
     flags = parser.read(arguments)
-    config, target = configured(flags), Path(flags.output)
+    config, target = configured(flags, [flags.test, *flags.paths]), Path(flags.output)
     if target.suffix in SUFFIXES and not flags.force:
         refuse_existing(target)
     options = config.options
-    if not os.path.isfile(flags.test) and "/" in flags.test:
+    if value_param(flags.test):
+        options = replace(options, compat=True)
+    elif not os.path.isfile(flags.test) and "/" in flags.test:
         options = replace(options, backends=(flags.test.rpartition("/")[2],))
     with closing(Workbench(options, schedule_of(flags, config, _TIMEOUT))) as bench:
         test = _find_test(bench, flags, default_paths(config.cases))
@@ -71,6 +75,7 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
         with closing(bench.executor.run(tests)) as results:
             return tests[next((index for index, result in results if result.status == "failed"), 0)]
     op, case = split_name(flags.test)
+    is_upstreams = bool(value_param(flags.test))
     searches = [(case_files(paths), "run") for paths in [flags.paths] if paths] or [
         (_files_in_last_run(flags.test), "run"),
         *[([op], "guard")] * case.startswith("guard_"),
@@ -78,7 +83,8 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
     ]
     names = []
     for targets, task in searches:
-        for test in bench.executor.ask("tests", targets, task):
+        tests = bench.executor.ask("tests", targets, task)
+        for test in with_upstream_names(tests) if is_upstreams else tests:
             if flags.test in (test.name, f"{test.suite}.{test.case}"):
                 return Test(*test)
             names += [test.name] * (test.suite == op)
@@ -87,7 +93,7 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
 
 def _files_in_last_run(name: str) -> list[str]:
     with suppress(UsageError), closing(Journal.for_reading(STATE_FOLDER / "run.jsonl")) as journal:
-        op = split_name(name)[0]
+        op = split_name(name)[0].partition("/")[0]
         return sorted(
             {r.file for _, r in journal.entries() if r.op == op and os.path.isfile(r.file)}
         )
@@ -139,6 +145,9 @@ def fuzz(arguments: list[str]) -> int:
     )
     parser.add_running_flags(_TIMEOUT)
     flags = parser.read(arguments)
+    for flag, number in (("--count", flags.count), ("--max-failures", flags.max_failures)):
+        if number is not None and number < 1:
+            parser.error(f"{flag} takes a number from 1, not {number}")
     config, folder = configured(flags), Path(flags.output)
     check_writable(folder / "probe" if folder.exists() else folder)
     seconds = (

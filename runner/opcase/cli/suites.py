@@ -49,7 +49,7 @@ def _parser(command: str, description: str, examples: list[str]) -> Parser:
 def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
     gtest = GtestFlags(arguments)
     flags = parser.read(upstream_flags.without_idle_flags(gtest.rest))
-    config, targets = configured(flags), flags.targets
+    config, targets = configured(flags, flags.targets if task != "guard" else ()), flags.targets
     if task != "guard":
         named = upstream_flags.named_files(flags)
         paths = [*targets, *[str(bundled_cases())] * flags.bundled]

@@ -20,7 +20,7 @@ from opcase.records import INVALID, Census, Test
 class Collector:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.census = Census()
+        self.census = Census(backends=session.backends)
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
         """Sorted by op and case. "run" gives a test for each backend; other tasks give one."""
@@ -37,6 +37,7 @@ class Collector:
         op = registry.op(op_name)
         backends = [b for b in self.session.backends if op is None or _has_kernel(op, b)]
         lacking = len(self.session.backends) - len(backends)
+        self.census.without_kernel.update([op_name] * (not backends))
         if template.task != "run" or not op_name:
             lacking = int(template.task == "bench" and not backends)
             backends = [] if lacking else [""]

@@ -1,6 +1,6 @@
 """What a failed test leaves behind: its tensors as files, and its case in its result."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from opcase.case.axes import slug
 from opcase.engine.session import Session
+from opcase.engine.subject import Subject
 from opcase.engine.trial import Trial
 from opcase.errors import CaseError, Failure, UsageError
 from opcase.files import replacing
 from opcase.ops.dtypes import Array, bits, widened
+from opcase.ops.reference import Tensors
 from opcase.records import Result, Test
 
 _MOST_CASE_CHARACTERS = 4000
@@ -33,28 +35,41 @@ def dumping(trial: Trial, test: Test) -> Iterator[None]:
         yield
     except Failure:
         if options.dump:
-            _guarded(_dump_arrays, trial, Path(options.dump, slug(test.name)))
+            subject, inputs, outputs = trial.latest
+            _dump_arrays(subject, inputs, outputs, test, trial.result)
         raise
     finally:
         if options.dump_text:
-            _guarded(_dump_text, trial, Path())
+            with _harmless(trial.result):
+                _dump_text(trial)
 
 
-def _guarded(dump: Callable[[Trial, Path], None], trial: Trial, folder: Path) -> None:
+def dump_case(session: Session, test: Test, result: Result) -> None:
+    """The task for a test whose kernel took its process down: all but the outputs."""
+    subject = session.subject(test)
+    _dump_arrays(subject, subject.inputs, {}, test, result)
+
+
+@contextmanager
+def _harmless(result: Result) -> Iterator[None]:
     """A dump that fails does not change the verdict."""
     try:
-        dump(trial, folder)
+        yield
     except (UsageError, CaseError) as error:
-        trial.result.warnings.append(f"the tensors were not saved: {error}")
+        result.warnings.append(f"the tensors were not saved: {error}")
 
 
-def _dump_arrays(trial: Trial, folder: Path) -> None:
-    subject, inputs, outputs = trial.latest
-    for role, tensors in (("input", inputs), ("output", outputs), ("expected", subject.expected())):
-        for name, values in tensors.items():
-            with replacing(folder / f"{role}_{name}.npy") as stream:
-                np.save(stream, _saveable(values))
-    trial.result.properties["dump"] = str(folder)
+def _dump_arrays(
+    subject: Subject, inputs: Tensors, outputs: Tensors, test: Test, result: Result
+) -> None:
+    folder = Path(subject.options.dump, slug(test.name))
+    with _harmless(result):
+        roles = {"input": inputs, "output": outputs, "expected": subject.expected()}
+        for role, tensors in roles.items():
+            for name, values in tensors.items():
+                with replacing(folder / f"{role}_{name}.npy") as stream:
+                    np.save(stream, _saveable(values))
+        result.properties["dump"] = str(folder)
 
 
 def _saveable(values: Array) -> Array:
@@ -62,7 +77,7 @@ def _saveable(values: Array) -> Array:
     return values if values.dtype.isbuiltin == 1 else widened(values, single=True)
 
 
-def _dump_text(trial: Trial, folder: Path) -> None:
+def _dump_text(trial: Trial) -> None:
     """The files of MLUOP_GTEST_DUMP_DATA, one number a line."""
     subject, inputs, outputs = trial.subject, trial.subject.inputs, trial.first_outputs
     listed = subject.plan.draft.tensors, subject.plan.draft.outputs
@@ -79,5 +94,5 @@ def _dump_text(trial: Trial, folder: Path) -> None:
                 files[f"mlu_{label}_0"] = widened(seen).tolist()
                 files[f"hex_{label}"] = [word.tobytes()[::-1].hex() for word in bits(seen)]
             for file, lines in files.items():
-                with replacing(folder / file) as stream:
+                with replacing(file) as stream:
                     stream.write("".join(f"{line}\n" for line in lines).encode())

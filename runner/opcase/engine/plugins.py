@@ -51,8 +51,12 @@ def load_plugins(options: Options) -> None:
         except NotSupported as error:
             raise UsageError(str(error)) from None
     for backend in options.backends:
-        if backend not in registry.user_backends and backend not in (known := registry.backends()):
-            raise UsageError(f"unknown backend {backend}{suggestion(backend, known)}")
+        check_backend(backend)
+
+
+def check_backend(backend: str) -> None:
+    if backend not in registry.user_backends and backend not in (known := registry.backends()):
+        raise UsageError(f"unknown backend {backend}{suggestion(backend, known)}")
 
 
 def _own_files(modules: set[str]) -> list[str]:

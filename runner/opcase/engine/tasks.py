@@ -21,8 +21,13 @@ _OWN_BACKENDS = ("numpy", "torch", "native")
 
 
 def run_test(session: Session, test: Test) -> Result:
-    task: Task = {"run": _run, "guard": _guard, "check": _check}.get(test.task, _other)
-    result = session.run(test, task)
+    tasks: dict[str, Task] = {
+        "run": _run,
+        "guard": _guard,
+        "check": _check,
+        "dump": evidence.dump_case,
+    }
+    result = session.run(test, tasks.get(test.task, _other))
     if result.status == "failed":
         evidence.attach_case(session, test, result)
     return result
@@ -73,6 +78,7 @@ def _try_kernel(
         if not kernel.guards:
             raise Skip(why)
         refusal = (NotSupported.status, "")
+    result.warnings += _misleading_ids(plan)
     trial = Trial(session.subject(test), kernel, settings, result, session.announce)
     if refusal:
         trial.expect_refusal(*refusal, why or str(plan.fault or ""))
@@ -91,6 +97,15 @@ def _try_kernel(
         if options.fail_on_weak:
             raise Failure("weak", "\n".join(f"weak case: {reason}" for reason in reasons))
         result.warnings += [f"weak case: {reason}" for reason in reasons]
+
+
+def _misleading_ids(plan: Plan) -> list[str]:
+    """A case that states every shape and dtype binds by position, whatever its ids suggest."""
+    stated = (plan.draft.tensors.get(name) for name in plan.inputs)
+    ids = [tensor.entry.id for tensor in stated if tensor and tensor.entry is not None]
+    if ids == list(plan.inputs) or sorted(ids) != sorted(plan.inputs):
+        return []
+    return [f"the inputs {', '.join(ids)} bind by position, as {', '.join(plan.inputs)}"]
 
 
 def _check_conformance_applies(plan: Plan, kernel: Kernel) -> None:

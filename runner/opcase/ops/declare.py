@@ -141,7 +141,7 @@ def kernel(
     """
 
     def declare(function: F) -> F:
-        if registry.is_shadowed(op, function):
+        if registry.is_shadowed(op):
             return function
         declared = find_op(op)
         who = f"the {backend} kernel of {op}({', '.join(declared.inputs)})"
@@ -169,12 +169,20 @@ def kernel(
                 precision=precision,
                 rtol=rtol,
                 atol=atol,
-                origin=source_file(function) or sys._getframe(1).f_code.co_filename,
+                origin=_origin(function, sys._getframe(1).f_code.co_filename),
             )
         )
         return function
 
     return declare
+
+
+def _origin(function: Function, caller: str) -> str:
+    """The file of a kernel, which for a user's wrapper of one of ours is the user's."""
+    borrowed = (
+        registry.is_in_family(getattr(function, "__module__", "")) and not registry.installing
+    )
+    return caller if borrowed else source_file(function) or caller
 
 
 def family(package: str, ops: Sequence[str]) -> None:

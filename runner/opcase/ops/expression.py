@@ -91,10 +91,23 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _CONSTANTS = {"true": True, "false": False}
 
 
+def _compared_words(comparison: ast.Compare) -> list[tuple[str, str]]:
+    if not isinstance(comparison.left, ast.Name | ast.Attribute):
+        return []
+    other = comparison.comparators[0]
+    items = other.elts if isinstance(other, ast.Tuple | ast.List) else [other]
+    if isinstance(comparison.ops[0], ast.In | ast.NotIn) and items == [other]:
+        return []  # a test for a substring
+    values = (item.value for item in items if isinstance(item, ast.Constant))
+    return [(ast.unparse(comparison.left), value) for value in values if isinstance(value, str)]
+
+
 class Expression:
     def __init__(self, text: str) -> None:
         self.text = text.strip()
         self.names: list[str] = []
+        # Each name that is compared with a string, and that string.
+        self.words: list[tuple[str, str]] = []
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(self.text, mode="eval").body
@@ -155,6 +168,7 @@ class Expression:
                 test, then, otherwise = map(self._compile, (node.test, node.body, node.orelse))
                 return lambda scope: then(scope) if test(scope) else otherwise(scope)
             case ast.Compare(ops=symbols) if all(type(s) in _OPERATORS for s in symbols):
+                self.words += _compared_words(node)
                 tests = [_OPERATORS[type(symbol)] for symbol in symbols]
                 return self._applied(
                     lambda *terms: all(f(*terms[i : i + 2]) for i, f in enumerate(tests)),
@@ -171,3 +185,10 @@ class Expression:
 
 
 parse_expression = lru_cache(maxsize=4096)(Expression)
+
+
+def conjuncts(text: str) -> list[str]:
+    """The terms that `and` joins at the top of a valid expression."""
+    tree = ast.parse(text.strip() or "1", mode="eval").body
+    is_joined = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
+    return [ast.unparse(term) for term in getattr(tree, "values", ())] if is_joined else [text]

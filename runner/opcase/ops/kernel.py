@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
 from opcase.ops.dtypes import INTEGERS, NAMES
@@ -60,9 +60,12 @@ class Kernel:
         if self.framework == "jax" and self.takes_out:
             self._reject("JAX arrays are immutable, so the kernel returns its outputs")
         try:
-            self._known("name", parse_expression(self.where or "1").names, op.names)
+            where = parse_expression(self.where or "1")
         except ExpressionError as error:
             self._reject(str(error))
+        self._known("name", where.names, op.names)
+        if problem := op.misspelling(where):
+            self._reject(problem)
 
     def _check_types(self) -> None:
         by_name = isinstance(self.dtypes, Mapping) and self.dtypes.values()
@@ -78,7 +81,7 @@ class Kernel:
         if not all(kind in (BadParam, NotSupported) for kind in kinds):
             self._reject("refusals takes a mapping such as {ValueError: opcase.BadParam}")
 
-    def _reject(self, problem: str) -> None:
+    def _reject(self, problem: str) -> NoReturn:
         raise DeclarationError(f"the {self.backend} kernel of {self.op.name}: {problem}")
 
     def _known(self, what: str, names: Any, known: Any) -> None:

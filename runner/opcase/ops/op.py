@@ -7,7 +7,7 @@ from typing import Any
 from opcase import schema
 from opcase.errors import DeclarationError, suggestion
 from opcase.ops import dtypes as element_types
-from opcase.ops.expression import ExpressionError, parse_expression
+from opcase.ops.expression import Expression, ExpressionError, parse_expression
 from opcase.ops.hook import Hook
 from opcase.ops.params import RESERVED, declared_params
 from opcase.ops.signature import parse_type
@@ -100,6 +100,14 @@ class Op:
             raise DeclarationError(f"op {self.name} declares no output")
         if "out" in self.keywords:
             raise DeclarationError(f"op {self.name}: a reference returns its outputs; drop `out`")
+        arguments = list(inspect.signature(self.reference).parameters)
+        if (taken := arguments[: len(self.inputs)]) != [*self.inputs] and {*taken} == {
+            *self.inputs
+        }:
+            raise DeclarationError(
+                f"op {self.name}: inputs arrive by position, as {', '.join(self.inputs)}, "
+                f"but the reference takes {', '.join(taken)}"
+            )
         for name in {*self.tensors, *self.symbols} & {*RESERVED, *self.params}:
             raise DeclarationError(f"op {self.name}: the name {name} is reserved or used twice")
         listed = (dtype for choices in self.dtypes.values() for dtype in choices)
@@ -117,7 +125,13 @@ class Op:
             self._known("input", self.in_place.values(), self.inputs)
         conditions = [t.condition for t in self.tensors.values() if t.condition]
         for rule in (*self.where, *conditions):
+            for name in set(rule.names).intersection(arguments[len(self.inputs) :]) - self.names:
+                raise DeclarationError(
+                    f"op {self.name}: to make {name} a parameter, put * before it"
+                )
             self._known(f"name in {rule.text!r}:", rule.names, self.names)
+            if problem := self.misspelling(rule):
+                raise DeclarationError(f"op {self.name}: {problem}")
         values = {*self.names, *self.inputs, "spec"}
         for hooks, offered in (
             ((*self.derived.values(), *self.defaults.values(), self.in_place), self.names),
@@ -138,6 +152,21 @@ class Op:
             if name not in known:
                 hint = suggestion(name, known)
                 raise DeclarationError(f"op {self.name}: unknown {what} {name}{hint}")
+
+    def misspelling(self, expression: Expression) -> str:
+        """What is wrong with a comparison such as F == 'half', which would never hold."""
+        for name, word in expression.words:
+            param = self.params.get(name)
+            known: Sequence[str] = ()
+            if name in self.dtypes or name.endswith(".dtype"):
+                known = element_types.NAMES
+            elif name.endswith(".layout"):
+                known = LAYOUTS
+            elif param and param.kind is str:
+                known = param.choices
+            if word and known and word not in known:
+                return f"{name} is never {word!r}{suggestion(word, known)}"
+        return ""
 
     def derives(self, name: str) -> bool:
         """Whether the data that the op supplies for an input depends on its other inputs."""

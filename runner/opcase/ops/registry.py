@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 
 from opcase.errors import DeclarationError, NotSupported, UsageError
 from opcase.ops.kernel import Kernel
@@ -39,7 +40,7 @@ class Registry:
     def add_op(self, op: Op) -> None:
         """A user's op replaces an installed one of its name, so a new release breaks no plugin."""
         self._discover()
-        if self._is_installed_code(op.reference):
+        if self._is_installed_code():
             self._ops.setdefault(op.name, op)
             return
         self._ops[op.name] = op
@@ -52,7 +53,7 @@ class Registry:
         if kernel.backend == REFERENCE:
             raise DeclarationError(f"the backend name {REFERENCE} is reserved")
         earlier = self._kernels.get(key)
-        if self._is_installed_code(kernel.function):
+        if self._is_installed_code():
             if earlier is None:
                 self._kernels[key] = kernel
                 self._installed_kernels.add(key)
@@ -69,14 +70,23 @@ class Registry:
         if kernel.backend not in self.user_backends:
             self.user_backends.append(kernel.backend)
 
-    def is_shadowed(self, op: str, function: Function) -> bool:
-        """Whether this is an installed kernel for an op that a user has replaced."""
-        return op in self._replaced and self._is_installed_code(function)
+    def is_shadowed(self, op: str) -> bool:
+        """Whether an installed kernel is being declared for an op that a user has replaced."""
+        return op in self._replaced and self._is_installed_code()
 
-    def _is_installed_code(self, function: Function) -> bool:
-        # A user's plugin may import a family's module before any case has named it.
-        package = str(getattr(function, "__module__", "")).rpartition(".")[0]
-        return self.installing or package in self._families.values()
+    def _is_installed_code(self) -> bool:
+        """Whether the module that is declaring something is a family's.
+
+        A user's plugin may import such a module before any case has named it. The function that
+        is declared proves nothing: a user's may wrap one of ours, or be one.
+        """
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        return self.installing or self.is_in_family(frame and frame.f_globals.get("__name__"))
+
+    def is_in_family(self, module: object) -> bool:
+        return str(module).rpartition(".")[0] in self._families.values()
 
     def is_installed(self, kernel: Kernel) -> bool:
         return (kernel.op.name, kernel.backend) in self._installed_kernels

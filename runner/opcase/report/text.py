@@ -27,6 +27,12 @@ def failure_text(result: Result) -> str:
     return safe(result.message + (f"\nthe kernel printed:\n{indented(printed)}" if printed else ""))
 
 
+def headline(result: Result) -> str:
+    """A failure's first line, with the next if it only leads up to that."""
+    first, *rest = safe(result.message).split("\n", 2)
+    return " ".join([first, *rest[: first.endswith(":")]])
+
+
 def where_to_look(result: Result) -> list[str]:
     lines = [f"case: {result.file}"] if result.file else []
     places = {"saved": result.properties.get("dump"), "rerun": result.extras.get("rerun")}

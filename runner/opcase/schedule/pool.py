@@ -98,6 +98,10 @@ class Pool(Executor):
         index, test = worker.pending.popleft()
         result = worker.failed_result(test, overdue)
         self._retire(worker, queue)
+        if self._options.dump and test.task == "run":
+            with Pool(self._options, Schedule(timeout=self._schedule.timeout)) as spare:
+                dumped = spare.run_one(test._replace(task="dump"))
+            result.properties, result.warnings = dumped.properties, dumped.warnings
         return index, result
 
     def _retire(self, worker: Worker, queue: "_Queue | None" = None) -> None:

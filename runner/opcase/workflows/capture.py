@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar, cast
 
 from opcase.ops.declare import find_op
-from opcase.workflows.recorder import Recorder
+from opcase.workflows.recorder import INSIDE, Recorder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,10 +60,16 @@ def captured(
     def mark(function: F) -> F:
         @functools.wraps(function)
         def recording(*arguments: Any, **keywords: Any) -> Any:
+            if not (own or _active):
+                return function(*arguments, **keywords)
             for recorder in (*own, *_active):
                 with recorder.harmless(op):
                     _record(recorder, op, function, arguments, keywords)
-            return function(*arguments, **keywords)
+            token = INSIDE.set((*INSIDE.get(), op))
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                INSIDE.reset(token)
 
         return cast(F, recording)
 
@@ -80,7 +86,8 @@ def _record(
     op, bound = find_op(name), inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()
     named = bound.arguments | bound.kwargs
-    inputs = dict(zip(op.inputs, bound.args, strict=False))
+    is_method = next(iter(bound.arguments), "") in ("self", "cls")
+    inputs = dict(zip(op.inputs, bound.args[is_method:], strict=False))
     out = named.get("out")
     outputs = dict(zip(op.outputs, out if isinstance(out, tuple | list) else [out], strict=False))
     layouts = {tensor: spec.layout for tensor, spec in (named.get("spec") or {}).items() if spec}

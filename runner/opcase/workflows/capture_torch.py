@@ -1,5 +1,6 @@
 """Watching PyTorch's dispatcher for the ops that the families can translate."""
 
+import re
 from typing import Any
 
 import torch
@@ -9,19 +10,34 @@ from opcase.ops.registry import registry
 from opcase.workflows.recorder import Recorder
 
 # Under inference_mode these arrive whole, rather than as the ops that they are made of.
-_COMPOSITES = ("conv1d", "conv2d", "conv3d", "linear", "matmul", "softmax", "layer_norm")
+_COMPOSITE = re.compile(
+    r"conv(_transpose)?[123]d|_convolution_mode|linear|matmul|einsum|fft_i?[rh]?fft[2n]?"
+    r"|batch_norm|_batch_norm_impl_index"
+)
 _COMPOSITE_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Watcher(TorchDispatchMode):
+    # Without this, torch.cond and flex_attention raise.
+    supports_higher_order_operators = True
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
         self._translators = registry.translators("torch_calls", "CALLS")
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Without this, torch.compile would run eagerly."""
+        return True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0], kwargs or {}
-        is_composite = name in _COMPOSITES and "out" not in kwargs and name not in self._translators
+        # A subclass has its own idea of a call, and a tracer would record the translators' work.
+        is_plain = isinstance(func, torch._ops.OpOverload) and not types
+        if not is_plain or torch._C._get_tracing_state():
+            return func(*args, **kwargs)
+        is_composite = _COMPOSITE.fullmatch(name) and "out" not in kwargs
         if is_composite and func.has_kernel_for_dispatch_key(_COMPOSITE_KEY):
             # The very kernel that PyTorch would run, so the results are the same.
             with self:

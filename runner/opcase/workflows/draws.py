@@ -1,6 +1,8 @@
 """Random valid cases of an op, drawn from its signature with a taste for edges."""
 
+import math
 import random
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,6 +15,7 @@ from opcase.case.plan import Plan
 from opcase.case.rng import Rng
 from opcase.errors import Refusal
 from opcase.ops.dtypes import INTEGERS, narrowed, widened
+from opcase.ops.expression import conjuncts
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.params import Param
@@ -24,6 +27,7 @@ _SMALL = (0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _NEAR_POWERS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)
 _BUDGETS = (1 << 9, 1 << 11, 1 << 13, 1 << 13, 1 << 16)
 _TRIES = 3
+_TRIES_TO_GET_INSIDE, _MOST_AT_START = 4000, 1 << 20
 # An accumulator that is too narrow shows only in a long sum.
 _LONG, _LONG_SHARE, _LONG_BUDGET = (1031, 2053, 4099, 4099), 0.08, 1 << 17
 
@@ -34,12 +38,56 @@ class Draws:
     def __init__(self, op: Op, kernel: Kernel, seed: int, options: Options) -> None:
         self._op, self._kernel, self._options = op, kernel, options
         self._random = random.Random(f"{seed} {op.name}")
+        # Sizes that the kernel's own declaration speaks of, and their neighbours.
+        numbers = [int(n) for n in re.findall(r"(?<![\w.])\d{1,6}(?![\w.])", kernel.where)]
+        self._named_sizes = [
+            size for n in numbers if n > 1 for size in (n, n, n - 1, n + 1, 2 * n, 3 * n)
+        ]
+        self._start = Recipe(Draft(op, schema.node_class()()))
+        if self._start.plan and self._is_outside(self._start.plan):
+            self._start = self._inside() or self._start
+
+    def _is_outside(self, plan: Plan) -> bool:
+        return bool(self._kernel.rules_out(plan.spec, plan.scope))
+
+    def _inside(self) -> Recipe | None:
+        """A call that the kernel declares, reached by meeting one of its terms after another."""
+        op, kernel, pick = self._op, self._kernel, self._random.choice
+        terms = [replace(kernel, where=term) for term in ("", *conjuncts(kernel.where))]
+
+        def distance(recipe: Recipe) -> float:
+            plan = recipe.plan
+            if plan is None or plan.fault or plan.elements > _MOST_AT_START:
+                return math.inf
+            # A term may count on those before it, so it is tried only once they hold.
+            broken = (i for i, term in enumerate(terms) if term.rules_out(plan.spec, plan.scope))
+            return len(terms) - next(broken, len(terms))
+
+        recipe = self._start
+        for _ in range(_TRIES_TO_GET_INSIDE):
+            if self._random.random() < 0.25:
+                choices = {**op.dtypes, **kernel.params}
+                changed = recipe.with_values({name: pick(list(c)) for name, c in choices.items()})
+                for name, tags in op.layouts.items() if kernel.layouts else ():
+                    fitting = [tag for tag in tags if tag in kernel.layouts]
+                    changed = changed.with_tensors(
+                        [name], layout=pick(fitting) if fitting else None
+                    )
+            else:
+                changes = list(self._changes())
+                changed = pick(changes)(recipe) if changes else recipe
+            now, before = distance(changed), distance(recipe)
+            if not now:
+                return changed
+            # A step that gains nothing is seldom taken, or the call would wander far from plain.
+            if now < before or (now == before and self._random.random() < 0.02):
+                recipe = changed
+        return None
 
     def draw(self) -> Recipe:
-        """The op's default call, changed one choice at a time wherever it stays valid."""
-        draft = Draft(self._op, schema.node_class()(), seed=self._random.randrange(1, 1 << 31))
-        recipe, budget = Recipe(draft), self._random.choice(_BUDGETS)
-        changes = list(self._changes())
+        """A plain call that the kernel takes, changed a choice at a time while it stays valid."""
+        recipe = self._start.with_seed(self._random.randrange(1, 1 << 31))
+        budget, changes = self._random.choice(_BUDGETS), list(self._changes())
         self._random.shuffle(changes)
         if self._op.symbols and self._random.random() < _LONG_SHARE:
             changes.append(self._lengthened)
@@ -65,8 +113,8 @@ class Draws:
             return False
         if old is None or old.fault:
             return True
-        outside = [bool(self._kernel.rules_out(plan.spec, plan.scope)) for plan in (new, old)]
-        return new.elements <= max(budget, old.elements) and outside[0] <= outside[1]
+        fits = new.elements <= max(budget, old.elements)
+        return fits and self._is_outside(new) <= self._is_outside(old)
 
     def _changes(self) -> Iterator[Change]:
         op, pick, chance = self._op, self._random.choice, self._random.random
@@ -76,8 +124,8 @@ class Draws:
                 {name: choose(r.plan.scope.get(name) if r.plan else None)}
             )
 
-        def fact(names: list[str], field: str, choices: tuple[Any, ...]) -> Change:
-            return lambda r: r.with_tensors(names, **{field: pick(choices)})
+        def fact(name: str, field: str, choices: tuple[Any, ...]) -> Change:
+            return lambda r: r.with_tensors([name], **{field: pick(choices)})
 
         for variable, dtypes in op.dtypes.items():
             if chance() < 0.75:
@@ -93,13 +141,15 @@ class Draws:
         strided = chance() < 0.25
         for name, declared in op.tensors.items():
             if declared.optional and chance() < 0.65:
-                yield fact([name], "present", (True,))
+                yield fact(name, "present", (True,))
             if name in op.layouts and chance() < (0.15 if name in op.layout_leaders else 0.7):
-                yield fact([name], "layout", op.layouts[name])
+                yield fact(name, "layout", op.layouts[name])
             if strided and chance() < 0.6:
-                yield fact([name], "strides", ("padded", "transposed"))
+                yield fact(name, "strides", ("padded", "transposed"))
 
     def _other_size(self, now: int | None) -> int:
+        if self._named_sizes and self._random.random() < 0.3:
+            return self._random.choice(self._named_sizes)
         is_switch = now in (0, 1) and self._random.random() < 0.7
         small = self._random.random() < 0.5
         return self._random.choice((0, 1) if is_switch else _SMALL if small else _NEAR_POWERS)
@@ -153,7 +203,7 @@ class Draws:
             if is_open:
                 values = np.abs(values) if one_sign else values
                 values = values * self._random.choice((1, 1, 2.0**-8, 8, 100))
-            share = self._random.choice((0, 0.02, 0.1, 0.3))
+            share = self._random.choice((0, min(2 / max(values.size, 1), 0.5), 0.02, 0.1, 0.3))
             values = np.where(
                 rng.uniform(0, 1, values.shape) < share, self._random.choice(specials), values
             )

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opcase.case.writer import add_null_input, additions_in, node_of, text_of
+from opcase.case.criteria import Criterion
+from opcase.case.writer import add_criteria, add_null_input, additions_in, node_of, text_of
 from opcase.engine.checker import Checker
 from opcase.engine.session import Session
 from opcase.engine.subject import expected_refusal
-from opcase.ops.dtypes import INTEGERS, PARTS, float_limits, narrowed
+from opcase.ops.dtypes import INTEGERS, float_limits, narrowed
 from opcase.records import Test
 from opcase.schema import Message
 
@@ -42,7 +43,7 @@ def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> 
     elif plan.fault:
         node.expect_error.status = plan.fault.status
     else:
-        _add_criteria(node, Checker(subject, settings, None))
+        add_criteria(node, _criteria(Checker(subject, settings, None)))
     if source.conformance and refused:
         node.conformance = True
     node.setting.extend(_bearing_on_verdicts(source))
@@ -60,20 +61,15 @@ def _bearing_on_verdicts(source: Message) -> Iterator[Message]:
             yield setting
 
 
-def _add_criteria(node: Message, checker: Checker) -> None:
-    subject = checker.subject
-    stated = {name: checker.criteria(name) for name in subject.criteria}
-    names = next(([c.name for c in criteria] for criteria in stated.values() if criteria), None)
-    node.MergeFrom(type(node)(evaluation_criterion=names or ["DIFF1", "DIFF2"]))
-    for entry in node.output:
-        dtype = subject.plan.outputs[entry.id].dtype
+def _criteria(checker: Checker) -> dict[str, list[Criterion]]:
+    """The case's own, or else the usual ones."""
+    stated = {name: list(checker.criteria(name)) for name in checker.subject.criteria}
+    names = next(([c.name for c in each] for each in stated.values() if each), ["DIFF1", "DIFF2"])
+
+    def usual(dtype: str) -> list[Criterion]:
         is_coarse = dtype not in INTEGERS and float_limits(dtype)[0] > 2.0**-11
-        usual = 0.0 if dtype in INTEGERS else _COARSE_THRESHOLD if is_coarse else _USUAL_THRESHOLD
-        pairs = [c[1:] for c in stated.get(entry.id, ())] or [(usual, usual)] * len(
-            node.evaluation_criterion
-        )
-        entry.thresholds.evaluation_threshold.extend(real for real, _ in pairs)
-        if dtype in PARTS:
-            entry.thresholds.evaluation_threshold_imag.extend(imaginary for _, imaginary in pairs)
-        if entry.id not in stated:
-            entry.threshold_use = 0
+        limit = 0.0 if dtype in INTEGERS else _COARSE_THRESHOLD if is_coarse else _USUAL_THRESHOLD
+        return [Criterion(name, limit, limit) for name in names]
+
+    outputs = checker.subject.plan.outputs
+    return {name: criteria or usual(outputs[name].dtype) for name, criteria in stated.items()}

@@ -15,7 +15,7 @@ from opcase.errors import CaseError, Skip, UsageError, counted
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
-from opcase.report.text import indented, safe
+from opcase.report.text import headline, indented, safe
 from opcase.workflows.draws import Draws
 from opcase.workflows.recipe import Recipe, recipe_of
 from opcase.workflows.shrink import Workbench
@@ -48,18 +48,21 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
     print(f"fuzzing {kernel.op.name}/{kernel.backend} with --seed {budget.seed}", flush=True)
     found: dict[tuple[str, ...], tuple[Recipe | None, Test, Result]] = {}
     counts: Counter[str] = Counter()
-    deadline = math.inf
+    deadline, skip_reasons = math.inf, Counter[str]()
     for recipe, test in _tests(bench, kernel, budget):
         if time.monotonic() > deadline or len(found) >= budget.most_failures:
             break
         result = bench.executor.run_one(test)
         deadline = min(deadline, time.monotonic() + budget.seconds)  # imports are not searching
         counts["invalid" if result.cause == "case" else result.status] += 1
+        skip_reasons.update([result.message] * (result.status == "skipped"))
         if result.status == "failed" and result.cause != "case" and _kind(result) not in found:
             found[_kind(result)] = (recipe, test, result)
-            print(f"  failure {len(found)}: {safe(result.message).splitlines()[0]}", flush=True)
+            print(f"  failure {len(found)}: {headline(result)}", flush=True)
     tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     print(f"{counted(counts.total(), 'case')} ({tally}); {counted(len(found), 'distinct failure')}")
+    if counts["skipped"] > counts["passed"]:
+        print(safe(f"  most were skipped: {skip_reasons.most_common(1)[0][0]}"))
     for recipe, test, result in found.values():
         try:
             stated = _fully_stated(recipe) if recipe else bench.recipe_for(test)

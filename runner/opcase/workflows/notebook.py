@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from opcase.call.conventions import host_copy
 from opcase.case.settings import Settings
-from opcase.config import read_config
+from opcase.config import config_file, read_config
 from opcase.engine.checker import Checker
 from opcase.engine.collect import Collector
-from opcase.engine.plugins import usable_kernel
+from opcase.engine.plugins import check_backend, usable_kernel
 from opcase.engine.session import Session
 from opcase.engine.subject import Subject, invalid_case
 from opcase.engine.tasks import run_test
@@ -98,6 +99,7 @@ class Case:
 
     def call(self, backend: str = "numpy") -> dict[str, Array]:
         """A kernel's outputs, unjudged. Raises its refusal, or AssertionError if it misbehaves."""
+        check_backend(backend)
         subject, options = self._subject, self._session.options
         kernel = self._with_place(lambda test: usable_kernel(subject.plan.op, backend, options))
         frame = Trial(
@@ -122,7 +124,9 @@ class Case:
         )
         arrays = {}
         for name, tensor in plan.outputs.items():
-            array = np.asarray(named[name])
+            if named.get(name) is None:
+                raise AssertionError(f"the output {name} is missing")
+            array = host_copy(named[name])
             array = unblocked(tensor, array) if array.shape == tensor.storage_shape else array
             if (name_of(array.dtype), array.shape) != (tensor.dtype, tensor.shape):
                 found, wanted = (
@@ -139,6 +143,7 @@ class Case:
 
     def run(self, backend: str = "numpy") -> Verdict:
         """The whole test, in this process."""
+        check_backend(backend)
         result = run_test(self._session, self._test._replace(backend=backend, task="run"))
         return Verdict(
             result.status, result.cause, failure_text(result), tuple(result.warnings), result.scores
@@ -156,7 +161,7 @@ def load(*paths: str | os.PathLike[str]) -> list[Case]:
 
     [tool.opcase] applies, plugins included.
     """
-    session = Session(read_config(Path.cwd()).options)
+    session = Session(read_config(config_file(map(Path, paths))).options)
     files = case_files([os.fspath(path) for path in paths or [bundled_cases()]])
     return [Case(session, test) for test in Collector(session).tests(files, "check")]
 

@@ -1,6 +1,6 @@
 """A case in a form that is easy to change: symbols and choices, with some inputs' values fixed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from opcase import schema
+from opcase.case.criteria import Criterion
 from opcase.case.draft import UNSTATED, Draft, TensorDraft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
-from opcase.case.writer import MOST_INLINE, SideFile, node_of
+from opcase.case.writer import MOST_INLINE, add_criteria, node_of
 from opcase.errors import CaseError
 from opcase.ops.binding import signature_shape
 from opcase.ops.dtypes import Array, narrowed, widened
@@ -34,8 +35,10 @@ class Recipe:
     fixed: dict[str, Array] = field(default_factory=dict)
     # For a refusal: how far a tensor's dims are from those that the signature wants.
     offsets: dict[str, Shape] = field(default_factory=dict)
-    # Criteria, settings and the expected refusal.
+    # Settings, and the expected refusal.
     verdict: Message = None
+    # For each output that is compared, its criteria; None if all are, and have none.
+    criteria: Mapping[str, Sequence[Criterion]] | None = None
 
     @property
     def op(self) -> Op:
@@ -110,8 +113,10 @@ class Recipe:
                 fixed[name] = fixed[name][tuple(slice(-dim, None) for dim in shape)]
         return replace(self, fixed=fixed)
 
-    def node(self, plan: Plan, side_file: SideFile | None = None) -> Message:
-        node = node_of(plan, self.given(plan), side_file=side_file)
+    def node(self, plan: Plan) -> Message:
+        node = node_of(plan, self.given(plan))
+        if self.criteria is not None:
+            add_criteria(node, self.criteria)
         if self.verdict is not None:
             node.MergeFrom(self.verdict)
         return node

@@ -4,17 +4,19 @@ import hashlib
 import logging
 import os
 import re
-import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opcase.call.conventions import host_copy, is_torch
+from opcase.case.plan import Plan
 from opcase.case.writer import node_of, plan_of_call, text_of
 from opcase.files import write_bytes
 from opcase.ops.declare import find_op
@@ -22,6 +24,8 @@ from opcase.ops.dtypes import NAMES, Array, name_of
 from opcase.ops.spec import TensorSpec, dense_strides
 
 _log = logging.getLogger("opcase")
+# The ops whose marked functions are running. A call of the same op in there is that call again.
+INSIDE: ContextVar[tuple[str, ...]] = ContextVar("inside", default=())
 _COUNT = re.compile(rb"^call_count: (\d+)$", re.MULTILINE)
 
 
@@ -54,6 +58,8 @@ class Recorder:
         layouts: Mapping[str, str] | None = None,
         outputs: Mapping[str, Any] | None = None,
     ) -> None:
+        if op in INSIDE.get():
+            return
         tensors = {
             n: x for n, x in {**inputs, **(outputs or {}), **inputs}.items() if x is not None
         }
@@ -91,24 +97,14 @@ class Recorder:
             raise plan.fault
         for name, source in same_as.items():
             (plan.twins if name in plan.inputs else plan.aliases)[name] = source
-        files: dict[Path, bytes] = {}
-
-        def side_file(tensor: str, content: bytes) -> str:
-            files[path.with_name(f"{path.stem}_{tensor}.bin")] = content
-            return f"{path.stem}_{tensor}.bin"
-
-        fits = sum(tensors[name].nbytes for name in plan.inputs) < self._room
-        if self._data and not fits:
+        fits = self._data and sum(tensors[name].nbytes for name in plan.inputs) < self._room
+        files = _files(path, plan, {n: host_copy(tensors[n]) for n in plan.inputs} if fits else {})
+        if self._data and not (fits and _size(files) <= self._room):
             self._complain("reached max_bytes, so some cases have no data")
-        inputs = (
-            {name: _values(tensors[name]) for name in plan.inputs} if self._data and fits else {}
-        )
-        node = node_of(plan, inputs, side_file=side_file)
-        node.call_count = 1
-        files[path] = text_of(node, ["Captured from a real call."])
-        if (size := sum(map(len, files.values()))) > self._room:
+            files = _files(path, plan, {})
+        if _size(files) > self._room:
             raise OverflowError("the capture has reached max_bytes")
-        self._room -= size
+        self._room -= _size(files)
         for file, content in files.items():
             write_bytes(file, content)
 
@@ -124,13 +120,26 @@ class Recorder:
             self._repeats.clear()
 
 
-def _is_torch(tensor: Any) -> bool:
-    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+def _files(path: Path, plan: Plan, inputs: dict[str, Array]) -> dict[Path, bytes]:
+    """A case and its side files."""
+    files: dict[Path, bytes] = {}
+
+    def side_file(tensor: str, content: bytes) -> str:
+        files[path.with_name(f"{path.stem}_{tensor}.bin")] = content
+        return f"{path.stem}_{tensor}.bin"
+
+    node = node_of(plan, inputs, side_file=side_file)
+    node.call_count = 1
+    return files | {path: text_of(node, ["Captured from a real call."])}
+
+
+def _size(files: dict[Path, bytes]) -> int:
+    return sum(map(len, files.values()))
 
 
 def _described(tensor: Any) -> tuple[TensorSpec, int]:
     """A tensor's description and address."""
-    if _is_torch(tensor):
+    if is_torch(tensor):
         dtype, address = str(tensor.dtype).removeprefix("torch."), tensor.data_ptr()
         strides = tuple(tensor.stride())
     elif isinstance(tensor, np.ndarray):
@@ -145,14 +154,6 @@ def _described(tensor: Any) -> tuple[TensorSpec, int]:
     # A case cannot say that a stride is negative, so such a tensor is recorded as dense.
     is_dense = all(dim < 2 or step == usual for dim, step, usual in steps) or min(strides) < 0
     return TensorSpec(shape, dtype, strides=None if is_dense else strides), address
-
-
-def _values(tensor: Any) -> Array:
-    if not _is_torch(tensor):
-        return np.array(tensor)
-    from opcase.call.torch_frame import to_numpy
-
-    return np.asarray(to_numpy(tensor))
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from opcase import schema
 from opcase.case.plan import Plan
-from opcase.case.settings import Settings
 from opcase.case.writer import text_of
 from opcase.engine import guards
 from opcase.engine.checker import Checker
@@ -22,9 +21,8 @@ from opcase.files import write_bytes
 from opcase.ops.declare import find_op
 from opcase.options import Options
 from opcase.records import Result, Test
-from opcase.report.text import indented, safe
+from opcase.report.text import headline, indented, safe
 from opcase.schedule.executor import Executor, Schedule, start
-from opcase.schema import Message
 from opcase.workflows.discovery import SUFFIXES
 from opcase.workflows.recipe import Recipe, recipe_of
 from opcase.workflows.rerun import RerunCommands
@@ -84,7 +82,7 @@ class Workbench:
         return failures[0]
 
     def recipe_for(self, test: Test) -> Recipe:
-        session, verdict = self.session, schema.node_class()()
+        session, verdict, criteria = self.session, schema.node_class()(), None
         if test.task == "guard":
             kernel = usable_kernel(find_op(test.suite), test.backend, self.options)
             plan = guards.guard_plans(kernel)[test.detail]
@@ -92,13 +90,17 @@ class Workbench:
         else:
             plan, inputs = session.plan(test), session.subject(test).inputs
             settings = session.configured.settings(test, plan)
-            _keep_tolerances(verdict, Checker(session.subject(test), settings, None), settings)
+            checker = Checker(session.subject(test), settings, None)
+            criteria = {name: checker.criteria(name) for name in checker.subject.criteria}
+            declared = {name: getattr(settings, name) for name in ("precision", "rtol", "atol")}
+            if any(value is not None for value in declared.values()):
+                verdict.setting.add(**declared)
         if plan.fault:
             verdict.expect_error.status = plan.fault.status
         recipe = recipe_of(plan, inputs, verdict, keep_values=test.task == "guard")
         if plan.draft.node.conformance:
             verdict.conformance = True
-        return recipe
+        return replace(recipe, criteria=criteria)
 
     def shrink(
         self,
@@ -137,7 +139,8 @@ class Workbench:
             lessons = ["smaller cases fail only after other calls"]
         path = self._write(best, result, lessons, target, force)
         assert best.plan is not None
-        print(f"{first.elements} elements became {best.plan.elements} in {shrinker.runs} runs")
+        before, runs = counted(first.elements, "element"), counted(shrinker.runs, "run")
+        print(f"{before} became {best.plan.elements} in {runs}")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
         command = RerunCommands(self.options, self.schedule.timeout).for_file(
             str(path), failure.backend
@@ -167,10 +170,7 @@ class Workbench:
         self, recipe: Recipe, result: Result, lessons: list[str], target: Path, force: bool
     ) -> Path:
         assert recipe.plan is not None
-        comments = [
-            f"Fails on the backend {result.backend}: {safe(result.message).splitlines()[0]}",
-            *lessons,
-        ]
+        comments = [f"Fails on the backend {result.backend}: {headline(result)}", *lessons]
         content = text_of(recipe.node(recipe.plan), comments)
         if target.suffix in SUFFIXES:
             binary = (
@@ -187,20 +187,6 @@ class Workbench:
         if not path.exists():
             write_bytes(path, content)
         return path
-
-
-def _keep_tolerances(verdict: Message, checker: Checker, settings: Settings) -> None:
-    for name in checker.subject.compared[:1]:
-        for criterion in checker.criteria(name):
-            verdict.MergeFrom(
-                type(verdict)(
-                    evaluation_criterion=[criterion.name],
-                    evaluation_threshold=[criterion.threshold],
-                )
-            )
-    declared = {name: getattr(settings, name) for name in ("precision", "rtol", "atol")}
-    if any(value is not None for value in declared.values()):
-        verdict.setting.add(**declared)
 
 
 def _sizes(plan: Plan) -> str:

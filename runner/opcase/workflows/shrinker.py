@@ -7,7 +7,7 @@ that is kept has failed with the original's cause.
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,22 @@ from typing import Any
 import numpy as np
 
 from opcase.case.plan import Plan
+from opcase.case.tensors import other_inputs
 from opcase.case.writer import MOST_INLINE
 from opcase.engine.subject import Subject
+from opcase.engine.weak import reasons_of
 from opcase.errors import CaseError
 from opcase.ops.dtypes import INTEGERS, narrowed, same_bits, widened
 from opcase.ops.registry import REFERENCE
 from opcase.options import Options
 from opcase.records import Result, Test
+from opcase.workflows.indices import Indices
 from opcase.workflows.recipe import Recipe, with_styled_strides
 
 _SCANNED_SIZES = 70
 _SEEDS = 3
 # Above these numbers of elements, other seeds and cropped values cost too much to try.
-_MOST_REDRAWN, _MOST_CROPPED = 20_000, 1 << 18
+_MOST_REDRAWN, _MOST_CROPPED = 20_000, 1 << 22
 
 # A size symbol, with the index of an entry if it stands for several axes.
 Size = tuple[str, int | None]
@@ -45,8 +48,12 @@ def manner(result: Result) -> tuple[str, str]:
 
 def fails_alike(result: Result, original: Result) -> bool:
     """A failure of the first call is easier to read, so it may not turn into one of a rerun."""
-    late = [" on the rerun " in each.message.partition("\n")[0] for each in (result, original)]
-    return result.status == "failed" and manner(result) == manner(original) and late[0] <= late[1]
+    is_alike = result.status == "failed" and manner(result) == manner(original)
+    return is_alike and _on_rerun(result) <= _on_rerun(original)
+
+
+def _on_rerun(result: Result) -> bool:
+    return " on the rerun " in result.message.partition("\n")[0]
 
 
 class Shrinker:
@@ -65,6 +72,7 @@ class Shrinker:
         self._failure, self._run, self._options, self._progress = failure, run, options, progress
         self._fault = _fault_kind(recipe.plan)
         self._outcomes: dict[int, bool | None] = {}
+        self._indices = Indices(recipe, options)
 
     @property
     def best(self) -> Recipe:
@@ -117,39 +125,35 @@ class Shrinker:
 
     def _fillings(self, recipe: Recipe) -> Iterator[Recipe]:
         """The values cropped; then with what the op supplies redrawn, as cropping may spoil it."""
-        yield recipe
-        yield self._with_indices_clipped(recipe)
-        fixed = {name: x for name, x in recipe.fixed.items() if name not in recipe.op.data}
-        small = recipe.plan is not None and recipe.plan.elements < _MOST_REDRAWN
-        for step in range(_SEEDS if small else 1):
-            yield replace(recipe, fixed=fixed).with_seed(recipe.draft.seed + step)
-
-    def _with_indices_clipped(self, recipe: Recipe) -> Recipe:
-        """Stated integers that fitted a size before it was lowered, made to fit it again."""
-        fixed = dict(recipe.fixed)
-        for symbol in recipe.op.symbols:
-            old, new = (each.draft.values.get(symbol) for each in (self.best, recipe))
-            if not (isinstance(old, int) and isinstance(new, int)):
-                continue
-            for name, x in fixed.items():
-                if x.dtype.kind in "iu" and name in recipe.op.data:
-                    fixed[name] = np.where((x > new) & (x <= old), new, x).astype(x.dtype)
-        return replace(recipe, fixed=fixed)
+        yield from self._indices.fitted(self.best, recipe)
+        yield from _redrawn(recipe, [name for name in recipe.fixed if name in recipe.op.data])
 
     def shrink(self) -> None:
         if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
             self._keep(styled)
+        self._start_with_the_failing_data()
         for thorough in (False, True):
             while True:
                 steps = len(self.history)
                 for size in self._sizes():
                     self._lower(size, thorough)
-                    while any(self._keep(part, redraw=False) for part in self._parts(size)):
+                    while any(self._keep(p, redraw=False) for p in self._parts(size, thorough)):
                         pass
                 while any(self._keep(simpler) for _, simpler in self._simpler_choices()):
                     pass
                 if len(self.history) == steps:
                     break
+
+    def _start_with_the_failing_data(self) -> None:
+        """Where only the rerun's data fails, that data becomes the case's own."""
+        if not (_on_rerun(self._failure) and "with other data" in self._failure.message):
+            return
+        plan, options = self.plan, self._options
+        other = self.best.fixing(plan, other_inputs(plan, self.best.inputs(plan, options), options))
+        result = self._run(other.test(plan, self._failure.backend))
+        if fails_alike(result, self._failure) and not _on_rerun(result):
+            self.history.append(other)
+            self._failure = result
 
     def _sizes(self) -> list[Size]:
         sizes: list[Size] = []
@@ -184,18 +188,22 @@ class Shrinker:
             }
         any(self._keep(self._resized(size, to)) for to in sorted(tried) if to < now)
 
-    def _parts(self, size: Size) -> Iterator[Recipe]:
+    def _parts(self, size: Size, thorough: bool) -> Iterator[Recipe]:
         """The present values with either end of an axis cut off, in case one value is the cause."""
         op, plan, now = self.best.op, self.plan, self._value_of(size)
         if size[0] not in op.symbols or plan.fault or plan.elements > _MOST_CROPPED or now < 2:
             return
         inputs = self.best.inputs(plan, self._options)
-        own = {name: inputs[name] for name in self._free_inputs()}
-        for shift in range(1, now.bit_length()) if own else ():
-            smaller = self._resized(size, now - (now >> shift)).fixing(plan, own)
-            yield from (smaller, smaller.keeping_last(own))
+        free = {n: x for n, x in inputs.items() if not op.derives(n) and n not in op.dims_of}
+        floats = {name: free[name] for name in self._free_floats()}
+        for shift in range(1, now.bit_length() if thorough else 2):
+            smaller = self._resized(size, now - (now >> shift))
+            for own in [free] + [floats] * (0 < len(floats) < len(free)):
+                whole, cut = self.best.fixing(plan, own), smaller.fixing(plan, own)
+                for part in (cut, cut.keeping_last(own)):
+                    yield from self._indices.fitted(whole, part)
 
-    def _free_inputs(self) -> list[str]:
+    def _free_floats(self) -> list[str]:
         """The float inputs that the op does not derive from others."""
         op = self.best.op
         return [
@@ -239,10 +247,14 @@ class Shrinker:
                     yield self.best.with_values(reset | fewer).with_tensors(op.layouts, layout=None)
 
     def simplify_values(self) -> None:
-        if self.plan.elements > MOST_INLINE or self.plan.fault:
+        if self.plan.fault:
+            return
+        if self.plan.elements > MOST_INLINE:  # a seed is shorter than so many values
+            if self.best.fixed:
+                any(self._keep(r, redraw=False) for r in _redrawn(self.best, self.best.fixed))
             return
         op = self.best.op
-        for name in self._free_inputs():
+        for name in self._free_floats():
             values = self.best.inputs(self.plan, self._options)[name]
             wide = widened(values)
             simpler = [np.round(wide, digits) for digits in (0, 1, 2)]
@@ -251,22 +263,32 @@ class Shrinker:
                 rounded = narrowed(np.asarray(option + 0.0), self.plan.inputs[name].dtype)
                 candidate = self.best.fixing(self.plan, {name: rounded})
                 if same_bits(rounded, values) or (
-                    self._non_finite(candidate) <= self._non_finite(self.best)
+                    self._weakness(candidate) <= self._weakness(self.best)
                     and self._keep(candidate, redraw=False)
                 ):
                     break
 
-    def _non_finite(self, recipe: Recipe) -> float:
+    def _weakness(self, recipe: Recipe) -> float:
+        """Simpler values must not leave a case that could hardly fail once the bug is fixed."""
         try:
             subject = Subject(
                 self.plan, Path(), self._options, recipe.inputs(self.plan, self._options)
             )
-            return sum(int(np.sum(~np.isfinite(x))) for x in subject.oracle.expected.values())
+            non_finite = sum(int(np.sum(~np.isfinite(x))) for x in subject.oracle.expected.values())
+            return non_finite + len(reasons_of(subject) or ())
         except CaseError:
             return float("inf")
 
     def lessons(self) -> Iterator[str]:
         """What the failure needs, as far as one change at a time shows."""
+        others = _redrawn(self.best, self.best.fixed)
+        if self.plan.fault or all(self.fails(other) is not False for other in others):
+            yield from self._needs()
+        else:
+            yield "some data of these sizes passes"
+            yield from (f"with this data, {need}" for need in self._needs())
+
+    def _needs(self) -> Iterator[str]:
         op, plan = self.best.op, self.plan
         for size in self._sizes():
             now = self._value_of(size)
@@ -295,6 +317,14 @@ class Shrinker:
     def _always_passes(self, recipe: Recipe) -> bool:
         outcomes = {self.fails(filled) for filled in self._fillings(recipe)}
         return False in outcomes and True not in outcomes
+
+
+def _redrawn(recipe: Recipe, names: Collection[str]) -> Iterator[Recipe]:
+    """With other seeds, and these inputs no longer fixed."""
+    fixed = {name: x for name, x in recipe.fixed.items() if name not in names}
+    small = recipe.plan is not None and recipe.plan.elements < _MOST_REDRAWN
+    for step in range(_SEEDS if small else 1):
+        yield replace(recipe, fixed=fixed).with_seed(recipe.draft.seed + step)
 
 
 def _fault_kind(plan: Plan) -> str:

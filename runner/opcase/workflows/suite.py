@@ -23,6 +23,7 @@ from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.selection import MOST_SEED, Selection
 
 INTERRUPTED = 130
+_MOST_LISTED_OPS = 5
 
 
 @dataclass(frozen=True)
@@ -237,10 +238,21 @@ class _Run:
             note(f"Note: {counted(census.dropped, 'sweep point')} dropped as invalid for the op.")
         if self.tally.warned:
             note(f"Note: {counted(self.tally.warned, 'test')} with warnings.")
+        if self.tally.failed and self.request.style.brief:  # where gtest's last line is PASSED
+            note(f"Note: {counted(len(self.tally.failed), 'test')} failed.")
         if not_run is not None:
             note(f"Interrupted, with {counted(not_run, 'test')} not run; --resume continues.")
         elif not self.tests and chosen.filter != "*" and chosen.total_shards == 1:
             note(f'WARNING: filter "{chosen.filter}" did not match any test; no tests were run')
         elif self.tally.exit_status(may_be_empty=chosen.total_shards > 1) == 5:
-            why = "none compared anything" if self.tally.passed else "all were skipped"
-            note(f"No test ran: {why if self.tests else 'none was found'}.")
+            note(f"No test ran: {self._why_none_ran()}.")
+
+    def _why_none_ran(self) -> str:
+        if self.tests:
+            return "none compared anything" if self.tally.passed else "all were skipped"
+        lacking, backends = sorted(self.census.without_kernel), " or ".join(self.census.backends)
+        if not lacking or self.request.task != "run":
+            return "none was found"
+        if len(lacking) > _MOST_LISTED_OPS:
+            return f"no case is of an op that {backends} has; `opcase new OP` writes one"
+        return f"{backends} has no kernel for {' or '.join(lacking)}; see --plugin and --library"
