@@ -48,7 +48,13 @@ def shrink(fault):
         is_least = "time budget" not in out and "passes at" in out
         replays = opcase(folder, "run", "shrunk", *flags)[0] == 1
     is_good = replays and seconds < SHRINK_SECONDS and (elements < SMALL or is_least)
-    return is_good, seconds, "" if is_good and elements < SMALL else f"{elements} elements"
+    return (
+        is_good,
+        seconds,
+        ""
+        if is_good and elements < SMALL
+        else f"{elements} elements, {'the least' if is_good else 'MISSED'}",
+    )
 
 
 def fuzzed(op, *flags):

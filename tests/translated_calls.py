@@ -17,7 +17,7 @@ class Translated(TorchDispatchMode):
         self.translators = translators
         self.calls = []
 
-    def record(self, op, inputs, params=None):
+    def record(self, op, inputs, params=None, outputs=None):
         arrays = {name: tensor.detach().numpy().copy() for name, tensor in inputs.items()}
         self.calls.append(Call(op, arrays, params or {}))
 

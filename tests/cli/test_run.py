@@ -163,7 +163,6 @@ def test_dump_saves_a_failing_tests_tensors(cli, stunts, toy_plugin, tmp_path):
     assert np.array_equal(y, x + 1) and np.array_equal(expected, x)
 
 
-@pytest.mark.parametrize("no_color", ["", "1"])
 def test_dump_saves_the_inputs_of_a_crash(cli, stunts, toy_plugin, tmp_path):
     stunts(1, {0: "segfault"})
     assert "saved: out/" in cli("run", toy_plugin, "--dump=out").out
@@ -176,6 +175,7 @@ def test_an_empty_run_names_the_op_that_has_no_kernel(cli, write, toy_plugin):
     assert run.code == 5 and "toy has no kernel for ragged_sum" in run.out
 
 
+@pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_progress_and_a_table(
     executable, stunts, write, toy_plugin, tmp_path, no_color
 ):

@@ -146,7 +146,7 @@ def partly_written(x, bias, out):
 @pytest.mark.parametrize(
     ("kernel", "pattern"),
     [
-        (partly_written, "never written; only the last columns (3 of 8)"),
+        (partly_written, "never written, or only added to; only the last columns (3 of 8)"),
         (changed(np.s_[1:]), "only batch >= 1"),
         (changed(np.s_[:, -1]), "off by the constant 1; only the last column"),
         (lambda x, bias: 2 * x.T, "transposed"),

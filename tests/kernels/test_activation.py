@@ -39,9 +39,9 @@ def test_the_numpy_gelu_is_accurate_on_both_sides_of_its_two_expansions(dtype):
 def test_captured_calls_keep_the_approximation():
     x, seen = torch.ones(3), []
 
-    def record(name, inputs, params=None):
-        seen.append((name, inputs["x"] is x, params))
+    def record(name, inputs, params=None, outputs=None):
+        seen.append((name, inputs["x"] is x, params, outputs.get("y") is x))
 
     CALLS["gelu"](record, x, approximate="tanh")
     CALLS["silu_"](record, x)
-    assert seen == [("gelu", True, {"approximate": "tanh"}), ("silu", True, None)]
+    assert seen == [("gelu", True, {"approximate": "tanh"}, False), ("silu", True, None, True)]
