@@ -13,10 +13,10 @@ from opcase.errors import UsageError, suggestion
 from opcase.files import check_writable, refuse_existing
 from opcase.records import Test, split_name, value_param
 from opcase.report.journal import STATE_FOLDER, Journal
-from opcase.workflows import fuzz as fuzzing
 from opcase.workflows.discovery import SUFFIXES, case_files, default_paths
+from opcase.workflows.search import fuzz as fuzzing
+from opcase.workflows.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 from opcase.workflows.selection import with_upstream_names
-from opcase.workflows.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 
 # Candidates are small, and waiting out a hang is most of what shrinking one costs.
 _TIMEOUT = 10.0

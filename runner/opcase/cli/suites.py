@@ -111,7 +111,7 @@ def run(arguments: list[str]) -> int:
 
     status = _run(replace(request, review=remember))
     if flags.shrink and failures and status != INTERRUPTED:
-        from opcase.workflows.shrink import shrink_failures
+        from opcase.workflows.search.shrink import shrink_failures
 
         shrink_failures(failures, request.options, request.schedule)
     return status

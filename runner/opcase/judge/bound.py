@@ -22,7 +22,7 @@ _TF32_TRUNCATION = 2.0**-10
 # A looser threshold widens the bound no further, or zeros would pass.
 _MOST_THRESHOLD = 0.03
 _COMFORTABLE, _CHEAP_STAGES, _MOST_REFINED = 0.6, 3, 1 << 20
-_FEW_ELEMENTS, _MOST_RESAMPLED = 64, 1 << 16
+_MOST_RESAMPLED = 1 << 18
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
 Accepted = Callable[[], Array]
@@ -55,6 +55,7 @@ class _Stage(NamedTuple):
     runs: int = MOST_RUNS
     growth: bool = True
     cancellation: bool = False
+    resampled: bool = False
 
 
 _STAGES = (
@@ -67,6 +68,8 @@ _STAGES = (
     _Stage(),
     _Stage(cancellation=True),
 )
+# In one run, the few elements that cancel may all round well by luck.
+_RESAMPLED = _Stage(cancellation=True, resampled=True)
 
 
 class _Terms(NamedTuple):
@@ -94,7 +97,7 @@ class Bound:
         if self._flat.dtype.kind not in "fc" or self._flat.itemsize < 8:
             self._flat = self._flat.astype(np.float64)
         self._overflow = Overflow(oracle, name, self._part, self._flat, self._is_stored)
-        self._stages = _STAGES[:1] if tolerance.is_plain else _STAGES
+        self._stages: tuple[_Stage, ...] = _STAGES[:1] if tolerance.is_plain else _STAGES
         self._reached = 0
         self._known_terms: dict[_Stage, _Terms] = {}
 
@@ -123,7 +126,18 @@ class Bound:
                 is_cheap = flat.size <= _MOST_REFINED and index < _CHEAP_STAGES
                 if worst <= (_COMFORTABLE if is_cheap else 1):
                     break
+            if worst > 1 and self._stages is _STAGES and self._is_worth_resampling(flat, accepted):
+                self._stages, self._reached = (*_STAGES, _RESAMPLED), len(_STAGES)
+                return self.margin(got, accepted)
         return worst
+
+    def _is_worth_resampling(self, flat: Array, accepted: Accepted | None) -> bool:
+        """Whether the most that more runs could add to the bound would pass these values."""
+        if flat.size + sum(x.size for x in self._oracle.inputs.values()) > _MOST_RESAMPLED:
+            return False
+        terms = self._terms(_STAGES[-1])
+        widest = terms._replace(constant=terms.constant + 16 * self._largest_rounding)
+        return self._ratios(flat, widest, slice(None), accepted)[1] <= 1
 
     def details(self, got: Array, accepted: Accepted | None = None) -> tuple[Array, Array]:
         """Each element's share of its allowance, and that allowance."""
@@ -194,7 +208,7 @@ class Bound:
         constant = 64 * unit * floor + (2.0**-1022 if unit < _SINGLE else 2.0**-126)
         capped, local = 0.0, None
         if stage.cancellation:
-            anywhere, local = self._cancellation(growth, slopes)
+            anywhere, local = self._cancellation(growth, slopes, stage.resampled)
             share = min(unit / _SINGLE, 1)
             constant, local = constant + anywhere * share, None if local is None else local * share
         if self._rounding > _SINGLE:
@@ -238,7 +252,14 @@ class Bound:
     def _peak(self) -> float:
         return largest_finite(self._flat, self._largest)
 
-    def _cancellation(self, growth: float, slopes: Array | None) -> tuple[float, Array | None]:
+    @cached_property
+    def _largest_rounding(self) -> float:
+        """An error of the float32 reference that is above this is a jump or an overflow."""
+        return max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
+
+    def _cancellation(
+        self, growth: float, slopes: Array | None, resampled: bool
+    ) -> tuple[float, Array | None]:
         """Room for the errors of the float32 reference that the rest of the bound does not explain.
 
         Small ones are rounding, which a kernel may have in any element. A large one is a jump or
@@ -252,19 +273,12 @@ class Bound:
         explained = 8 * _SINGLE * growth * (sizes + (0 if slopes is None else slopes))
         explained += 64 * _SINGLE * self._floor + 2.0**-126
         explained[~(sizes <= self._largest)] = np.inf
-        small = max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
+        small, others = self._largest_rounding, self._oracle.other_roundings if resampled else []
+        samples = [errors, *(run[self._name].reshape(-1) for run in others if self._name in run)]
         is_large = np.isfinite(errors) & (errors > explained) & (errors > small)
         local = np.where(is_large, np.clip(sizes / 4, errors, 16 * errors), 0)
         worst = max(
             float(sample.max(initial=0, where=(sample > explained) & (sample <= small)))
-            for sample in (errors, *self._more_errors())
+            for sample in samples
         )
         return 16 * worst, local if local.any() else None
-
-    def _more_errors(self) -> list[Array]:
-        """In one run, a few elements may all round well by luck."""
-        inputs = sum(values.size for values in self._oracle.inputs.values())
-        if self._flat.size > _FEW_ELEMENTS or inputs > _MOST_RESAMPLED:
-            return []
-        runs = self._oracle.other_roundings
-        return [run[self._name].reshape(-1) for run in runs if self._name in run]

@@ -12,7 +12,7 @@ import numpy as np
 from opcase.case.tensors import some_inputs
 from opcase.ops.dtypes import Array
 from opcase.options import Options
-from opcase.workflows.recipe import Recipe
+from opcase.workflows.search.recipe import Recipe
 
 # At a size this small, a few draws reach the largest valid value.
 _PROBED_SIZE, _PROBES = 2, 8

@@ -24,9 +24,10 @@ from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
 from opcase.schedule.executor import Executor, Schedule, start
 from opcase.workflows.discovery import SUFFIXES
-from opcase.workflows.recipe import Recipe, recipe_of
 from opcase.workflows.rerun import RerunCommands
-from opcase.workflows.shrinker import OutOfTime, Shrinker, fails_alike
+from opcase.workflows.search.lessons import lessons_of
+from opcase.workflows.search.recipe import Recipe, recipe_of
+from opcase.workflows.search.shrinker import OutOfTime, Shrinker, fails_alike
 
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
@@ -132,15 +133,14 @@ class Workbench:
         shrinker.deadline = started + seconds
         with suppress(OutOfTime):
             # In this order, as a neighbouring case may pass on zeros for no reason but the zeros.
-            lessons.extend(shrinker.lessons())
+            lessons.extend(lessons_of(shrinker))
             shrinker.simplify_values()
         steps_back, best, result = self._reproducible(shrinker.history, failure)
         if steps_back:
             lessons = ["smaller cases fail only after other calls"]
         path = self._write(best, result, lessons, target, force)
-        assert best.plan is not None
         before, runs = counted(first.elements, "element"), counted(shrinker.runs, "run")
-        print(f"{before} became {best.plan.elements} in {runs}")
+        print(f"{before} became {best.sure_plan.elements} in {runs}")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
         command = RerunCommands(self.options, self.schedule.timeout).for_file(
             str(path), failure.backend
@@ -154,8 +154,7 @@ class Workbench:
         frozen = ((back, history[last - back].frozen(self.options)) for back in steps)
         # Written values change what the rerun with other data draws, so the seeds are tried last.
         for back, recipe in itertools.chain(frozen, [(last, history[0])]):
-            assert recipe.plan is not None
-            result = self.in_fresh_process(recipe.test(recipe.plan, failure.backend))
+            result = self.in_fresh_process(recipe.test(recipe.sure_plan, failure.backend))
             if fails_alike(result, failure):
                 return back, recipe, result
         stored = " or its stored outputs (see `opcase audit`)" * (
@@ -169,12 +168,13 @@ class Workbench:
     def _write(
         self, recipe: Recipe, result: Result, lessons: list[str], target: Path, force: bool
     ) -> Path:
-        assert recipe.plan is not None
         comments = [f"Fails on the backend {result.backend}: {headline(result)}", *lessons]
-        content = text_of(recipe.node(recipe.plan), comments)
+        content = text_of(recipe.node(recipe.sure_plan), comments)
         if target.suffix in SUFFIXES:
             binary = (
-                recipe.node(recipe.plan).SerializeToString() if target.suffix == ".pb" else None
+                recipe.node(recipe.sure_plan).SerializeToString()
+                if target.suffix == ".pb"
+                else None
             )
             write_bytes(target, binary or content, overwrite=force)
             return target

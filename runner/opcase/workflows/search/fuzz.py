@@ -16,10 +16,10 @@ from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
-from opcase.workflows.draws import Draws
-from opcase.workflows.recipe import Recipe, recipe_of
-from opcase.workflows.shrink import Workbench
-from opcase.workflows.shrinker import manner
+from opcase.workflows.search.draws import Draws
+from opcase.workflows.search.recipe import Recipe, recipe_of
+from opcase.workflows.search.shrink import Workbench
+from opcase.workflows.search.shrinker import manner
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,7 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
 
 def _fully_stated(drawn: Recipe) -> Recipe:
     """A draw leaves some sizes to their defaults, and those must shrink too."""
-    plan = drawn.plan
-    assert plan is not None
+    plan = drawn.sure_plan
     return recipe_of(plan, {}, schema.node_class()(), keep_values=False).fixing(
         plan, drawn.given(plan)
     )

@@ -21,7 +21,7 @@ from opcase.ops.op import Op
 from opcase.ops.params import Param
 from opcase.ops.reference import run_reference
 from opcase.options import Options
-from opcase.workflows.recipe import Recipe
+from opcase.workflows.search.recipe import Recipe
 
 _SMALL = (0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _NEAR_POWERS = (7, 8, 9, 15, 16, 17, 31, 32, 33, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1025)

@@ -78,6 +78,12 @@ class Recipe:
         except (CaseError, ValueError):
             return None
 
+    @property
+    def sure_plan(self) -> Plan:
+        """The plan of a recipe that is known to have one, as it has run."""
+        assert self.plan is not None
+        return self.plan
+
     def given(self, plan: Plan) -> dict[str, Array]:
         return {
             name: _fitted(self.fixed[name], tensor, name in self.op.layouts)

@@ -1,0 +1,1 @@
+"""Searching for a failing case, and for a smaller one."""

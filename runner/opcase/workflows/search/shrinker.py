@@ -1,0 +1,178 @@
+"""Making a failing case smaller while it stays valid and fails in the same way.
+
+The passes run in order: sizes, choices (optional tensors, strides, layouts, dtypes, parameters),
+then values. Sizes and choices repeat until neither gains anything or the time is up. Every step
+that is kept has failed with the original's cause.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from opcase.case.plan import Plan
+from opcase.case.tensors import other_inputs
+from opcase.case.writer import MOST_INLINE
+from opcase.engine.subject import Subject
+from opcase.engine.weak import reasons_of
+from opcase.errors import CaseError
+from opcase.ops.registry import REFERENCE
+from opcase.options import Options
+from opcase.records import Result, Test
+from opcase.workflows.search import steps
+from opcase.workflows.search.indices import Indices
+from opcase.workflows.search.recipe import Recipe, with_styled_strides
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def manner(result: Result) -> tuple[str, str]:
+    """What must stay the same for a failure to count as the same one."""
+    detail = re.search(r"raised (\w+)|(SIG[A-Z]+)|(BAD_PARAM|NOT_SUPPORTED)|$", result.message)
+    return result.cause, detail[0] if detail and result.cause != "values" else ""
+
+
+def fails_alike(result: Result, original: Result) -> bool:
+    """A failure of the first call is easier to read, so it may not turn into one of a rerun."""
+    is_alike = result.status == "failed" and manner(result) == manner(original)
+    return is_alike and _on_rerun(result) <= _on_rerun(original)
+
+
+def _on_rerun(result: Result) -> bool:
+    return " on the rerun " in result.message.partition("\n")[0]
+
+
+class Shrinker:
+    def __init__(
+        self,
+        recipe: Recipe,
+        failure: Result,
+        run: Callable[[Test], Result],
+        options: Options,
+        progress: Callable[[Plan], None],
+    ) -> None:
+        # Every step that was kept, the latest last.
+        self.history = [recipe]
+        self.deadline, self.runs = float("inf"), 0
+        self._failure, self._run, self._options, self._progress = failure, run, options, progress
+        self._fault = _fault_kind(recipe.sure_plan)
+        self._outcomes: dict[int, bool | None] = {}
+        self._indices = Indices(recipe, options)
+
+    @property
+    def best(self) -> Recipe:
+        return self.history[-1]
+
+    @property
+    def plan(self) -> Plan:
+        return self.best.sure_plan
+
+    def fails(self, recipe: Recipe) -> bool | None:
+        """False if it passes; None if it is invalid, skipped, or fails in another way."""
+        plan = recipe.plan
+        if (
+            plan is None
+            or _fault_kind(plan) != self._fault
+            or plan.elements > 2 * self.plan.elements + 64
+        ):
+            return None
+        try:
+            # As it would be written, since a rerun treats stated and drawn values differently.
+            test = recipe.frozen(self._options).test(plan, self._failure.backend)
+        except Exception:  # the op has no data for these sizes
+            return None
+        if (key := hash(test.content)) not in self._outcomes:
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
+            self._outcomes[key] = self._outcome(test, plan)
+        return self._outcomes[key]
+
+    def _outcome(self, test: Test, plan: Plan) -> bool | None:
+        # Only the reference can tell whether values still deserve a refusal.
+        by_values = plan.draft.node.HasField("expect_error") and not plan.fault
+        if by_values and self._run(test._replace(backend=REFERENCE)).status != "passed":
+            return None
+        self.runs += 1
+        result = self._run(test)
+        if result.status == "passed":
+            return False
+        return fails_alike(result, self._failure) or None
+
+    def _keep_first(self, candidates: Iterable[Recipe]) -> bool:
+        """Make the first that fails, and is no larger, the best."""
+        for recipe in candidates:
+            if recipe.plan and recipe.plan.elements <= self.plan.elements and self.fails(recipe):
+                if recipe.plan.elements < self.plan.elements:
+                    self._progress(recipe.plan)
+                self.history.append(recipe)
+                return True
+        return False
+
+    def _keep_first_filled(self, candidates: Iterable[Recipe]) -> bool:
+        return self._keep_first(filled for each in candidates for filled in self.fillings(each))
+
+    def fillings(self, recipe: Recipe) -> Iterator[Recipe]:
+        """The values cropped; then with what the op supplies redrawn, as cropping may spoil it."""
+        yield from self._indices.fitted(self.best, recipe)
+        yield from steps.redrawn(recipe, recipe.op.data)
+
+    def shrink(self) -> None:
+        if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
+            self._keep_first_filled([styled])
+        self._start_with_the_failing_data()
+        for thorough in (False, True):
+            while self._gains_in_a_round(thorough):
+                pass
+
+    def _gains_in_a_round(self, thorough: bool) -> bool:
+        kept = len(self.history)
+        for size in steps.sizes(self.best):
+            self._keep_first_filled(steps.lowered(self.best, size, thorough))
+            while self._keep_first(
+                steps.cropped(self.best, size, thorough, self._indices, self._options)
+            ):
+                pass
+        while self._keep_first_filled(simpler for _, simpler in steps.simpler_choices(self.best)):
+            pass
+        return len(self.history) > kept
+
+    def _start_with_the_failing_data(self) -> None:
+        """Where only the rerun's data fails, that data becomes the case's own."""
+        if not (_on_rerun(self._failure) and "with other data" in self._failure.message):
+            return
+        plan, options = self.plan, self._options
+        other = self.best.fixing(plan, other_inputs(plan, self.best.inputs(plan, options), options))
+        result = self._run(other.test(plan, self._failure.backend))
+        if fails_alike(result, self._failure) and not _on_rerun(result):
+            self.history.append(other)
+            self._failure = result
+
+    def simplify_values(self) -> None:
+        if self.plan.fault:
+            return
+        if self.plan.elements <= MOST_INLINE:
+            for name in steps.free_floats(self.plan):
+                simpler = steps.simpler_values(self.best, name, self._options)
+                most = self._weakness(self.best)
+                self._keep_first(recipe for recipe in simpler if self._weakness(recipe) <= most)
+        elif self.best.fixed:  # a seed is shorter than so many values
+            self._keep_first(steps.redrawn(self.best, self.best.fixed))
+
+    def _weakness(self, recipe: Recipe) -> float:
+        """Simpler values must not leave a case that could hardly fail once the bug is fixed."""
+        try:
+            inputs = recipe.inputs(self.plan, self._options)
+            subject = Subject(self.plan, Path(), self._options, inputs)
+            non_finite = sum(int(np.sum(~np.isfinite(x))) for x in subject.oracle.expected.values())
+            return non_finite + len(reasons_of(subject) or ())
+        except CaseError:
+            return float("inf")
+
+
+def _fault_kind(plan: Plan) -> str:
+    """The signature's objection, without its numbers."""
+    return "" if plan.fault is None else re.sub(r"-?\d+", "", str(plan.fault))
