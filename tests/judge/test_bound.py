@@ -207,6 +207,12 @@ def test_cancellation_in_the_reference_is_allowed_anywhere(judge):
     assert not judge(text, lambda x: np.zeros_like(x))
 
 
+def test_float64_is_held_to_twelve_digits(judge):
+    text = 'op_name: "affine" input { id: "x" dtype: DTYPE_DOUBLE }'
+    assert judge(text, lambda x, bias: 2 * x * (1 + 1e-14))
+    assert not judge(text, lambda x, bias: 2 * x * (1 + 1e-12))
+
+
 def test_cancellation_is_seen_in_a_single_element(judge):
     """With one column, rms_norm's gradient is the difference of two nearly equal terms."""
 

@@ -17,6 +17,8 @@ from opcase.ops.dtypes import PARTS, Array, float_limits, widened
 
 _BLOCK = 1 << 15
 _SINGLE = 2.0**-24
+# Not 2^-53: the reference errs too, and MKL's real FFT loses two digits at some lengths.
+_DOUBLE = 2.0**-49
 _BFLOAT16 = 2.0**-8
 _TF32_TRUNCATION = 2.0**-10
 # A looser threshold widens the bound no further, or zeros would pass.
@@ -200,8 +202,8 @@ class Bound:
         growth = self._oracle.growth[self._name] if stage.growth else math.sqrt(LEAST_FAN_IN)
         slopes = self._oracle.sensitivity(self._name, stage.runs) if stage.runs else None
         floor = self._floor if stage.floor else 0.0
-        # In float64 the reference errs as much as the kernel, and so do stored values.
-        unit = (2.0**-52 if is_double else _SINGLE) * (2 if self._is_stored else 1)
+        # Stored values err as much as the kernel.
+        unit = (_DOUBLE if is_double else _SINGLE) * (2 if self._is_stored else 1)
         if tolerance.precision and is_double:
             unit = _SINGLE
         of_value = of_slope = 8 * unit * growth
