@@ -214,19 +214,23 @@ def test_float64_is_held_to_twelve_digits(judge):
 
 
 def test_cancellation_is_seen_in_a_single_element(judge):
-    """With one column, rms_norm's gradient is the difference of two nearly equal terms."""
+    """The slope of x / sqrt(x² + eps), written as the difference of two nearly equal terms."""
 
-    def textbook(x, weight, dy, *, eps):
-        scale = (x * x + np.float32(eps)) ** -0.5
-        return dy * scale - x * (x * dy) * scale**3
+    @opcase.op(**VECTOR)
+    def slope(x):
+        root = np.sqrt(x * x + 1e-6)
+        return (1 - (x / root) ** 2) / root
 
-    text = (
-        'op_name: "rms_norm_backward" size { name: "rows" ints: 1 } size { name: "cols" ints: 1 }'
-    )
+    def textbook(x):
+        scale = (x * x + np.float32(1e-6)) ** -0.5
+        return scale - x * x * scale**3
+
     for seed in range(40):
-        verdict = judge(f"{text} seed: {seed}", textbook)
+        data = "random_data { lower_bound: 0.5 upper_bound: 3 }"
+        text = f'op_name: "slope" input {{ id: "x" shape {{ dims: 1 }} {data} }} seed: {seed}'
+        verdict = judge(text, textbook)
         assert verdict, verdict.message
-        assert not judge(f"{text} seed: {seed}", lambda x, weight, dy: dy / abs(x))
+        assert not judge(text, lambda x: textbook(x) + np.float32(1e-4))
 
 
 def test_an_integer_from_floats_may_round_as_float32_does(judge):

@@ -45,9 +45,26 @@ def rms_norm(x: Array, weight: Array | None, *, eps: float = 1e-6) -> Array:
     return y if weight is None else y * weight
 
 
+def _within_projection(
+    x: Array,
+    weight: Array | None,
+    dy: Array,
+    eps: float,
+    out: dict[str, Array],
+    expected: dict[str, Array],
+    roundoff: float,
+) -> Array:
+    """dx is dy less its part along x. In a row of one or two, that can be nearly all of it."""
+    rstd = 1 / np.sqrt(_mean(x * x) + eps)
+    incoming, unit = np.abs(dy if weight is None else dy * weight), rstd * abs(x)
+    terms = rstd * (incoming + unit * _mean(incoming * unit))
+    return np.asarray(abs(out["dx"] - expected["dx"]) <= 8 * min(roundoff, 2.0**-24) * terms)
+
+
 @opcase.op(
     inputs={"x": _ROWS, "weight": "F[cols]?", "dy": _ROWS},
     outputs={"dx": _ROWS, "dweight": "F[cols] if weight.present"},
+    accept={"dx": _within_projection},
     forward="rms_norm",
     gradients={"dx": "x", "dweight": "weight", "dy": "y"},
     work="10 * prod(rows) * cols",

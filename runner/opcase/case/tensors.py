@@ -144,9 +144,12 @@ class _OtherInputs(_Inputs):
             return self._drawn(name, spec, stated)
         if spec.dtype in INTEGERS:
             return self.first[name]
-        # Nothing says what else is valid. Doubling keeps order, zeros, masks and whole numbers.
-        with np.errstate(over="ignore"):
-            return narrowed(np.asarray(widened(self.first[name]) * 2), spec.dtype)
+        # Nothing says what else is valid. Scaling keeps order, zeros and masks. Halving cannot
+        # overflow, not even a long product, and only doubling keeps whole numbers.
+        values = widened(self.first[name])
+        with np.errstate(all="ignore"):
+            is_whole = np.array_equal(values, np.round(values), equal_nan=True)
+            return narrowed(np.asarray(values * (2 if is_whole else 0.5)), spec.dtype)
 
 
 def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
