@@ -165,7 +165,8 @@ def _within_cancellation(gradient: str) -> Callable[..., Array]:
         weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
         # Rounding y itself, rounding the weights that made it, and summing in float32 or better.
         y_error = roundoff * (abs(weights @ v) + 2 * np.sqrt(weights**2 @ v**2))
-        y_error += 4 * min(roundoff, 2.0**-24) * (weights @ abs(v))
+        # On tensor cores, float32 is three TF32 products, and their sums are truncated.
+        y_error += 16 * min(roundoff, 2.0**-24) * (weights @ abs(v))
         error = abs(scale) * weights * (abs(dy) * y_error).sum(-1, keepdims=True)
         if gradient == "dq":
             allowed = error @ abs(k)

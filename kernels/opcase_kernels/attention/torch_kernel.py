@@ -46,6 +46,8 @@ def attention(
         else:
             mask = torch.where(visible, mask, -torch.inf)
         is_causal = False
+    if not v.shape[3]:  # on a GPU, PyTorch 2.11 may return None for this
+        return q.new_empty(*q.shape[:3], 0)
     return functional.scaled_dot_product_attention(
         q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=q.shape[1] != k.shape[1]
     )
