@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -68,13 +69,19 @@ def _nearest(start: Path) -> Path | None:
 def _table(path: Path) -> dict[str, Any] | None:
     if "opcase" not in (text := read_text(path, "configuration")):
         return None
+    try:
+        table = _parsed(text).get("tool", {}).get("opcase")
+        return None if table is None else {k.replace("_", "-"): v for k, v in table.items()}
+    except (ValueError, AttributeError) as error:
+        raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str) -> dict[str, Any]:
+    """Under pytest, every case file asks which configuration is its own."""
     import tomllib
 
-    try:
-        table = tomllib.loads(text).get("tool", {}).get("opcase")
-        return None if table is None else {k.replace("_", "-"): v for k, v in table.items()}
-    except (tomllib.TOMLDecodeError, AttributeError) as error:
-        raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
+    return tomllib.loads(text)
 
 
 def read_config(path: Path | None) -> Config:

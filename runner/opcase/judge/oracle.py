@@ -67,9 +67,7 @@ class Oracle:
         """The errors of float32 runs on inputs that differ by a few percent."""
         errors = []
         for run in range(_ROUNDING_RUNS):
-            inputs, noise = self._copies(single=True), np.random.Generator(np.random.PCG64(run))
-            for name in self._floats:
-                inputs[name] *= 1 + _JITTER * noise.standard_normal(inputs[name].shape)
+            inputs = self._jittered(_JITTER, run, single=True)
             wide = self._try({name: widened(values) for name, values in inputs.items()})
             single = self._try(inputs) if wide else {}
             errors.append({n: self._rescaled_error(n, x, wide[n]) for n, x in single.items()})
@@ -84,10 +82,13 @@ class Oracle:
     def either_side(self, step: float, pairs: int) -> Iterator[dict[str, Array]]:
         """Runs on inputs that are moved at random by about `step`, and as far the other way."""
         for seed, sign in itertools.product(range(pairs), (1, -1)):
-            inputs, noise = self._copies(), np.random.Generator(np.random.PCG64(seed))
-            for name in self._floats:
-                inputs[name] *= 1 + sign * step * noise.standard_normal(inputs[name].shape)
-            yield self._try(inputs)
+            yield self._try(self._jittered(sign * step, seed))
+
+    def _jittered(self, step: float, seed: int, *, single: bool = False) -> dict[str, Array]:
+        inputs, noise = self._copies(single=single), np.random.Generator(np.random.PCG64(seed))
+        for name in self._floats:
+            inputs[name] *= 1 + step * noise.standard_normal(inputs[name].shape)
+        return inputs
 
     @cached_property
     def largest_input(self) -> float:
