@@ -11,8 +11,8 @@ from typing import Any
 import pytest
 
 from opcase.config import config_file, read_config, with_flags
-from opcase.engine.plugins import find_kernel
 from opcase.errors import NotSupported, UsageError
+from opcase.harness.plugins import find_kernel
 from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Result, Test

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from opcase.case.source import CaseFile
 from opcase.cli.common import Parser, configured
-from opcase.engine.collect import Collector
-from opcase.engine.session import Session
 from opcase.errors import CaseError, Skip, UsageError, counted
 from opcase.files import refuse_existing, write_bytes
+from opcase.harness.collect import Collector
+from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.registry import registry
 from opcase.records import Test
@@ -31,7 +31,7 @@ def _located(session: Session, test: Test) -> Iterator[None]:
     try:
         yield
     except CaseError as error:
-        raise UsageError(session.located(test, error)) from None
+        raise UsageError(session.cases.located(test, error)) from None
 
 
 def ops(arguments: list[str]) -> int:

@@ -48,8 +48,8 @@ class Executor(ABC):
 
 class InProcess(Executor):
     def __init__(self, options: Options) -> None:
-        from opcase.engine.service import Service
-        from opcase.engine.session import Session
+        from opcase.harness.service import Service
+        from opcase.harness.session import Session
 
         self.service = Service(Session(options))
 

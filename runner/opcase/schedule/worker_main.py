@@ -60,8 +60,8 @@ def _die_with(parent: int, libc: ctypes.CDLL) -> None:
 
 
 def _serve(channel: Channel, board: Board) -> None:
-    from opcase.engine.service import Service
-    from opcase.engine.session import Session
+    from opcase.harness.service import Service
+    from opcase.harness.session import Session
 
     options, sys.path[:] = channel.receive()
     service = Service(Session(options, board.post))

@@ -5,8 +5,8 @@ from typing import Any
 
 from opcase.case.plan import Plan, make_plan
 from opcase.case.writer import VALUE_FIELDS
-from opcase.engine.guards import default_drafts
 from opcase.errors import CaseError, UsageError
+from opcase.harness.guards import default_drafts
 from opcase.ops.dtypes import TO_SCHEMA
 from opcase.ops.op import Op
 from opcase.ops.params import REQUIRED

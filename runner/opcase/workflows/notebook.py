@@ -12,13 +12,13 @@ from opcase.call.conventions import host_copy
 from opcase.case.settings import Settings
 from opcase.config import config_file, read_config
 from opcase.engine.checker import Checker
-from opcase.engine.collect import Collector
-from opcase.engine.plugins import check_backend, usable_kernel
-from opcase.engine.session import Session
 from opcase.engine.subject import Subject, invalid_case
-from opcase.engine.tasks import run_test
 from opcase.engine.trial import Trial
 from opcase.errors import CaseError, Failure, NotSupported, Skip
+from opcase.harness.collect import Collector
+from opcase.harness.plugins import check_backend, usable_kernel
+from opcase.harness.session import Session
+from opcase.harness.tasks import run_test
 from opcase.ops.dtypes import Array, name_of
 from opcase.ops.reference import name_outputs
 from opcase.ops.spec import Spec, blocked, storage_length, unblocked, view_of
@@ -60,7 +60,7 @@ class Case:
         try:
             return step(self._test)
         except CaseError as error:
-            raise CaseError(self._session.located(self._test, error)) from None
+            raise CaseError(self._session.cases.located(self._test, error)) from None
         except Skip as skip:
             raise NotSupported(str(skip)) from None
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opcase import schema
-from opcase.engine.plugins import usable_kernel
 from opcase.errors import CaseError, Skip, UsageError, counted
+from opcase.harness.plugins import usable_kernel
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test

@@ -12,12 +12,12 @@ from pathlib import Path
 from opcase import schema
 from opcase.case.plan import Plan
 from opcase.case.writer import text_of
-from opcase.engine import guards
 from opcase.engine.checker import Checker
-from opcase.engine.plugins import usable_kernel
-from opcase.engine.session import Session
 from opcase.errors import CaseError, UsageError, counted
 from opcase.files import write_bytes
+from opcase.harness import guards
+from opcase.harness.plugins import usable_kernel
+from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.options import Options
 from opcase.records import Result, Test

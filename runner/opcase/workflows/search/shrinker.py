@@ -16,8 +16,8 @@ from opcase.case.plan import Plan
 from opcase.case.tensors import other_inputs
 from opcase.case.writer import MOST_INLINE
 from opcase.engine.subject import Subject
-from opcase.engine.weak import reasons_of
 from opcase.errors import CaseError
+from opcase.harness.weak import reasons_of
 from opcase.ops.registry import REFERENCE
 from opcase.options import Options
 from opcase.records import Result, Test

@@ -6,9 +6,9 @@ from pathlib import Path
 from opcase.case.plan import make_plan
 from opcase.case.sweep import Sweep
 from opcase.engine.checker import Checker
-from opcase.engine.session import Session
 from opcase.engine.subject import Subject
 from opcase.errors import CaseError
+from opcase.harness.session import Session
 from opcase.judge.weakness import is_edge, weaknesses
 from opcase.ops.dtypes import INTEGERS
 from opcase.records import Test
@@ -23,7 +23,7 @@ def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
     if test.content is None and session.notes.get(key):
         return []
     reasons = reasons_of(subject)
-    sweep = session.sweep(test)
+    sweep = session.cases.sweep(test)
     if sweep.axes and reasons == []:
         session.notes[key] = True
     elif sweep.axes and reasons:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from opcase.case.axes import slug
 from opcase.case.plan import make_plan
-from opcase.engine.guards import guard_plans
-from opcase.engine.plugins import find_kernel
-from opcase.engine.session import Session
 from opcase.errors import CaseError, NotSupported
+from opcase.harness.guards import guard_plans
+from opcase.harness.plugins import find_kernel
+from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
@@ -26,7 +26,7 @@ class Collector:
         """Sorted by op and case. "run" gives a test for each backend; other tasks give one."""
         by_op = defaultdict(list)
         for file in files:
-            by_op[self.session.op_name(file)].append(file)
+            by_op[self.session.cases.op_name(file)].append(file)
         for op_name in sorted(by_op, key=lambda name: name or INVALID):
             seen: set[int] = set()
             for stem, file in sorted(_distinct_stems(by_op[op_name])):
@@ -62,7 +62,7 @@ class Collector:
             yield "", 0, 0
             return
         try:
-            source = self.session.source(template)
+            source = self.session.cases.source(template.file)
             variants = [] if source.is_plain else source.variants
         except CaseError:
             variants = []
@@ -70,7 +70,7 @@ class Collector:
             yield "", 0, 0
         for variant, node in enumerate(variants):
             try:
-                sweep = self.session.sweep(template._replace(variant=variant))
+                sweep = self.session.cases.sweep(template._replace(variant=variant))
                 for point in sweep.points():
                     yield sweep.name(point), variant, point
                 self.census.dropped += sweep.dropped
@@ -82,7 +82,7 @@ class Collector:
         if not wanted:
             return True
         try:
-            plan = make_plan(self.session.sweep(test).draft(max(test.point, 0)))
+            plan = make_plan(self.session.cases.sweep(test).draft(max(test.point, 0)))
             tags = self.session.configured.settings(test, plan).tags
         except CaseError:
             return True

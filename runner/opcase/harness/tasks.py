@@ -4,13 +4,13 @@ from pathlib import Path
 
 from opcase.case.plan import Plan
 from opcase.case.settings import Settings
-from opcase.engine import evidence, guards
-from opcase.engine.plugins import usable_kernel
-from opcase.engine.session import Session, Task
 from opcase.engine.subject import Subject, expected_refusal
 from opcase.engine.trial import Trial
-from opcase.engine.weak import nothing_compared, weak_points
 from opcase.errors import Failure, NotSupported, Refusal, Skip
+from opcase.harness import evidence, guards
+from opcase.harness.plugins import usable_kernel
+from opcase.harness.session import Session, Task
+from opcase.harness.weak import nothing_compared, weak_points
 from opcase.ops.binding import bind
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
@@ -34,7 +34,7 @@ def run_test(session: Session, test: Test) -> Result:
 
 
 def _other(session: Session, test: Test, result: Result) -> None:
-    from opcase.engine import audit, timing
+    from opcase.harness import audit, timing
 
     {"audit": audit.audit, "bench": timing.bench}[test.task](session, test, result)
 
@@ -48,7 +48,7 @@ def _check(session: Session, test: Test, result: Result) -> None:
 
 def _run(session: Session, test: Test, result: Result) -> None:
     plan = session.plan(test)
-    result.point = session.sweep(test).labels(test.point)
+    result.point = session.cases.sweep(test).labels(test.point)
     settings = session.configured.settings(test, plan)
     if settings.skip is not None:
         raise Skip(settings.skip or "the case asks to be skipped")
@@ -88,7 +88,7 @@ def _try_kernel(
             trial.expect_outputs()
     finally:
         if trial.first_outputs and (options.compat or options.perf_repeat > 1):
-            from opcase.engine.timing import record_performance
+            from opcase.harness.timing import record_performance
 
             record_performance(trial)
     if not (options.compat or trial.subject.compared) and nothing_compared(trial.checker):

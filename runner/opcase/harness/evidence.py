@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from opcase.case.axes import slug
-from opcase.engine.session import Session
 from opcase.engine.subject import Subject
 from opcase.engine.trial import Trial
 from opcase.errors import CaseError, Failure, UsageError
 from opcase.files import replacing
+from opcase.harness.session import Session
 from opcase.ops.dtypes import Array, bits, widened
 from opcase.ops.reference import Tensors
 from opcase.records import Result, Test
@@ -21,11 +21,11 @@ _MOST_CASE_CHARACTERS = 4000
 
 def attach_case(session: Session, test: Test, result: Result) -> None:
     with suppress(CaseError):
-        text = session.source(test).text if test.file else None
+        text = session.cases.source(test.file, test.content).text if test.file else None
         if text is not None:
             cut = "\n..." if len(text) > _MOST_CASE_CHARACTERS else ""
             result.extras["case"] = text[:_MOST_CASE_CHARACTERS] + cut
-            result.line = result.line or session.line(test, CaseError(""))
+            result.line = result.line or session.cases.line(test, CaseError(""))
 
 
 @contextmanager

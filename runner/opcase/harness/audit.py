@@ -7,10 +7,10 @@ import numpy as np
 
 from opcase.case.plan import make_plan
 from opcase.engine.checker import Checker
-from opcase.engine.session import Session
 from opcase.engine.subject import Subject, check_memory, expected_refusal
-from opcase.engine.weak import nothing_compared, reasons_of, spread_points
 from opcase.errors import Failure
+from opcase.harness.session import Session
+from opcase.harness.weak import nothing_compared, reasons_of, spread_points
 from opcase.ops.dtypes import INTEGERS, Array, float_limits, narrowed, widened
 from opcase.records import Result, Test
 
@@ -57,9 +57,9 @@ def audit(session: Session, test: Test, result: Result) -> None:
 
 
 def _checkers(session: Session, test: Test) -> Iterator[Checker]:
-    session.sweep(test)
-    for variant in range(len(session.source(test).variants)):
-        sweep = session.sweep(test._replace(variant=variant))
+    session.cases.sweep(test)
+    for variant in range(len(session.cases.source(test.file, test.content).variants)):
+        sweep = session.cases.sweep(test._replace(variant=variant))
         for point in (
             () if sweep.node.HasField("expect_error") else spread_points(sweep, _MOST_POINTS)
         ):

@@ -8,11 +8,11 @@ from typing import Any
 
 from opcase.call.frame import Frame
 from opcase.case.plan import Plan
-from opcase.engine.plugins import usable_kernel
-from opcase.engine.session import Session
 from opcase.engine.subject import expected_refusal
 from opcase.engine.trial import Trial
 from opcase.errors import Failure, Skip
+from opcase.harness.plugins import usable_kernel
+from opcase.harness.session import Session
 from opcase.ops.dtypes import numpy_dtype
 from opcase.records import Result, Test
 
@@ -51,7 +51,7 @@ class _Stopwatch:
 
 def bench(session: Session, test: Test, result: Result) -> None:
     plan = session.plan(test)
-    result.point = session.sweep(test).labels(test.point)
+    result.point = session.cases.sweep(test).labels(test.point)
     if expected_refusal(plan):
         raise Skip("a refusal case is not timed")
     trials = _trials(session, test, result)

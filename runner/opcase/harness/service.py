@@ -9,11 +9,11 @@ from pathlib import Path
 
 from opcase.call.abi import INCLUDE_DIR
 from opcase.case.data_files import locate
-from opcase.engine.collect import Collector
-from opcase.engine.plugins import find_kernel, plugin_sources
-from opcase.engine.session import Session
-from opcase.engine.tasks import run_test
 from opcase.errors import CaseError, NotSupported
+from opcase.harness.collect import Collector
+from opcase.harness.plugins import find_kernel, plugin_sources
+from opcase.harness.session import Session
+from opcase.harness.tasks import run_test
 from opcase.ops.op import source_file
 from opcase.ops.registry import registry
 from opcase.records import Census, Result, Test
@@ -77,7 +77,7 @@ class Service:
         """A case file and the data files that it names."""
         files = [file]
         with suppress(CaseError):
-            source = self.session.source(Test("", "", "", file))
+            source = self.session.cases.source(file)
             nodes = source.variants if source.text is None or "path" in source.text else []
             for tensor in (tensor for node in nodes for tensor in (*node.input, *node.output)):
                 with suppress(CaseError):
