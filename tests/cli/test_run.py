@@ -260,6 +260,8 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(
     done = subprocess.run(
         [executable, "run", toy_plugin, "--html=r.html"],
         cwd=tmp_path,
+        # Under the limit, Python would leave cut bytecode in the checkout.
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
