@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= $(PYTHON)
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 # The editable install compiles the schema, so it is redone when that changes.
-INPUTS := pyproject.toml $(wildcard proto/*.py proto/opcase/*.proto)
+INPUTS := pyproject.toml $(wildcard proto/*.py proto/opcase/*.proto kernels/*/*/params.proto)
 # The tests start hundreds of processes, each of which would otherwise compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -1,25 +1,27 @@
-"""Build step: compile the schema to a descriptor set, and put the cases in the wheel.
+"""Build step: compile the schema, and put it and the cases in the wheel."""
 
-A descriptor set loads under any protobuf version, which generated code does not.
-"""
-
+import runpy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from grpc_tools import protoc
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class CompileSchema(BuildHookInterface):
+    """The hook that pyproject.toml names."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        root = Path(self.root)
-        compiled = root / "runner" / "opcase" / "schema.binpb"
-        arguments = [f"-I{root / 'proto'}", "--include_imports", f"-o{compiled}"]
-        if protoc.main(["protoc", *arguments, "opcase/case.proto"]) != 0:
-            raise RuntimeError("protoc could not compile proto/opcase/case.proto")
+        root, self._sources = Path(self.root), TemporaryDirectory()
+        sources, compiled = Path(self._sources.name), root / "runner" / "opcase" / "schema.binpb"
+        build = runpy.run_path(str(root / "proto" / "build_schema.py"))["build"]
+        build(root, sources, compiled)
         if version != "editable":
             build_data["force_include"] |= {
                 str(compiled): "opcase/schema.binpb",
                 str(root / "cases"): "opcase/bundled_cases",
-                str(root / "proto" / "opcase"): "opcase/include/opcase",
+                str(sources / "opcase"): "opcase/include/opcase",
             }
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._sources.cleanup()

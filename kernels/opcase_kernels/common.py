@@ -11,6 +11,7 @@ import opcase
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
+Inputs: TypeAlias = dict[str, str | opcase.Tensor]
 # How a translator in torch_calls.py or onnx_nodes.py reports a call of one of our ops:
 # record(op, inputs, params={}, layouts={}, outputs={}), each a dict by name.
 Record: TypeAlias = Callable[..., None]

@@ -1,6 +1,10 @@
 import csv
+import runpy
+import shutil
 
+import pytest
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from opcase import schema
 from opcase.ops.registry import registry
@@ -64,3 +68,24 @@ def test_additions_use_numbers_that_upstream_leaves_free(shared):
             if (name, field.name) not in theirs:
                 free = schema.ADDED_NODE_NUMBERS if name == "Node" else range(1000, 2000)
                 assert field.number in free, field.full_name
+
+
+@pytest.mark.extras
+def test_a_family_adds_its_own_message(repo, tmp_path, write):
+    build = runpy.run_path(str(repo / "proto" / "build_schema.py"))["build"]
+    shutil.copytree(repo / "proto", tmp_path / "proto")
+    family = """
+        syntax = "proto2";
+        message Node {{
+          optional BallQueryParam ball_query_param = {};
+        }}
+        message BallQueryParam {{ optional float max_radius = 2; optional DataType kind = 3; }}
+    """
+    write("kernels/package/points/params.proto", family.format(4008))
+    build(tmp_path, tmp_path / "sources", tmp_path / "schema.binpb")
+    main = FileDescriptorSet.FromString((tmp_path / "schema.binpb").read_bytes()).file[-1]
+    added = {field.name: (field.number, field.type_name) for field in main.message_type[0].field}
+    assert added["ball_query_param"] == (4008, ".opcase.BallQueryParam")
+    write("kernels/package/points/params.proto", family.format(23))
+    with pytest.raises(RuntimeError, match="could not compile"):
+        build(tmp_path, tmp_path / "clashing", tmp_path / "schema.binpb")

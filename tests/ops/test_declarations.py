@@ -1,3 +1,7 @@
+import inspect
+import re
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +12,9 @@ from hypothesis import strategies as st
 import opcase
 import toy  # noqa: F401
 from opcase.ops.expression import Expression, ExpressionError
+from opcase.ops.kernel import Kernel
+from opcase.ops.op import Op
+from opcase.ops.registry import registry
 from opcase.ops.signature import parse_type
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -49,6 +56,13 @@ def test_a_kernel_for_an_unknown_op_gets_the_nearest_name():
         ({"data": {"x": lambda m: 0}}, "unknown argument"),
         ({"where": ["m > 0"]}, "unknown name"),
         ({"outputs": {}}, "no output"),
+        ({"outputs": {"y": opcase.Tensor("float32[n]", data=lambda: 0)}}, "y is an output"),
+        ({"inputs": {"x": opcase.Tensor("float32[n]", accept=lambda: 0)}}, "x is an input"),
+        (
+            {"inputs": {"x": opcase.Tensor("float32[n]", special=[0])}, "special": {"x": [1]}},
+            "the special of x is given twice",
+        ),
+        ({"hints": ["fast"]}, "unknown parameter fast"),
     ],
 )
 def test_a_bad_op_is_refused_as_it_registers(declaration, words):
@@ -236,3 +250,99 @@ def test_slips_in_a_references_arguments_are_named(reference, words):
     tensors = {"inputs": dict.fromkeys("ab", "float32[n]"), "outputs": {"y": "float32[n]"}}
     with pytest.raises(opcase.UsageError, match=words):
         opcase.op(name="slip", where=["eps > 0"], **tensors)(reference)
+
+
+def test_validate_refuses_a_misspelt_parameter():
+    spec = {"x": opcase.TensorSpec((2, 3), "float32")}
+    with pytest.raises(opcase.UsageError, match="no parameter axsi; did you mean axis"):
+        opcase.validate("softmax", spec, axsi=9)
+
+
+def test_a_tensors_arguments_mean_what_the_keywords_by_tensor_do():
+    facts = {"layouts": ["NHWC"], "data": lambda: 1, "special": [0], "unread": lambda: False}
+
+    def accept():
+        return True
+
+    def summary(op):
+        hooks = [{k: v.source for k, v in each.items()} for each in (op.data, op.unread, op.accept)]
+        return op.layouts, op.special, hooks
+
+    image = "float32[...]"
+    grouped = Op(
+        lambda x: x,
+        inputs={"x": opcase.Tensor(image, **facts)},
+        outputs={"y": opcase.Tensor(image, accept=accept)},
+    )
+    by_tensor = {keyword: {"x": value} for keyword, value in facts.items()}
+    apart = Op(
+        lambda x: x, inputs={"x": image}, outputs={"y": image}, accept={"y": accept}, **by_tensor
+    )
+    assert summary(grouped) == summary(apart)
+    assert all(summary(grouped)[2])
+    assert Kernel(grouped, "mine", lambda x: x, ()).params == {}
+
+
+def test_declaring_a_bare_op_and_kernel_needs_no_protobuf():
+    modules = ", ".join(f"opcase.ops.{name}" for name in ("op", "kernel", "binding", "reference"))
+    code = f"import sys, {modules}; sys.exit('google.protobuf' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("function", [opcase.op, opcase.kernel, opcase.Tensor])
+def test_help_explains_every_keyword(function):
+    explained = function.__doc__.partition("Args:")[2]
+    arguments = inspect.signature(function).parameters.values()
+    keywords = [argument.name for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
+    assert len(keywords) > 4
+    assert [name for name in keywords if not re.search(rf"\b{name}[,:]", explained)] == []
+
+
+def test_a_misspelt_keyword_is_refused_at_once():
+    with pytest.raises(TypeError, match="guard"):
+        opcase.kernel("affine", "typo", guard=True)
+    with pytest.raises(TypeError, match="wher"):
+        opcase.op(inputs={}, outputs={}, wher=[])
+
+
+def test_dir_lists_the_public_names_before_they_load():
+    code = "import sys, opcase; sys.exit(not {'op', 'Case', 'load'} <= set(dir(opcase)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("field", ["has_activation: true", "epi_type: MATMUL_EPI_BIAS"])
+def test_a_field_that_the_op_does_not_implement_is_refused(load, field):
+    text = f'op_name: "matmul" matmul_param {{ {field} }}'
+    verdict = load(text)[0].run()
+    assert (
+        verdict.cause == "case" and f"does not implement {field.split(':')[0]}" in verdict.message
+    )
+    assert load(text + " expect_error { status: NOT_SUPPORTED }")[0].run()
+
+
+@pytest.mark.parametrize("field", ["allow_tf32: 1", "compute_type: DTYPE_HALF"])
+def test_a_field_that_permits_less_precision_is_honoured(judge, load, field):
+    def rounds_to_11_bits(a, b, c):
+        return a.astype(np.float16).astype(np.float32) @ b.astype(np.float16).astype(np.float32)
+
+    text = f'op_name: "matmul" matmul_param {{ {field} }}'
+    assert not judge('op_name: "matmul"', rounds_to_11_bits)
+    assert judge(text, rounds_to_11_bits)
+    assert not judge(text, lambda a, b, c: a[:, 1:] @ b[1:])
+    assert load(text)[0].run()
+
+
+def test_a_kernels_own_precision_outlasts_what_a_field_permits(judge):
+    def rounds_to_8_bits(a, b, c):
+        return (a @ b).astype("bfloat16").astype(np.float32)
+
+    plain, permitted = (
+        judge(f'op_name: "matmul" {message}', rounds_to_8_bits, precision="bfloat16")
+        for message in ("", "matmul_param { allow_tf32: 1 }")
+    )
+    assert plain and plain.scores == permitted.scores
+
+
+def test_no_bundled_op_ignores_a_field_of_its_message_in_silence():
+    ops = [registry.op(name) for name in registry.op_names()]
+    assert {op.name: op.ignored for op in ops if op.ignored != op.unsupported} == {}

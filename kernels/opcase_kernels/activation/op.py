@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 
 
@@ -21,12 +22,9 @@ def _within_cancellation(
 
 
 @opcase.op(
-    inputs={"x": "F[*dims]"},
-    outputs={"y": "F[*dims]"},
+    inputs={"x": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])},
+    outputs={"y": Tensor("F[*dims]", accept=_within_cancellation)},
     dtypes={"F": FLOATS},
-    data={"x": _around_the_bend},
-    special={"x": [100, -100, 0]},
-    accept={"y": _within_cancellation},
     opt_in=["approximate"],
     work="8 * prod(dims)",
 )
@@ -45,11 +43,9 @@ def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
 
 
 @opcase.op(
-    inputs={"x": "F[*dims]"},
+    inputs={"x": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])},
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
-    data={"x": _around_the_bend},
-    special={"x": [100, -100, 0]},
     work="4 * prod(dims)",
 )
 def silu(x: Array) -> Array:
@@ -58,11 +54,12 @@ def silu(x: Array) -> Array:
 
 
 @opcase.op(
-    inputs={"gate": "F[*dims]", "up": "F[*dims]"},
+    inputs={
+        "gate": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0]),
+        "up": "F[*dims]",
+    },
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
-    data={"gate": _around_the_bend},
-    special={"gate": [100, -100, 0]},
     work="5 * prod(dims)",
 )
 def swiglu(gate: Array, up: Array) -> Array:

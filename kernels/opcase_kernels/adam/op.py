@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import Array, Shape
 
 _LAST_STEP = float(np.finfo(np.float32).max)
@@ -66,14 +67,22 @@ def adam_w(
     return p, np.minimum(h + 1, _LAST_STEP), m, v
 
 
-_STATE = {"param": "F[...]", "h": "H[*h_dims]", "momentum": "F[...]", "velocity": "F[...]"}
-
 for _name in ("adam_w", "adam_w_light"):
     opcase.op(
         name=_name,
         message="adamw_param",
-        inputs={**_STATE, "grad": "G[...]"},
-        outputs=_STATE,
+        inputs={
+            "param": "F[...]",
+            "h": Tensor(
+                "H[*h_dims]",
+                data=_step_count,
+                unread=lambda h_dims, need_remove_nan: np.full(h_dims, not need_remove_nan),
+            ),
+            "momentum": "F[...]",
+            "velocity": Tensor("F[...]", data=lambda rng, shape: rng.uniform(0, 1, shape)),
+            "grad": Tensor("G[...]", special=[0, np.inf, np.nan]),
+        },
+        outputs={"param": "F[...]", "h": "H[*h_dims]", "momentum": "F[...]", "velocity": "F[...]"},
         dtypes={"F": ["float32", "float64"]},
         derived={
             "H": lambda need_remove_nan: "float32" if need_remove_nan else "bfloat16",
@@ -81,10 +90,8 @@ for _name in ("adam_w", "adam_w_light"):
             "h_dims": lambda need_remove_nan, dims: (1,) if need_remove_nan else dims,
         },
         where=["0 <= beta1 <= 1", "0 <= beta2 <= 1", "epsilon > 0"],
-        data={"h": _step_count, "velocity": lambda rng, shape: rng.uniform(0, 1, shape)},
-        special={"grad": [0, np.inf, np.nan]},
-        unread={"h": lambda h_dims, need_remove_nan: np.full(h_dims, not need_remove_nan)},
         invariants=[copy_is_rounded_to_nearest],
+        hints=["use_nesterov"],
         opt_in=["need_remove_nan"],
         work="16 * prod(dims)",
     )(adam_w)

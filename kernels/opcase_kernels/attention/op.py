@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 import opcase
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase import Tensor
+from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 Align = Literal["top_left", "bottom_right"]
 
@@ -45,7 +46,13 @@ def _check_mask_dtype(F: str, spec: opcase.Spec) -> None:
 
 
 _Q, _K, _V, _Y = "F[B, H, L, D]", "F[B, Hkv, S, D]", "F[B, Hkv, S, Dv]", "F[B, H, L, Dv]"
-_INPUTS = {"q": _Q, "k": _K, "v": _V, "mask": "M[Bm, Hm, Lm, S]?", "kv_lengths": "I[B]?"}
+_INPUTS: Inputs = {
+    "q": Tensor(_Q, data=_features),
+    "k": Tensor(_K, data=_features, unread=lambda k, kv_lengths: _padding(k, kv_lengths)),
+    "v": Tensor(_V, unread=lambda v, kv_lengths: _padding(v, kv_lengths)),
+    "mask": Tensor("M[Bm, Hm, Lm, S]?", data=_mask),
+    "kv_lengths": Tensor("I[B]?", data=_lengths),
+}
 _SHARED: dict[str, Any] = {
     "dtypes": {"F": FLOATS, "M": ("bool", *FLOATS), "I": ("int32", "int64")},
     "defaults": {
@@ -67,11 +74,6 @@ _SHARED: dict[str, Any] = {
     ],
     "check": _check_mask_dtype,
     "opt_in": ["align"],
-    "data": {"q": _features, "k": _features, "mask": _mask, "kv_lengths": _lengths},
-    "unread": {
-        "k": lambda k, kv_lengths: _padding(k, kv_lengths),
-        "v": lambda v, kv_lengths: _padding(v, kv_lengths),
-    },
 }
 
 
@@ -179,8 +181,11 @@ def _within_cancellation(gradient: str) -> Callable[..., Array]:
 
 @opcase.op(
     inputs={**_INPUTS, "dy": _Y},
-    outputs={"dq": _Q, "dk": _K, "dv": _V},
-    accept={"dq": _within_cancellation("dq"), "dk": _within_cancellation("dk")},
+    outputs={
+        "dq": Tensor(_Q, accept=_within_cancellation("dq")),
+        "dk": Tensor(_K, accept=_within_cancellation("dk")),
+        "dv": _V,
+    },
     forward="attention",
     gradients={"dq": "q", "dk": "k", "dv": "v", "dy": "y"},
     work="(1 if is_causal and L == S else 2) * B * H * L * S * (3 * D + 2 * Dv)",

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 import opcase
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase import Tensor
+from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 _IMAGE = "F[N, *spatial, C]"
 _SIZE = "N * prod(spatial) * C"
@@ -44,6 +45,7 @@ _SHARED: dict[str, Any] = {
     outputs={"mean": "S[C]", "invstd": "S[C]"},
     defaults={"eps": 1e-5},
     where=["N * prod(spatial) > 0", "eps >= 0"],
+    hints=["momentum"],
     work=f"4 * {_SIZE}",
 )
 def sync_batchnorm_stats(x: Array, *, eps: float) -> tuple[Array, Array]:
@@ -59,12 +61,14 @@ _RUNNING = "R[C] if running_mean.present"
 
 @opcase.op(
     inputs={
-        "x": f"{_IMAGE}?",
+        "x": Tensor(f"{_IMAGE}?", unread=lambda x: np.ones(x.shape, bool)),
         "mean_all": "S[K, C]",
-        "invstd_all": "S[K, C]",
+        "invstd_all": Tensor(
+            "S[K, C]", data=lambda rng, shape, eps: 1 / np.sqrt(_positive(rng, shape) + eps)
+        ),
         "running_mean": "R[C]?",
-        "running_var": _RUNNING,
-        "counts": "R[K]",
+        "running_var": Tensor(_RUNNING, data=_positive),
+        "counts": Tensor("R[K]", data=_counts),
     },
     outputs={"running_mean": _RUNNING, "running_var": _RUNNING, "mean": "S[C]", "invstd": "S[C]"},
     dtypes={"F": FLOATS, "R": FLOATS},
@@ -72,12 +76,6 @@ _RUNNING = "R[C] if running_mean.present"
     defaults={"eps": 1e-5},
     where=["K > 0", "eps >= 0"],
     check=_channels_last,
-    data={
-        "invstd_all": lambda rng, shape, eps: 1 / np.sqrt(_positive(rng, shape) + eps),
-        "running_var": _positive,
-        "counts": _counts,
-    },
-    unread={"x": lambda x: np.ones(x.shape, bool)},
     work="9 * K * C",
 )
 def sync_batchnorm_gather_stats_with_counts(
@@ -106,14 +104,13 @@ def sync_batchnorm_gather_stats_with_counts(
     return running_mean, running_var, mean, 1 / np.sqrt(variance + eps)
 
 
-_STATS = {"mean": "S[C]", "invstd": "S[C]"}
+_STATS: Inputs = {"mean": "S[C]", "invstd": Tensor("S[C]", data=_positive)}
 
 
 @opcase.op(
     **_SHARED,
     inputs={"x": _IMAGE, **_STATS, "weight": "S[C]?", "bias": "S[C] if weight.present"},
     outputs={"y": _IMAGE},
-    data={"invstd": _positive},
     work=f"3 * {_SIZE}",
 )
 def sync_batchnorm_elemt(
@@ -132,7 +129,7 @@ _BACKWARD = {"dy": _IMAGE, "x": _IMAGE, **_STATS}
 
 @opcase.op(
     **_SHARED,
-    inputs={**_BACKWARD, "weight": "S[C]"},
+    inputs={**_BACKWARD, "weight": Tensor("S[C]", unread=lambda C: np.ones(C, bool))},
     outputs={
         "sum_dy": "S[C] if needs_input_grad0",
         "sum_dy_xmu": "S[C] if needs_input_grad0",
@@ -140,8 +137,6 @@ _BACKWARD = {"dy": _IMAGE, "x": _IMAGE, **_STATS}
         "dbias": "S[C] if needs_input_grad2",
     },
     where=["needs_input_grad0 or needs_input_grad1 or needs_input_grad2"],
-    data={"invstd": _positive},
-    unread={"weight": lambda C: np.ones(C, bool)},
     forward="sync_batchnorm_elemt",
     gradients={"dy": "y", "dweight": "weight", "dbias": "bias"},
     work=f"4 * {_SIZE}",
@@ -164,7 +159,6 @@ def sync_batchnorm_backward_reduce(
     **_SHARED,
     inputs={**_BACKWARD, "weight": "S[C]?", "mean_dy": "S[C]", "mean_dy_xmu": "S[C]"},
     outputs={"dx": _IMAGE},
-    data={"invstd": _positive},
     work=f"5 * {_SIZE}",
 )
 def sync_batch_norm_backward_elemt(
@@ -197,13 +191,12 @@ def _sums(rng: opcase.Rng, shape: Shape, K: int) -> Array:
     inputs={
         **_BACKWARD,
         "weight": "S[C]?",
-        "sum_dy": "S[C]",
-        "sum_dy_xmu": "S[C]",
-        "counts": "I[K]",
+        "sum_dy": Tensor("S[C]", data=_sums),
+        "sum_dy_xmu": Tensor("S[C]", data=_sums),
+        "counts": Tensor("I[K]", data=_counts),
     },
     outputs={"dx": _IMAGE},
     where=["K > 0"],
-    data={"invstd": _positive, "sum_dy": _sums, "sum_dy_xmu": _sums, "counts": _counts},
     work=f"5 * {_SIZE}",
 )
 def sync_batchnorm_backward_elemt_v2(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape, present
 from opcase_kernels.convolution import masks
 from opcase_kernels.convolution.windows import flat_reads, spatial_axes
@@ -45,6 +46,11 @@ def _check_forward(C: int, K: int, I: Shape, R: Shape, dimnb: int, group_count: 
 
 _SHARED: dict[str, Any] = {
     "message": "convolution_forward_param",
+    # The cast mode concerns quantised integers, which the dtypes rule out.
+    "hints": [
+        *("algo", "algo_id", "version", "compute_type", "allow_tf32"),
+        *("cast_mode", "filter_reorder_type", "bias_reorder_type"),
+    ],
     "derived": {"O": _output_size},
     "defaults": {
         "N": 2,
@@ -61,13 +67,14 @@ _SHARED: dict[str, Any] = {
 
 
 @opcase.op(
-    inputs={"x": _INPUT, "w": _FILTER, "bias": "F[K]?"},
-    outputs={"y": _OUTPUT},
+    inputs={
+        "x": Tensor(_INPUT, layouts=IMAGE_LAYOUTS, unread=masks.between_windows),
+        "w": Tensor(_FILTER, layouts=FILTER_LAYOUTS),
+        "bias": "F[K]?",
+    },
+    outputs={"y": Tensor(_OUTPUT, layouts="x", accept=masks.weight_on_padding)},
     dtypes={"F": FLOATS},
-    layouts={"x": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "y": "x"},
     check=_check_forward,
-    accept={"y": masks.weight_on_padding},
-    unread={"x": masks.between_windows},
     **_SHARED,
 )
 def convolution_forward(
@@ -100,13 +107,15 @@ def convolution_forward(
 
 
 @opcase.op(
-    inputs={"input_sizes": _SIZES, "w": _FILTER, "dy": _OUTPUT},
-    outputs={"dx": _INPUT},
+    inputs={
+        "input_sizes": _SIZES,
+        "w": Tensor(_FILTER, layouts=FILTER_LAYOUTS),
+        "dy": Tensor(_OUTPUT, layouts=IMAGE_LAYOUTS),
+    },
+    outputs={"dx": Tensor(_INPUT, layouts="dy", accept=masks.weight_on_inserted_zeros)},
     dtypes={"F": FLOATS, "Index": ("int32", "int64")},
-    layouts={"dy": IMAGE_LAYOUTS, "w": FILTER_LAYOUTS, "dx": "dy"},
     check=_check,
     dims_of={"input_sizes": "dx"},
-    accept={"dx": masks.weight_on_inserted_zeros},
     forward="convolution_forward",
     gradients={"dx": "x", "dy": "y"},
     **_SHARED,
@@ -140,14 +149,15 @@ def convolution_backward_data(
 
 
 @opcase.op(
-    inputs={"x": _INPUT, "filter_sizes": _SIZES, "dy": _OUTPUT},
-    outputs={"dw": _FILTER},
+    inputs={
+        "x": Tensor(_INPUT, layouts=IMAGE_LAYOUTS, unread=masks.between_windows),
+        "filter_sizes": _SIZES,
+        "dy": Tensor(_OUTPUT, layouts="x"),
+    },
+    outputs={"dw": Tensor(_FILTER, layouts=FILTER_LAYOUTS, accept=masks.gradient_on_padding)},
     dtypes={"F": FLOATS, "Index": ("int32", "int64")},
-    layouts={"x": IMAGE_LAYOUTS, "dy": "x", "dw": FILTER_LAYOUTS},
     check=_check,
     dims_of={"filter_sizes": "dw"},
-    accept={"dw": masks.gradient_on_padding},
-    unread={"x": masks.between_windows},
     forward="convolution_forward",
     gradients={"dw": "w", "dy": "y"},
     **_SHARED,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape, present
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
@@ -23,18 +24,20 @@ def _positive(rng: opcase.Rng, shape: Shape) -> Array:
     return np.asarray(np.ldexp(rng.uniform(1, 2, shape), rng.integers(-6, 6, shape)))
 
 
+def _radicands(rng: opcase.Rng, shape: Shape, F: str) -> Array:
+    return rng.integers(0, 1000, shape) if F == "int32" else _positive(rng, shape)
+
+
 def _nonzero(rng: opcase.Rng, shape: Shape) -> Array:
     return np.asarray(np.copysign(rng.uniform(0.25, 4, shape), rng.uniform(shape=shape)))
 
 
 @opcase.op(
     name="abs",
-    inputs={"x": "F[...]"},
+    inputs={"x": Tensor("F[...]", data=_signed, special=[-0.0, -math.inf, math.nan, -1e30])},
     outputs={"y": "R[...]"},
     dtypes={"F": [*FLOATS, "int32", "int8", *_PARTS]},
     derived={"R": lambda F: _PARTS.get(F, F)},
-    data={"x": _signed},
-    special={"x": [-0.0, -math.inf, math.nan, -1e30]},
     work="prod(dims)",
 )
 def absolute(x: Array) -> Array:
@@ -53,13 +56,12 @@ def _broadcast(x_dims: Shape, y_dims: Shape) -> Shape:
 
 
 @opcase.op(
-    inputs={"x": "F[*x_dims]", "y": "F[*y_dims]"},
+    inputs={"x": "F[*x_dims]", "y": Tensor("F[*y_dims]", data=_nonzero, special=[0, -math.inf])},
     outputs={"z": "F[...]"},
     dtypes={"F": FLOATS},
     derived={"dims": _broadcast},
     defaults={"y_dims": lambda x_dims: x_dims},
-    data={"y": _nonzero},
-    special={"y": [0, -math.inf]},
+    hints=["prefer"],
     work="prod(dims)",
 )
 def div(x: Array, y: Array) -> Array:
@@ -68,12 +70,11 @@ def div(x: Array, y: Array) -> Array:
 
 
 @opcase.op(
-    inputs={"x": "F[...]"},
+    inputs={"x": Tensor("F[...]", data=_positive, special=[0, 1, -1, math.inf])},
     outputs={"y": "F[...]"},
     dtypes={"F": FLOATS},
-    data={"x": _positive},
-    special={"x": [0, 1, -1, math.inf]},
     opt_in=["log_base"],
+    hints=["prefer"],
     work="prod(dims)",
 )
 def log(x: Array, *, log_base: str) -> Array:
@@ -83,15 +84,11 @@ def log(x: Array, *, log_base: str) -> Array:
 
 
 @opcase.op(
-    inputs={"x": "F[...]"},
+    inputs={"x": Tensor("F[...]", data=_radicands)},
     outputs={"y": "R[...]"},
     dtypes={"F": [*FLOATS, "int32"]},
     derived={"R": lambda F: "float32" if F == "int32" else F},
-    data={
-        "x": lambda rng, shape, F: (
-            rng.integers(0, 1000, shape) if F == "int32" else _positive(rng, shape)
-        )
-    },
+    hints=["prefer"],
     work="prod(dims)",
 )
 def sqrt(x: Array) -> Array:
@@ -100,10 +97,12 @@ def sqrt(x: Array) -> Array:
 
 
 @opcase.op(
-    inputs={"y": "F[...]", "dy": "F[...]"},
+    inputs={
+        "y": Tensor("F[...]", data=lambda rng, shape: np.sqrt(_positive(rng, shape))),
+        "dy": "F[...]",
+    },
     outputs={"dx": "F[...]"},
     dtypes={"F": FLOATS},
-    data={"y": lambda rng, shape: np.sqrt(_positive(rng, shape))},
     forward="sqrt",
     gradients={"dy": "y", "dx": "x"},
     work="2 * prod(dims)",
@@ -121,12 +120,16 @@ def _log_gamma(value: float) -> float:
 
 
 @opcase.op(
-    inputs={"x": "F[...]"},
+    inputs={
+        "x": Tensor(
+            "F[...]",
+            data=lambda rng, shape: rng.uniform(-4, 12, shape),
+            special=[0, -3, 1, 2, 200, math.inf],
+        )
+    },
     outputs={"y": "F[...]"},
     dtypes={"F": FLOATS},
     in_place=lambda inplace: {"y": "x"} if inplace else {},
-    data={"x": lambda rng, shape: rng.uniform(-4, 12, shape)},
-    special={"x": [0, -3, 1, 2, 200, math.inf]},
     work="prod(dims)",
 )
 def lgamma(x: Array) -> Array:
@@ -160,11 +163,10 @@ def _near_powers(
 
 @opcase.op(
     inputs={},
-    outputs={"y": "F[length]"},
+    outputs={"y": Tensor("F[length]", accept=_near_powers)},
     dtypes={"F": [*FLOATS, "int32"]},
     defaults={"length": lambda steps: max(steps, 0)},
     where=["0 <= steps <= length"],
-    accept={"y": _near_powers},
     work="3 * steps",
 )
 def logspace(*, start: float, end: float, steps: int, base: float, spec: opcase.Spec) -> Array:

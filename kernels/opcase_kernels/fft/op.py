@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import Array, Shape, present
 
 _COMPLEX = {"float32": "complex64", "float16": "complex32", "float64": "complex128"}
@@ -47,7 +48,7 @@ def _work(dims: Shape, rank: int, n: Shape, X: str, Y: str) -> int:
 
 
 @opcase.op(
-    inputs={"x": "X[...]"},
+    inputs={"x": Tensor("X[...]", unread=_cut_off)},
     outputs={"y": "Y[*y_dims]"},
     dtypes={"X": _DTYPES, "Y": _DTYPES},
     derived={"y_dims": lambda dims, rank, n, X: dims[:-rank] + _halved(n, X in _COMPLEX)},
@@ -60,7 +61,6 @@ def _work(dims: Shape, rank: int, n: Shape, X: str, Y: str) -> int:
         "direction in (0, 1)",
     ],
     check=_check,
-    unread={"x": _cut_off},
     work=_work,
 )
 def fft(x: Array, *, n: Shape, direction: int, scale_factor: float, spec: opcase.Spec) -> Array:

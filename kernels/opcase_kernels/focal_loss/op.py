@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array
 from opcase_kernels.focal_loss.labels import check_labels
 
@@ -20,17 +21,23 @@ def _labels(rng: opcase.Rng, N: int, C: int, spec: opcase.Spec) -> Array:
 
 
 _SIGNATURE: dict[str, Any] = {
-    "inputs": {"x": "F[N, C]", "target": "I[N]", "weight": "F[weights]?"},
+    "inputs": {
+        "x": Tensor(
+            "F[N, C]",
+            data=lambda rng, shape: rng.uniform(-5, 5, shape),
+            special=[-100, -20, 20, 100],
+        ),
+        "target": Tensor("I[N]", data=_labels),
+        "weight": Tensor(
+            "F[weights]?",
+            data=lambda rng, shape: rng.uniform(0.25, 2, shape),
+            unread=lambda weight, target: ~np.isin(np.arange(weight.size), target),
+        ),
+    },
     "dtypes": {"F": FLOATS, "I": ["int32", "int64"]},
     "defaults": {"weights": lambda C: C},
     "check": _check,
-    "data": {
-        "x": lambda rng, shape: rng.uniform(-5, 5, shape),
-        "target": _labels,
-        "weight": lambda rng, shape: rng.uniform(0.25, 2, shape),
-    },
-    "special": {"x": [-100, -20, 20, 100]},
-    "unread": {"weight": lambda weight, target: ~np.isin(np.arange(weight.size), target)},
+    "hints": ["prefer"],
 }
 _RULES = ["weights in (0, C)", "gamma >= 0"]
 

@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 
 
@@ -20,13 +21,19 @@ def _broadcast(a_batch: Shape, b_batch: Shape) -> Shape:
     inputs={
         "a": "F[*a_batch, K if is_trans_a else M, M if is_trans_a else K]",
         "b": "F[*b_batch, N if is_trans_b else K, K if is_trans_b else N]",
-        "c": "F[*batch, M, N] if use_beta",
+        "c": Tensor(
+            "F[*batch, M, N] if use_beta", unread=lambda c, beta: np.full(c.shape, beta == 0)
+        ),
     },
     outputs={"d": "F[*batch, M, N]"},
     dtypes={"F": FLOATS},
     derived={"batch": _broadcast},
     defaults={"M": 5, "K": 11, "N": 7, "a_batch": (), "b_batch": lambda a_batch: a_batch},
-    unread={"c": lambda c, beta: np.full(c.shape, beta == 0)},
+    # The modes matter only with an activation, or with quantised operands.
+    hints=[
+        *("compute_type", "allow_tf32", "atomics_allowed", "use_alpha_beta"),
+        *("activation_mode", "quant_mode", "cast_mode", "inference_version", "generator_version"),
+    ],
     opt_in=["is_trans_a", "is_trans_b", "alpha", "beta"],
     work=lambda batch, M, K, N: 2 * math.prod(batch) * M * K * N,
 )
@@ -43,8 +50,8 @@ def matmul(
     """d = alpha·a·b + beta·c over the last two axes. The other axes of a and b broadcast.
 
     `is_trans_a` and `is_trans_b` say that an operand is stored with its last two axes swapped.
-    c is present if `use_beta`, and is not read if beta is 0. The message's other fields are hints
-    that change no result. Quantised integer operands are not supported.
+    c is present if `use_beta`, and is not read if beta is 0. A fused bias, activation or
+    scale is not supported, nor are quantised integer operands.
     """
     d: Array = (a.swapaxes(-1, -2) if is_trans_a else a) @ (b.swapaxes(-1, -2) if is_trans_b else b)
     if alpha != 1:

@@ -3,21 +3,30 @@
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array
+from opcase import Tensor
+from opcase_kernels.common import Array, Inputs
 from opcase_kernels.mutual_information import data, leeway
 from opcase_kernels.mutual_information.invariants import GRADIENT_SUMS
 from opcase_kernels.mutual_information.lattice import Lattice, at
 
 PX, PY, P = "F[B, S, T + 1 - modified]", "F[B, S + 1, T]", "F[B, S + 1, T + 1]"
-INPUTS = {"px": PX, "py": PY, "opt_boundary": "I[B, 4]?", "p": P}
+INPUTS: Inputs = {
+    # A masked edge is -inf.
+    "px": Tensor(
+        PX,
+        special=[-np.inf],
+        unread=lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).x_edges,
+    ),
+    "py": Tensor(
+        PY,
+        special=[-np.inf],
+        unread=lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).y_edges,
+    ),
+    # The special values make rows that are inverted, or out of range in 32 or only in 64 bits.
+    "opt_boundary": Tensor("I[B, 4]?", data=data.ragged_boxes, special=[0, 0, 1e3, 2.0**32]),
+}
 DTYPES = {"F": ["float32", "float64"], "I": ["int64", "int32"]}
 DEFAULTS = {"B": 3, "S": 5, "T": 8, "modified": 0}
-# Masked edges; and boundary rows that are inverted, or out of range in 32 or only in 64 bits.
-HARD_VALUES = {"px": [-np.inf], "py": [-np.inf], "opt_boundary": [0, 0, 1e3, 2.0**32]}
-EDGES_OUTSIDE = {
-    "px": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).x_edges,
-    "py": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).y_edges,
-}
 
 
 def known_variant(B: int, S: int, T: int, modified: int) -> None:
@@ -29,14 +38,14 @@ def known_variant(B: int, S: int, T: int, modified: int) -> None:
 
 
 @opcase.op(
-    inputs=INPUTS,
+    inputs={
+        **INPUTS,
+        "p": Tensor(P, unread=lambda px, py, opt_boundary: Lattice(px, py, opt_boundary).box),
+    },
     outputs={"p": P, "ans": "F[B]"},
     dtypes=DTYPES,
     defaults=DEFAULTS,
     check=known_variant,
-    special=HARD_VALUES,
-    data={"opt_boundary": data.ragged_boxes},
-    unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: Lattice(px, py, opt_boundary).box},
     work="8 * B * (S + 1) * (T + 1)",
 )
 def mutual_information_forward(
@@ -58,19 +67,23 @@ def mutual_information_forward(
 
 
 @opcase.op(
-    inputs={**INPUTS, "ans_grad": "F[B]"},
-    outputs={"ans_grad": "F[B]", "px_grad": PX, "py_grad": PY},
+    inputs={
+        **INPUTS,
+        "p": Tensor(
+            P,
+            data=data.forward_p,
+            unread=lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).box,
+        ),
+        "ans_grad": Tensor("F[B]", data=data.away_from_zero),
+    },
+    outputs={
+        "ans_grad": Tensor("F[B]", accept=leeway.overwritten_ans_grad),
+        "px_grad": Tensor(PX, accept=leeway.gradient("px_grad")),
+        "py_grad": Tensor(PY, accept=leeway.gradient("py_grad")),
+    },
     dtypes=DTYPES,
     defaults=DEFAULTS,
     check=known_variant,
-    special=HARD_VALUES,
-    data={"opt_boundary": data.ragged_boxes, "p": data.forward_p, "ans_grad": data.away_from_zero},
-    unread={**EDGES_OUTSIDE, "p": lambda px, py, opt_boundary: ~Lattice(px, py, opt_boundary).box},
-    accept={
-        "ans_grad": leeway.overwritten_ans_grad,
-        "px_grad": leeway.gradient("px_grad"),
-        "py_grad": leeway.gradient("py_grad"),
-    },
     invariants=GRADIENT_SUMS,
     forward="mutual_information_forward",
     gradients={"ans_grad": "ans", "px_grad": "px", "py_grad": "py"},

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 
 
@@ -16,12 +17,11 @@ def _activations(rng: opcase.Rng, shape: Shape) -> Array:
 
 
 _ROWS = "F[*rows, cols]"
+_X = Tensor(_ROWS, data=_activations, special=[300, 0])
 _SHARED: dict[str, Any] = {
     "dtypes": {"F": FLOATS},
     "defaults": {"cols": 17},
     "where": ["cols >= 1", "eps > 0"],
-    "data": {"x": _activations},
-    "special": {"x": [300, 0]},
 }
 
 
@@ -34,7 +34,7 @@ def _over_rows(x: Array) -> Array:
 
 
 @opcase.op(
-    inputs={"x": _ROWS, "weight": "F[cols]?"},
+    inputs={"x": _X, "weight": "F[cols]?"},
     outputs={"y": _ROWS},
     work="4 * prod(rows) * cols",
     **_SHARED,
@@ -62,9 +62,11 @@ def _within_projection(
 
 
 @opcase.op(
-    inputs={"x": _ROWS, "weight": "F[cols]?", "dy": _ROWS},
-    outputs={"dx": _ROWS, "dweight": "F[cols] if weight.present"},
-    accept={"dx": _within_projection},
+    inputs={"x": _X, "weight": "F[cols]?", "dy": _ROWS},
+    outputs={
+        "dx": Tensor(_ROWS, accept=_within_projection),
+        "dweight": "F[cols] if weight.present",
+    },
     forward="rms_norm",
     gradients={"dx": "x", "dweight": "weight", "dy": "y"},
     work="10 * prod(rows) * cols",
@@ -118,9 +120,8 @@ def _within_cancellation(output: str) -> Callable[..., Array]:
 
 
 @opcase.op(
-    inputs={"x": _ROWS, "weight": "F[cols]?", "bias": "F[cols]?"},
-    outputs={"y": _ROWS},
-    accept={"y": _within_cancellation("y")},
+    inputs={"x": _X, "weight": "F[cols]?", "bias": "F[cols]?"},
+    outputs={"y": Tensor(_ROWS, accept=_within_cancellation("y"))},
     work="7 * prod(rows) * cols",
     **_SHARED,
 )
@@ -134,14 +135,17 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
 
 
 @opcase.op(
-    inputs={"x": _ROWS, "weight": "F[cols]?", "bias": "F[cols]?", "dy": _ROWS},
+    inputs={
+        "x": _X,
+        "weight": "F[cols]?",
+        "bias": Tensor("F[cols]?", unread=lambda cols: np.ones(cols, bool)),
+        "dy": _ROWS,
+    },
     outputs={
-        "dx": _ROWS,
-        "dweight": "F[cols] if weight.present",
+        "dx": Tensor(_ROWS, accept=_within_cancellation("dx")),
+        "dweight": Tensor("F[cols] if weight.present", accept=_within_cancellation("dweight")),
         "dbias": "F[cols] if bias.present",
     },
-    unread={"bias": lambda cols: np.ones(cols, bool)},
-    accept={"dx": _within_cancellation("dx"), "dweight": _within_cancellation("dweight")},
     forward="layer_norm",
     gradients={"dx": "x", "dweight": "weight", "dbias": "bias", "dy": "y"},
     work="14 * prod(rows) * cols",

@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape, present
 from opcase_kernels.reduce.axes import EXTREMES, PREFIX, reduced_axes, result_shape
 
@@ -113,7 +114,7 @@ def _fold(x: Array, axes: Shape, kind: str, p: float) -> Array:
 
 
 @opcase.op(
-    inputs={"x": "T[*dims]"},
+    inputs={"x": Tensor("T[*dims]", data=_values, special=[0.0])},
     outputs={
         "y": "T[*result] if is_indices != 'REDUCE_TENSOR_ONLY_INDICES'",
         "indices": "I[*result] if is_indices != 'REDUCE_TENSOR_NO_INDICES'",
@@ -122,8 +123,7 @@ def _fold(x: Array, axes: Shape, kind: str, p: float) -> Array:
     derived={"I": "'int16' if indices_type == 'BIT16_INDICES' else 'int32'"},
     defaults={"dims": (7, 3, 11), "result": _default_result},
     check=_check,
-    data={"x": _values},
-    special={"x": [0.0]},
+    hints=["compute_dtype"],
     opt_in=["axises", "is_indices", "nan_prop", "alpha", "beta"],
     work="prod(dims)",
 )

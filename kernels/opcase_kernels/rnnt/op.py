@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 from opcase_kernels.mutual_information.lattice import Lattice, at
 
@@ -42,26 +43,24 @@ def padded_logits(
 
 @opcase.op(
     inputs={
-        "logits": "F[B, T, S + 1, V]",
-        "targets": "I[B, S]",
-        "logit_lengths": "I[B]?",
-        "target_lengths": "I[B]?",
+        "logits": Tensor(
+            "F[B, T, S + 1, V]",
+            data=lambda rng, shape: rng.uniform(-3, 3, shape),
+            special=[-np.inf, 100.0],
+            unread=padded_logits,
+        ),
+        "targets": Tensor(
+            "I[B, S]",
+            data=labels,
+            unread=lambda B, S, target_lengths: ~within(target_lengths, B, S),
+        ),
+        "logit_lengths": Tensor("I[B]?", data=frame_counts),
+        "target_lengths": Tensor("I[B]?", data=label_counts),
     },
     outputs={"loss": "F[B]"},
     dtypes={"F": FLOATS, "I": ["int32", "int64"]},
     defaults={"B": 3, "T": 7, "S": 4, "V": 6},
     where=["S >= 0", "0 <= blank < V"],
-    data={
-        "logits": lambda rng, shape: rng.uniform(-3, 3, shape),
-        "targets": labels,
-        "logit_lengths": frame_counts,
-        "target_lengths": label_counts,
-    },
-    unread={
-        "logits": padded_logits,
-        "targets": lambda B, S, target_lengths: ~within(target_lengths, B, S),
-    },
-    special={"logits": [-np.inf, 100.0]},
     opt_in=["blank", "rnnt_type"],
     work="B * T * (S + 1) * (4 * V + 8)",
 )

@@ -3,6 +3,7 @@
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 
 
@@ -15,14 +16,13 @@ def _sines(rng: opcase.Rng, shape: Shape, cos: Array) -> Array:
     inputs={
         "x": "F[B, H, S, D]",
         "cos": "F[P, pairs]",
-        "sin": "F[P, pairs]",
-        "positions": "I[B, S]?",
+        "sin": Tensor("F[P, pairs]", data=_sines),
+        "positions": Tensor("I[B, S]?", data=lambda rng, shape, P: rng.integers(0, P, shape)),
     },
     outputs={"y": "F[B, H, S, D]"},
     dtypes={"F": FLOATS, "I": ("int64", "int32")},
     defaults={"B": 2, "H": 3, "S": 5, "D": 8, "P": lambda S: S + 6, "pairs": lambda D: D // 2},
     where=["2 * pairs <= D", "P >= 1", "positions.present or S <= P"],
-    data={"sin": _sines, "positions": lambda rng, shape, P: rng.integers(0, P, shape)},
     opt_in=["interleaved"],
     work="6 * B * H * S * pairs",
 )

@@ -1,6 +1,7 @@
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, present
 
 _DIM_IS_AN_AXIS = "-len(dims) <= dim < len(dims)"
@@ -31,13 +32,17 @@ def cumsum(
 
 
 @opcase.op(
-    inputs={"x": "F[*dims]"},
+    inputs={
+        "x": Tensor(
+            "F[*dims]",
+            data=lambda rng, shape: rng.uniform(-4, 4, shape),
+            special=[-np.inf, 200.0, -200.0],
+        )
+    },
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     defaults={"dims": (37, 5)},
     where=[_DIM_IS_AN_AXIS],
-    data={"x": lambda rng, shape: rng.uniform(-4, 4, shape)},
-    special={"x": [-np.inf, 200.0, -200.0]},
     opt_in=["dim"],
     work="4 * prod(dims)",
 )

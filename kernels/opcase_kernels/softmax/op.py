@@ -5,7 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 import opcase
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase import Tensor
+from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -13,13 +14,17 @@ _AXIS_EXISTS = "-len(dims) <= axis < len(dims)"
 
 
 @opcase.op(
-    inputs={"x": "F[*dims]"},
+    inputs={
+        "x": Tensor(
+            "F[*dims]",
+            data=lambda rng, shape: rng.normal(0, 2, shape),
+            special=[1000, -1000, -1e30, -np.inf],
+        )
+    },
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     where=[_AXIS_EXISTS],
     opt_in=["axis"],
-    data={"x": lambda rng, shape: rng.normal(0, 2, shape)},
-    special={"x": [1000, -1000, -1e30, -np.inf]},
     work="5 * prod(dims)",
 )
 def softmax(x: Array, *, axis: int = -1) -> Array:
@@ -38,12 +43,11 @@ def _probabilities(rng: opcase.Rng, shape: Shape, axis: int) -> Array:
 
 
 @opcase.op(
-    inputs={"y": "F[*dims]", "dy": "F[*dims]"},
+    inputs={"y": Tensor("F[*dims]", data=_probabilities), "dy": "F[*dims]"},
     outputs={"dx": "F[*dims]"},
     dtypes={"F": FLOATS},
     where=[_AXIS_EXISTS],
     opt_in=["axis"],
-    data={"y": _probabilities},
     forward="softmax",
     gradients={"dx": "x", "dy": "y"},
     work="4 * prod(dims)",
@@ -62,23 +66,25 @@ def _targets(rng: opcase.Rng, logits: Array, ignore_index: int) -> Array:
     return target
 
 
-_LOSS_INPUTS = {"logits": "F[rows, classes]", "target": "I[rows]", "weight": "F[classes]?"}
+def _ignored_rows(target: Array, classes: int, ignore_index: int) -> Array:
+    return np.repeat(target[:, None] == ignore_index, classes, axis=1)
+
+
+_LOSS_INPUTS: Inputs = {
+    "logits": Tensor(
+        "F[rows, classes]",
+        data=lambda rng, shape: rng.normal(0, 2, shape),
+        special=[200, -200],
+        unread=_ignored_rows,
+    ),
+    "target": Tensor("I[rows]", data=_targets),
+    "weight": Tensor("F[classes]?", data=lambda rng, shape: rng.uniform(0.25, 2, shape)),
+}
 _LOSS: dict[str, Any] = {
     "dtypes": {"F": FLOATS, "I": ("int64", "int32")},
     "derived": {"kept": lambda rows, reduction: (rows,) if reduction == "none" else ()},
     "defaults": {"rows": 7, "classes": 11},
     "where": ["classes >= 1", "0 <= label_smoothing <= 1"],
-    "data": {
-        "logits": lambda rng, shape: rng.normal(0, 2, shape),
-        "target": _targets,
-        "weight": lambda rng, shape: rng.uniform(0.25, 2, shape),
-    },
-    "special": {"logits": [200, -200]},
-    "unread": {
-        "logits": lambda target, classes, ignore_index: np.repeat(
-            target[:, None] == ignore_index, classes, axis=1
-        )
-    },
     "opt_in": ["reduction", "ignore_index", "label_smoothing"],
     "work": "5 * rows * classes",
 }
@@ -134,8 +140,7 @@ def _within_cancellation(
 
 @opcase.op(
     inputs=_LOSS_INPUTS,
-    outputs={"loss": "F[*kept]"},
-    accept={"loss": _within_cancellation},
+    outputs={"loss": Tensor("F[*kept]", accept=_within_cancellation)},
     **_LOSS,
 )
 def cross_entropy(

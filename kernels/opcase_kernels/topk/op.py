@@ -3,6 +3,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import opcase
+from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape
 
 Outputs = Mapping[str, Array]
@@ -48,15 +49,21 @@ def _right_indices(x: Array, out: Outputs, expected: Outputs, dim: int, sorted: 
 
 
 @opcase.op(
-    inputs={"x": "T[*dims]"},
-    outputs={"values": "T[*top]", "indices": "int64[*top]"},
+    inputs={
+        "x": Tensor(
+            "T[*dims]",
+            data=lambda rng, shape, T: rng.normal(0, 1 if T in FLOATS else 1000, shape),
+            special=[-np.inf, 2.0],
+        )
+    },
+    outputs={
+        "values": Tensor("T[*top]", accept=_right_values),
+        "indices": Tensor("int64[*top]", accept=_right_indices),
+    },
     dtypes={"T": (*FLOATS, "int32", "int64")},
     derived={"top": _top_shape},
     defaults={"dims": (5, 37)},
     where=["-len(dims) <= dim < len(dims)", "0 <= k <= dims[dim]"],
-    data={"x": lambda rng, shape, T: rng.normal(0, 1 if T in FLOATS else 1000, shape)},
-    accept={"values": _right_values, "indices": _right_indices},
-    special={"x": [-np.inf, 2.0]},
     opt_in=["dim", "largest"],
     work="prod(dims)",
 )

@@ -12,8 +12,8 @@ from opcase.case.source import data_field, unknown_numbers
 from opcase.errors import CaseError, counted, suggestion
 from opcase.ops import dtypes
 from opcase.ops.expression import ExpressionError
+from opcase.ops.message import field_value
 from opcase.ops.op import Op
-from opcase.ops.params import field_value
 from opcase.ops.signature import TensorType
 from opcase.ops.spec import LAYOUT_FROM_SCHEMA, Shape
 from opcase.schema import Message
@@ -72,8 +72,7 @@ def draft_of(op: Op, node: Message) -> Draft:
     scope = {name: param.default for name, param in op.params.items()} | draft.values
     draft.tensors = _assigned(op.inputs, node, "input", scope, ())
     scope |= {f"{name}.present": draft.tensors.get(name, UNSTATED).present for name in op.inputs}
-    in_place = {*op.inputs, *(op.in_place if isinstance(op.in_place, dict) else ())}
-    draft.outputs = _assigned(op.outputs, node, "output", scope, tuple(in_place))
+    draft.outputs = _assigned(op.outputs, node, "output", scope, tuple(op.always_in_place))
     for name, output in draft.outputs.items():
         if name not in op.inputs:
             draft.tensors[name] = output

@@ -1,6 +1,7 @@
 """Per-case settings, from the case itself and from [tool.opcase]."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,15 +11,20 @@ from opcase.case.criteria import Criterion, paired
 from opcase.case.outline import Path
 from opcase.case.plan import Plan
 from opcase.case.sweep import checked_expression, evaluated
-from opcase.errors import CaseError, UsageError, suggestion
+from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.ops.kernel import PRECISIONS
+from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message
 
+_NARROW_ACCUMULATORS = {"DTYPE_HALF": "float16", "DTYPE_BFLOAT16": "bfloat16"}
+
 
 @dataclass
 class Settings:
+    """What applies to one test, once every matching entry is taken in."""
+
     tags: list[str] = field(default_factory=list)
     skip: str | None = None
     xfail: str | None = None
@@ -38,7 +44,7 @@ class Configured:
         ]
 
     def settings(self, test: Test, plan: Plan) -> Settings:
-        settings = Settings()
+        settings = Settings(precision=_permitted_precision(plan, test.backend))
         for entry, at in self._matching(test, plan):
             settings.tags += entry.tags
             for name in ("skip", "xfail", "precision", "rtol", "atol"):
@@ -71,6 +77,21 @@ class Configured:
                 if not evaluated(rule, {"seed": plan.draft.seed} | plan.scope, at):
                     continue
             yield entry, at
+
+
+def _permitted_precision(plan: Plan, backend: str) -> str | None:
+    """What the op's message lets a kernel compute in, unless the kernel declares its own."""
+    if not plan.op.message:
+        return None
+    accumulator = plan.params.get("compute_type") or plan.params.get("compute_dtype")
+    precision = _NARROW_ACCUMULATORS.get(str(accumulator))
+    has_float32 = any(tensor.dtype == "float32" for tensor in plan.inputs.values())
+    if precision is None and plan.params.get("allow_tf32") and has_float32:
+        precision = "tf32"
+    with suppress(NotSupported):
+        if precision and (kernel := registry.kernel(plan.op.name, backend)) and kernel.precision:
+            return None
+    return precision
 
 
 def _parsed(entry: dict[str, Any]) -> Message:

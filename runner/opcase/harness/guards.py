@@ -108,7 +108,8 @@ def _mutations(valid: Plan, kernel: Kernel) -> Iterator[tuple[str, Draft]]:
 
 def _odd_values(valid: Plan, name: str) -> Iterator[tuple[str, Any]]:
     param = valid.op.params.get(name)
-    if param is None or param.kind is bool:
+    # A kernel may do more than its op implements.
+    if param is None or param.kind is bool or name in valid.op.unsupported:
         return
     for choice in param.choices if not param.is_list else ():
         yield str(choice).lower(), choice

@@ -163,6 +163,10 @@ def _check_dtype(op: Op, name: str, tensor: TensorSpec, scope: Mapping[str, Any]
 
 
 def _check_rules(op: Op, spec: Spec, scope: dict[str, Any]) -> None:
+    for name in op.unsupported:
+        default = op.params[name].default
+        if scope.get(name, default) != default:
+            raise NotSupported(f"{op.name} does not implement {name} = {scope[name]}")
     for rule in op.where:
         try:
             holds = rule(scope)

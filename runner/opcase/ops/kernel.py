@@ -1,14 +1,15 @@
 """A kernel: an implementation of an op, with what it declares about itself."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any, NoReturn
 
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
 from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
-from opcase.ops.op import Function, Op
+from opcase.ops.keywords import Function, KernelKeywords
+from opcase.ops.op import Op
 from opcase.ops.spec import LAYOUTS, Spec
 
 FRAMEWORKS = ("numpy", "torch", "jax")
@@ -16,28 +17,18 @@ PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
-    """The arguments of `opcase.kernel`, which documents them."""
+class Kernel(KernelKeywords):
+    """A function that implements an op, and its checked declaration."""
 
     op: Op
     backend: str
     function: Function
+    # The keyword arguments that the function takes.
     keywords: tuple[str, ...]
-    # One of FRAMEWORKS, or "c".
-    framework: str = "numpy"
-    dtypes: Mapping[str, Sequence[str]] | Sequence[str] = ()
-    layouts: Sequence[str] = ()
+    _: KW_ONLY
+    # Never None here, as they may be in a user's call.
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    where: str = ""
-    strides: bool = True
-    alignment: int = 0
-    guards: bool = False
     refusals: Mapping[type[Exception], type[Refusal]] = field(default_factory=dict)
-    deterministic: bool = False
-    nan_safe: bool = False
-    precision: str | None = None
-    rtol: float | None = None
-    atol: float | None = None
     # The file whose change makes earlier results stale.
     origin: str = ""
     # For a compiled kernel: the kind of device whose pointers it takes.
@@ -55,7 +46,8 @@ class Kernel:
         self._known("dtype", listed, NAMES)
         self._known("layout", self.layouts, LAYOUTS)
         self._known("parameter", self.params, op.params)
-        self._known("precision", [self.precision] if self.precision else (), PRECISIONS)
+        if self.precision:
+            self._known("precision", [self.precision], PRECISIONS)
         self._known("framework", [self.framework], (*FRAMEWORKS, "c"))
         if self.framework == "jax" and self.takes_out:
             self._reject("JAX arrays are immutable, so the kernel returns its outputs")
@@ -68,8 +60,8 @@ class Kernel:
             self._reject(problem)
 
     def _check_types(self) -> None:
-        by_name = isinstance(self.dtypes, Mapping) and self.dtypes.values()
-        for listed in (*(by_name or [self.dtypes or ()]), self.layouts, *self.params.values()):
+        dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes or ()]
+        for listed in (*dtypes, self.layouts, *self.params.values()):
             if isinstance(listed, str) or not isinstance(listed, Collection):
                 self._reject(f"dtypes, layouts and params take lists, not {listed!r}")
         for tolerance in (self.rtol, self.atol):

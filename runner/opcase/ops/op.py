@@ -1,120 +1,158 @@
 """An op: its signature, its reference, and what it knows about valid data."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
-from opcase import schema
 from opcase.errors import DeclarationError, suggestion
 from opcase.ops import dtypes as element_types
 from opcase.ops.expression import Expression, ExpressionError, parse_expression
 from opcase.ops.hook import Hook
-from opcase.ops.params import RESERVED, declared_params
-from opcase.ops.signature import parse_type
+from opcase.ops.keywords import Function as Function
+from opcase.ops.keywords import OpKeywords, Tensor
+from opcase.ops.params import RESERVED, Param, declared_params
+from opcase.ops.signature import TensorType, parse_type
 from opcase.ops.spec import LAYOUTS
 
-Function = Callable[..., Any]
 TENSOR_FACTS = ("dtype", "layout", "shape", "present")
 
 
 class Op:
-    """The checked arguments of `opcase.op`, which documents them."""
+    """A checked declaration. It takes `opcase.op`'s keywords, and the fields of its message."""
 
-    def __init__(
-        self,
-        reference: Function,
-        *,
-        name: str,
-        inputs: Mapping[str, str],
-        outputs: Mapping[str, str],
-        dtypes: Mapping[str, Sequence[str]],
-        layouts: Mapping[str, Sequence[str] | str],
-        derived: Mapping[str, Function | str],
-        defaults: Mapping[str, Any],
-        where: Sequence[str],
-        check: Function | None,
-        in_place: Mapping[str, str] | Function,
-        dims_of: Mapping[str, str],
-        data: Mapping[str, Function],
-        unread: Mapping[str, Function],
-        accept: Mapping[str, Function],
-        invariants: Sequence[Function],
-        forward: str | None,
-        gradients: Mapping[str, str],
-        special: Mapping[str, Sequence[float]],
-        opt_in: Sequence[str],
-        work: Function | str | None,
-        message: str | None,
-    ) -> None:
-        self.name = name
+    def __init__(self, reference: Function, fields: Sequence[Param] = (), **keywords: Any) -> None:
+        stated = OpKeywords(**keywords)
+        self.name: str = stated.name or reference.__name__
         self.reference = reference
         self.doc = inspect.getdoc(reference) or ""
-        self.inputs = {tensor: parse_type(text) for tensor, text in inputs.items()}
-        self.outputs = {tensor: parse_type(text) for tensor, text in outputs.items()}
-        self.tensors = {**self.inputs, **{k: v for k, v in self.outputs.items() if k not in inputs}}
-        self.dtypes = {variable: tuple(names) for variable, names in dtypes.items()}
+        self.inputs = _types(stated.inputs)
+        self.outputs = _types(stated.outputs)
+        self.tensors = self.inputs | {k: v for k, v in self.outputs.items() if k not in self.inputs}
+        self.dtypes = {variable: tuple(names) for variable, names in (stated.dtypes or {}).items()}
+        self.dims_of = dict(stated.dims_of or {})
+        self.forward = stated.forward
+        self.gradients = dict(stated.gradients or {})
+        self.message = stated.message
+        self.params = declared_params(reference, fields)
+        self.opt_in = tuple(stated.opt_in)
+        self.keywords = keywords_of(reference, len(self.inputs), self.params, f"op {self.name}")
+        self._read_tensors(stated)
+        try:
+            self._read_rules(stated)
+        except ExpressionError as error:
+            self._reject(str(error))
+        self._find_symbols()
+        self._check_reference()
+        self._check_names()
+        self._check_rules()
+        hints = stated.hints or ()
+        self._known("parameter", hints, self.params)
+        understood = {*hints, *self._names_in_use()}
+        # The message's fields that the op neither reads nor lists as hints.
+        self.ignored = [field.name for field in fields if field.name not in understood]
+        # An op that lists no hints leaves such fields to its kernels.
+        self.unsupported = [] if stated.hints is None else self.ignored
+
+    def _read_tensors(self, stated: OpKeywords) -> None:
+        layouts = self._by_tensor(stated, "layouts")
         # A tensor may name another, whose choices it shares and whose layout it takes by default.
         self.layout_leaders = {k: v for k, v in layouts.items() if isinstance(v, str)}
         self.layouts = {k: tuple(layouts.get(self.layout_leaders.get(k, k), ())) for k in layouts}
-        if message is None and f"{name}_param" in schema.node_class().DESCRIPTOR.fields_by_name:
-            message = f"{name}_param"
-        self.message = message
-        self.params = declared_params(reference, message)
-        self.defaults = {k: Hook(v) if callable(v) else v for k, v in defaults.items()}
-        self.in_place = Hook(in_place) if callable(in_place) else dict(in_place)
-        self.dims_of = dict(dims_of)
-        self.special = dict(special)
-        self.opt_in = tuple(opt_in)
-        self.forward = forward
-        self.gradients = dict(gradients)
-        try:
-            self.derived = {symbol: Hook(source) for symbol, source in derived.items()}
-            self.where = [parse_expression(rule) for rule in where]
-            self.work = Hook(work) if work else None
-        except ExpressionError as error:
-            raise DeclarationError(f"op {name}: {error}") from None
-        self.check = Hook(check) if check else None
-        self.data = {tensor: Hook(function) for tensor, function in data.items()}
-        self.unread = {tensor: Hook(function) for tensor, function in unread.items()}
-        self.accept = {tensor: Hook(function) for tensor, function in accept.items()}
-        self.invariants = [Hook(function) for function in invariants]
-        self.keywords = keywords_of(reference, len(inputs), self.params, f"op {name}")
+        self.special: dict[str, Sequence[float]] = self._by_tensor(stated, "special")
+        self.data = _hooks(self._by_tensor(stated, "data"))
+        self.unread = _hooks(self._by_tensor(stated, "unread"))
+        self.accept = _hooks(self._by_tensor(stated, "accept"))
 
+    def _by_tensor(self, stated: OpKeywords, argument: str) -> dict[str, Any]:
+        """One of Tensor's arguments, joined with the op's keyword of that name."""
+        found = dict(getattr(stated, argument) or {})
+        for name, tensor in (*stated.inputs.items(), *stated.outputs.items()):
+            value = getattr(tensor, argument, None)
+            if value is not None and found.setdefault(name, value) is not value:
+                self._reject(f"the {argument} of {name} is given twice")
+        return found
+
+    def _read_rules(self, stated: OpKeywords) -> None:
+        self.derived = _hooks(stated.derived or {})
+        self.defaults = {
+            name: Hook(value) if callable(value) else value
+            for name, value in (stated.defaults or {}).items()
+        }
+        rules = [stated.where] if isinstance(stated.where, str) else stated.where
+        self.where = [parse_expression(rule) for rule in rules]
+        self.check = Hook(stated.check) if stated.check else None
+        in_place = stated.in_place or {}
+        self.in_place = Hook(in_place) if callable(in_place) else dict(in_place)
+        self.invariants = [Hook(function) for function in stated.invariants]
+        self.work = Hook(stated.work) if stated.work else None
+
+    def _find_symbols(self) -> None:
         types = self.tensors.values()
         named = [symbol for t in types for dim in t.dims for symbol in dim.names]
         given = {*self.params, *self.derived, *self.dtypes}
         # Sizes that a case may choose. Those in `stars` stand for any number of axes.
         self.symbols = tuple(
-            s for s in dict.fromkeys([*named, *defaults]) if s not in given and "." not in s
+            s for s in dict.fromkeys([*named, *self.defaults]) if s not in given and "." not in s
         )
         self.plain_sizes = {dim.text for t in types for dim in t.dims if dim.is_name}
         self.stars = {t.dims[t.star].text for t in types if t.star is not None}
-        self.stars |= {s for s in self.symbols if isinstance(defaults.get(s), tuple)}
-        self.names = (
-            given | {*self.symbols} | {f"{t}.{f}" for t in self.tensors for f in TENSOR_FACTS}
+        self.stars |= {s for s in self.symbols if isinstance(self.defaults.get(s), tuple)}
+        facts = {f"{tensor}.{fact}" for tensor in self.tensors for fact in TENSOR_FACTS}
+        # All that an expression may name.
+        self.names = given | {*self.symbols} | facts
+
+    def _conditions(self) -> list[Expression]:
+        return [*self.where, *(t.condition for t in self.tensors.values() if t.condition)]
+
+    def _hooks_with_offers(self) -> list[tuple[Hook, set[str]]]:
+        """Each hook, with the names that it may ask for."""
+        values = {*self.names, *self.inputs, "spec"}
+        groups = (
+            ((*self.derived.values(), *self.defaults.values(), self.in_place), self.names),
+            ((self.check, self.work), {*self.names, "spec"}),
+            (self.data.values(), {*values, "rng", "shape"}),
+            (self.unread.values(), values),
+            ((*self.accept.values(), *self.invariants), {*values, "out", "expected", "roundoff"}),
         )
-        self._check_names()
+        return [
+            (hook, offered) for hooks, offered in groups for hook in hooks if isinstance(hook, Hook)
+        ]
+
+    def _names_in_use(self) -> set[str]:
+        """What the reference, the types, the rules and the hooks ask for."""
+        readers: list[Expression | Hook] = [*self._conditions()]
+        readers += [dim for declared in self.tensors.values() for dim in declared.dims]
+        readers += [hook for hook, _ in self._hooks_with_offers()]
+        return {*self.keywords, *(name for reader in readers for name in reader.names)}
+
+    def _check_reference(self) -> None:
+        if "out" in self.keywords:
+            self._reject("a reference returns its outputs; drop `out`")
+        arguments = list(inspect.signature(self.reference).parameters)
+        taken, others = arguments[: len(self.inputs)], arguments[len(self.inputs) :]
+        if taken != list(self.inputs) and set(taken) == set(self.inputs):
+            self._reject(
+                f"inputs arrive by position, as {', '.join(self.inputs)}, "
+                f"but the reference takes {', '.join(taken)}"
+            )
+        for rule in self._conditions():
+            for name in set(rule.names).intersection(others) - self.names:
+                self._reject(f"to make {name} a parameter, put * before it")
 
     def _check_names(self) -> None:
         if not self.outputs:
             raise DeclarationError(f"op {self.name} declares no output")
-        if "out" in self.keywords:
-            raise DeclarationError(f"op {self.name}: a reference returns its outputs; drop `out`")
-        arguments = list(inspect.signature(self.reference).parameters)
-        if (taken := arguments[: len(self.inputs)]) != [*self.inputs] and {*taken} == {
-            *self.inputs
-        }:
-            raise DeclarationError(
-                f"op {self.name}: inputs arrive by position, as {', '.join(self.inputs)}, "
-                f"but the reference takes {', '.join(taken)}"
-            )
         for name in {*self.tensors, *self.symbols} & {*RESERVED, *self.params}:
-            raise DeclarationError(f"op {self.name}: the name {name} is reserved or used twice")
+            self._reject(f"the name {name} is reserved or used twice")
         listed = (dtype for choices in self.dtypes.values() for dtype in choices)
         self._known("dtype", listed, element_types.NAMES)
         variables = (*element_types.NAMES, *self.dtypes, *self.derived)
         self._known("dtype", (t.dtype for t in self.tensors.values()), variables)
         self._known("layout", (tag for tags in self.layouts.values() for tag in tags), LAYOUTS)
+        for name in {*self.data, *self.special, *self.unread} & (self.tensors.keys() - self.inputs):
+            self._reject(f"data, special and unread are for inputs, and {name} is an output")
+        for name in self.accept.keys() & (self.tensors.keys() - self.outputs):
+            self._reject(f"accept is for outputs, and {name} is an input")
         self._known("input", (*self.data, *self.special, *self.unread, *self.dims_of), self.inputs)
         self._known("output", (*self.accept, *self.dims_of.values()), self.outputs)
         self._known("tensor", (*self.layouts, *self.layout_leaders.values()), self.tensors)
@@ -123,35 +161,25 @@ class Op:
         if isinstance(self.in_place, dict):
             self._known("output", self.in_place, self.outputs)
             self._known("input", self.in_place.values(), self.inputs)
-        conditions = [t.condition for t in self.tensors.values() if t.condition]
-        for rule in (*self.where, *conditions):
-            for name in set(rule.names).intersection(arguments[len(self.inputs) :]) - self.names:
-                raise DeclarationError(
-                    f"op {self.name}: to make {name} a parameter, put * before it"
-                )
+        if bool(self.forward) != bool(self.gradients):
+            self._reject("`forward` and `gradients` go together")
+
+    def _check_rules(self) -> None:
+        for rule in self._conditions():
             self._known(f"name in {rule.text!r}:", rule.names, self.names)
             if problem := self.misspelling(rule):
-                raise DeclarationError(f"op {self.name}: {problem}")
-        values = {*self.names, *self.inputs, "spec"}
-        for hooks, offered in (
-            ((*self.derived.values(), *self.defaults.values(), self.in_place), self.names),
-            ((self.check, self.work), {*self.names, "spec"}),
-            (self.data.values(), {*values, "rng", "shape"}),
-            (self.unread.values(), values),
-            ((*self.accept.values(), *self.invariants), {*values, "out", "expected", "roundoff"}),
-        ):
-            for hook in hooks:
-                if isinstance(hook, Hook):
-                    self._known(f"argument of {hook.name}:", hook.required, offered)
-        if bool(self.forward) != bool(self.gradients):
-            raise DeclarationError(f"op {self.name}: `forward` and `gradients` go together")
+                self._reject(problem)
+        for hook, offered in self._hooks_with_offers():
+            self._known(f"argument of {hook.name}:", hook.required, offered)
+
+    def _reject(self, problem: str) -> NoReturn:
+        raise DeclarationError(f"op {self.name}: {problem}") from None
 
     def _known(self, what: str, names: Iterable[str], known: Iterable[str]) -> None:
         known = sorted(known)
         for name in names:
             if name not in known:
-                hint = suggestion(name, known)
-                raise DeclarationError(f"op {self.name}: unknown {what} {name}{hint}")
+                self._reject(f"unknown {what} {name}{suggestion(name, known)}")
 
     def misspelling(self, expression: Expression) -> str:
         """What is wrong with a comparison such as F == 'half', which would never hold."""
@@ -172,10 +200,27 @@ class Op:
         """Whether the data that the op supplies for an input depends on its other inputs."""
         return name in self.data and not self.inputs.keys().isdisjoint(self.data[name].names)
 
+    @property
+    def always_in_place(self) -> set[str]:
+        """The outputs that are in place whatever the parameters."""
+        declared = self.in_place if isinstance(self.in_place, dict) else ()
+        return {*(name for name in self.outputs if name in self.inputs), *declared}
+
     def aliases(self, scope: Mapping[str, Any]) -> dict[str, str]:
         """For each output that is in place, the input whose buffer it is."""
         declared = self.in_place(scope) if isinstance(self.in_place, Hook) else self.in_place
         return {name: name for name in self.outputs if name in self.inputs} | dict(declared)
+
+
+def _types(tensors: Mapping[str, str | Tensor]) -> dict[str, TensorType]:
+    return {
+        name: parse_type(tensor.type if isinstance(tensor, Tensor) else tensor)
+        for name, tensor in tensors.items()
+    }
+
+
+def _hooks(sources: Mapping[str, Function | str]) -> dict[str, Hook]:
+    return {name: Hook(source) for name, source in sources.items()}
 
 
 def source_file(function: Function) -> str:
@@ -210,5 +255,6 @@ def keywords_of(
         name = getattr(function, "__name__", "it")
         raise DeclarationError(f"{who}: {name}{signature} does not fit: {problem}")
     named = [a.name for a in rest if a.name in offered and a.kind is not a.POSITIONAL_ONLY]
-    everything = any(a.kind is a.VAR_KEYWORD for a in arguments)
-    return tuple(dict.fromkeys([*named, *(params if everything else ())]))
+    if any(a.kind is a.VAR_KEYWORD for a in arguments):
+        named += params
+    return tuple(dict.fromkeys(named))

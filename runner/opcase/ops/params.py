@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from opcase import schema
 from opcase.errors import DeclarationError, suggestion
 
 RESERVED = ("spec", "out")
@@ -16,6 +15,8 @@ REQUIRED: Any = inspect.Parameter.empty
 
 @dataclass(frozen=True)
 class Param:
+    """One parameter of an op: a number, a bool or a name, or a list of those."""
+
     name: str
     kind: type
     default: Any
@@ -46,8 +47,9 @@ class Param:
         return self.kind(value)
 
 
-def declared_params(reference: Callable[..., Any], message: str | None) -> dict[str, Param]:
-    params = _from_message(message) if message else {}
+def declared_params(reference: Callable[..., Any], fields: Sequence[Param]) -> dict[str, Param]:
+    """The fields of the op's message, and then the reference's other keyword-only arguments."""
+    params = {field.name: field for field in fields}
     for name, argument in inspect.signature(reference).parameters.items():
         if argument.kind is not argument.KEYWORD_ONLY or name in RESERVED:
             continue
@@ -58,46 +60,16 @@ def declared_params(reference: Callable[..., Any], message: str | None) -> dict[
     return params
 
 
-def _from_message(message: str) -> dict[str, Param]:
-    fields = schema.node_class().DESCRIPTOR.fields_by_name
-    if message not in fields or fields[message].message_type is None:
-        raise DeclarationError(f"the schema has no parameter message {message}; see --proto")
-    params = {}
-    for field in fields[message].message_type.fields:
-        if field.message_type is not None:
-            continue
-        kinds = {field.CPPTYPE_FLOAT: float, field.CPPTYPE_DOUBLE: float, field.CPPTYPE_BOOL: bool}
-        kind = (kinds | {field.CPPTYPE_ENUM: str, field.CPPTYPE_STRING: str}).get(
-            field.cpp_type, int
-        )
-        choices = tuple(value.name for value in field.enum_type.values) if field.enum_type else ()
-        default: Any
-        if schema.is_repeated(field):
-            default = ()
-        elif field.enum_type:
-            default = field_value(field, field.default_value) if field.has_default_value else None
-        else:
-            default = kind(field.default_value)
-        params[field.name] = Param(field.name, kind, default, schema.is_repeated(field), choices)
-    return params
-
-
-def field_value(field: Any, value: Any) -> Any:
-    """A message field's value as a kernel gets it: lists as tuples, enums as names."""
-    if not isinstance(value, int | float | str | bytes):
-        return tuple(field_value(field, item) for item in value)
-    return field.enum_type.values_by_number[value].name if field.enum_type else value
-
-
 def _from_annotation(reference: Callable[..., Any], argument: inspect.Parameter) -> Param:
     hint, default = argument.annotation, argument.default
     if isinstance(hint, str):
         hint = typing.get_type_hints(reference)[argument.name]
     if isinstance(default, list):
         default = tuple(default)
-    if hint is REQUIRED:
-        item = type(default[0]) if isinstance(default, tuple) and default else int
-        hint = types.GenericAlias(tuple, item) if isinstance(default, tuple) else type(default)
+    if hint is REQUIRED and isinstance(default, tuple):
+        hint = types.GenericAlias(tuple, type(default[0]) if default else int)
+    elif hint is REQUIRED:
+        hint = type(default)
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         hint = next(option for option in typing.get_args(hint) if option is not type(None))
     is_list = typing.get_origin(hint) in (tuple, list, Sequence)

@@ -28,27 +28,41 @@ def page(op: Op) -> str:
     return "\n\n".join(filter(None, [*sections[:2], "\n".join(sections[2:])]))
 
 
-def _declaration(op: Op) -> Iterator[str]:
-    rows = [("input", f"{name}: {declared.text}") for name, declared in op.inputs.items()]
-    in_place = {*op.inputs, *(op.in_place if isinstance(op.in_place, dict) else ())}
+def _declaration(op: Op) -> list[str]:
+    return [f"{kind:9}{text}" for kind, text in _rows(op)]
+
+
+def _rows(op: Op) -> Iterator[tuple[str, str]]:
+    for name, declared in op.inputs.items():
+        yield "input", f"{name}: {declared.text}"
     for name, declared in op.outputs.items():
-        rows.append(("output", f"{name}: {declared.text}" + ", in place" * (name in in_place)))
-    rows += [("dtype", f"{name}: {', '.join(choices)}") for name, choices in op.dtypes.items()]
-    rows += [("layout", f"{name}: {', '.join(tags)}") for name, tags in op.layouts.items()]
-    hints = [name for name in op.params if name not in op.keywords and op.message]
+        remark = ", in place" if name in op.always_in_place else ""
+        yield "output", f"{name}: {declared.text}{remark}"
+    for name, choices in op.dtypes.items():
+        yield "dtype", f"{name}: {', '.join(choices)}"
+    for name, tags in op.layouts.items():
+        yield "layout", f"{name}: {', '.join(tags)}"
+    yield from _parameter_rows(op)
+    for rule in op.where:
+        yield "where", rule.text
+    if op.forward:
+        yield "forward", op.forward
+    yield "backends", ", ".join(registry.backends(op.name))
+
+
+def _parameter_rows(op: Op) -> Iterator[tuple[str, str]]:
+    """In full for those that the reference takes, and by name for a message's other fields."""
+    others = []
     for name, param in op.params.items():
-        if name not in hints:
+        if name in op.keywords or not op.message:
             default = "" if param.default is REQUIRED else f" = {_shown(param.default)}"
-            rows.append(("param", f"{name}: {param.type_name}{default}"))
-    rows += (
-        [("message", op.message + (f", also {', '.join(hints)}" if hints else ""))]
-        if op.message
-        else []
-    )
-    rows += [("where", rule.text) for rule in op.where]
-    rows += [("forward", op.forward)] if op.forward else []
-    rows.append(("backends", ", ".join(registry.backends(op.name))))
-    return (f"{kind:9}{text}" for kind, text in rows)
+            yield "param", f"{name}: {param.type_name}{default}"
+        elif name not in op.unsupported:
+            others.append(name)
+    if op.message:
+        yield "message", f"{op.message}, also {', '.join(others)}" if others else op.message
+    if op.unsupported:
+        yield "refused", ", ".join(op.unsupported)
 
 
 def _shown(value: Any) -> str:
@@ -62,35 +76,39 @@ def first_case(op: Op) -> str:
         if param.default is REQUIRED and name not in op.defaults
     }
     plan = _valid_plan(op, needed)
-    lines = [
-        f"# {line}".rstrip() for line in (headline(op), *op.doc.splitlines(), "", *_declaration(op))
-    ]
-    lines += [
-        f'op_name: "{op.name}"',
-        "",
-        "# Sizes. The op supplies the tensors, and valid data for them.",
-    ]
-    lines += [_entry("size", name, plan.scope[name]) for name in op.symbols]
-    optional = [name for name in plan.inputs if op.inputs[name].optional]
-    lines += ["", "# An optional input is present once the case mentions it."] * bool(optional)
-    lines += [f'input {{ id: "{name}" }}' for name in optional]
-    lines += [
-        "",
-        "# Each point of a sweep is a test. Sizes, parameters and layouts can be swept too.",
-    ]
+    about = (headline(op), *op.doc.splitlines(), "", *_declaration(op))
+    lines = [*(f"# {line}".rstrip() for line in about), f'op_name: "{op.name}"']
+    for comment, entries in _sections(plan, needed):
+        if entries:
+            lines += ["", f"# {comment}", *entries]
+    return "\n".join(lines) + "\n"
+
+
+def _sections(plan: Plan, needed: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    """The parts of a first case, each with the comment that introduces it."""
+    op = plan.op
+    sizes = [_entry("size", name, plan.scope[name]) for name in op.symbols]
+    yield "Sizes. The op supplies the tensors, and valid data for them.", sizes
+
+    optional = [f'input {{ id: "{name}" }}' for name in plan.inputs if op.inputs[name].optional]
+    yield "An optional input is present once the case mentions it.", optional
+
+    sweeps = []
     for variable in list(op.dtypes)[:1]:
         names = ", ".join(TO_SCHEMA[dtype] for dtype in op.dtypes[variable])
-        lines += [f'sweep {{ name: "{variable}" dtypes: [{names}] }}', "on_invalid: DROP"]
-    lines.append('# sweep { name: "seed" ints: [1, 2, 3] }')
-    shown = [name for name in op.keywords if plan.params.get(name) not in (None, ())]
-    lines += ["", "# Parameters; those in comments are at their defaults."] * bool(shown)
-    lines += [
-        "# " * (name not in needed) + _entry("param", name, plan.params[name]) for name in shown
-    ]
-    for name in list(plan.inputs)[:1]:
-        data = "random_data { distribution: GAUSSIAN mu: 0 sigma: 2 }"
-        lines += ["", "# Data of your own:", f'# input {{ id: "{name}" {data} }}']
-    return "\n".join(lines) + "\n"
+        sweeps += [f'sweep {{ name: "{variable}" dtypes: [{names}] }}', "on_invalid: DROP"]
+    sweeps.append('# sweep { name: "seed" ints: [1, 2, 3] }')
+    yield "Each point of a sweep is a test. Sizes, parameters and layouts can be swept too.", sweeps
+
+    params = []
+    for name in op.keywords:
+        if plan.params.get(name) not in (None, ()):
+            entry = _entry("param", name, plan.params[name])
+            params.append(entry if name in needed else f"# {entry}")
+    yield "Parameters; those in comments are at their defaults.", params
+
+    data = "random_data { distribution: GAUSSIAN mu: 0 sigma: 2 }"
+    yield "Data of your own:", [f'# input {{ id: "{name}" {data} }}' for name in plan.inputs][:1]
 
 
 def _valid_plan(op: Op, values: dict[str, Any]) -> Plan:

@@ -1,0 +1,84 @@
+"""The keywords of `opcase.op` and `opcase.kernel`, whose docstrings explain them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from opcase.errors import Refusal
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor in an op's `inputs` or `outputs`, where there is more to say than its type.
+
+    The functions ask for size symbols, dtype variables and parameters by name.
+
+    Args:
+        type: "F[rows, cols]", "F[*batch, n + 1]", "int32[n]?" (optional) or "F[n] if flag".
+        layouts: its layouts, or another tensor to follow. Its dims are then declared, and given
+            to the reference, in logical order: N, C, spatial axes.
+        data: valid values for an input; may also take `rng`, `shape`, `spec` and other inputs.
+        special: hard values that an input may hold, such as -inf, for the fuzzer to scatter.
+        unread: a mask of an input's elements that cannot affect the result; may take the inputs.
+        accept: for an output with several right answers, a mask of other elements that are right;
+            may also take the inputs, and `out` and `expected` (the outputs, by name).
+    """
+
+    type: str
+    _: KW_ONLY
+    layouts: Sequence[str] | str | None = None
+    data: Function | None = None
+    special: Sequence[float] | None = None
+    unread: Function | None = None
+    accept: Function | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpKeywords:
+    """What a user says about an op, before it is checked."""
+
+    inputs: Mapping[str, str | Tensor]
+    outputs: Mapping[str, str | Tensor]
+    dtypes: Mapping[str, Sequence[str]] | None = None
+    name: str | None = None
+    derived: Mapping[str, Function | str] | None = None
+    defaults: Mapping[str, Any] | None = None
+    where: Sequence[str] = ()
+    check: Function | None = None
+    in_place: Mapping[str, str] | Function | None = None
+    dims_of: Mapping[str, str] | None = None
+    invariants: Sequence[Function] = ()
+    forward: str | None = None
+    gradients: Mapping[str, str] | None = None
+    opt_in: Sequence[str] = ()
+    work: Function | str | None = None
+    message: str | None = None
+    hints: Sequence[str] | None = None
+    # Tensor's arguments, by the tensor's name.
+    layouts: Mapping[str, Sequence[str] | str] | None = None
+    data: Mapping[str, Function] | None = None
+    special: Mapping[str, Sequence[float]] | None = None
+    unread: Mapping[str, Function] | None = None
+    accept: Mapping[str, Function] | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KernelKeywords:
+    """What a user says about a kernel."""
+
+    framework: str = "numpy"
+    dtypes: Mapping[str, Sequence[str]] | Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    params: Mapping[str, Sequence[Any]] | None = None
+    where: str = ""
+    strides: bool = True
+    alignment: int = 0
+    guards: bool = False
+    refusals: Mapping[type[Exception], type[Refusal]] | None = None
+    deterministic: bool = False
+    nan_safe: bool = False
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
