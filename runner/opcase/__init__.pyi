@@ -13,7 +13,7 @@ from .ops.spec import Spec as Spec
 from .ops.spec import TensorSpec as TensorSpec
 from .workflows.capture import capture as capture
 from .workflows.capture import captured as captured
-from .workflows.notebook import Case as Case
-from .workflows.notebook import Verdict as Verdict
-from .workflows.notebook import load as load
-from .workflows.notebook import parametrize as parametrize
+from .workflows.case_objects import Case as Case
+from .workflows.case_objects import Verdict as Verdict
+from .workflows.case_objects import load as load
+from .workflows.case_objects import parametrize as parametrize

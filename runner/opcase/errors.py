@@ -1,7 +1,10 @@
 """The exception family: a kernel's refusals, a bad case, a bad declaration, misuse."""
 
+import os
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
+
+_RUNNER = os.path.dirname(__file__) + os.sep
 
 
 class Refusal(Exception):
@@ -47,15 +50,6 @@ class Skip(Exception):
     """A test does not run, for this reason."""
 
 
-class Failure(Exception):
-    """A kernel did something wrong. `cause` is the kind, in a word; `extras` go to the result."""
-
-    def __init__(self, cause: str, message: str, **extras: Any) -> None:
-        super().__init__(message)
-        self.cause = cause
-        self.extras = extras
-
-
 # Words of other tools, whose nearest spelling here would mean something else.
 _SYNONYMS = {
     **dict.fromkeys(("dtype_float16", "dtype_fp16", "half", "fp16"), ("dtype_half", "float16")),
@@ -82,3 +76,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def user_traceback(error: BaseException) -> str:
+    """An exception with the user's frames alone."""
+    import traceback
+
+    report = traceback.TracebackException.from_exception(error)
+    frames = [f for f in report.stack if not f.filename.startswith((_RUNNER, "<frozen"))]
+    lines = [*report.format_exception_only(), *traceback.format_list(frames[-12:])]
+    return "".join(lines).rstrip()

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# The name of the device that is this machine itself.
+HOST = "cpu"
 RERUNS = (
     "repeat",
     "fresh-data",
@@ -15,7 +17,7 @@ RERUNS = (
     "fence",
     "stream",
 )
-CHECKS = ("bound", "invariants", "memory", "gradient", "weak", "reruns", *RERUNS)
+CHECKS = ("bound", "invariants", "memory", "gradient", "weak", "float-state", "reruns", *RERUNS)
 
 
 def machine_memory() -> int:

@@ -1,7 +1,9 @@
 """What crosses between processes: a test's description one way, its result the other."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from opcase.findings import Finding
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -13,6 +15,8 @@ _UPSTREAM_TEST = "/TestSuite.mluOp/"
 
 
 class Test(NamedTuple):
+    """One point of a case file, and the backend to run it on."""
+
     suite: str
     case: str
     backend: str
@@ -32,8 +36,32 @@ class Test(NamedTuple):
         return self.alias or f"{self.suite}.{self.case}" + (self.backend and f"/{self.backend}")
 
 
+class Extras(TypedDict, total=False):
+    """What only some results have."""
+
+    # Of a failure: where the wrong elements are, the case's text, and how to see it again.
+    heat_map: dict[str, Any]
+    case: str
+    rerun: str
+    # What the kernel wrote to its standard output and error.
+    printed: str
+    # The message of a failure that was expected.
+    xfail: str
+    # The time of the first call, and `opcase bench`'s figures by backend.
+    call_seconds: float
+    timings: dict[str, dict[str, float]]
+    # Whether finite differences have confirmed a backward op's reference.
+    gradient_checked: bool
+    # The case switches every comparison off.
+    compared_nothing: bool
+    # The process may be damaged, and runs no other test.
+    tainted: bool
+
+
 @dataclass
 class Result:
+    """How one test went."""
+
     name: str
     op: str
     backend: str
@@ -49,10 +77,11 @@ class Result:
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
     point: dict[str, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
-    # What only some results have: a heat map, the case's text, what the kernel printed, timings.
-    extras: dict[str, Any] = field(default_factory=dict)
+    extras: Extras = field(default_factory=Extras)
     # Stays the same for as long as the result holds.
     fingerprint: str = ""
+    # The failure as data, of which `cause` and `message` are what reports keep.
+    finding: Finding | None = None
 
     @classmethod
     def of(
@@ -65,6 +94,23 @@ class Result:
         return "tainted" in self.extras or (
             device != "cpu" and self.cause in ("exception", "internal")
         )
+
+    def record(self, finding: Finding) -> None:
+        self.fail(finding.cause, finding.describe())
+        self.finding = finding
+        if finding.spoils_process:
+            self.extras["tainted"] = True
+        if finding.heat_map:
+            self.extras["heat_map"] = finding.heat_map
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def excuse(self) -> None:
+        """Take back a failure. A process that it has spoilt stays so."""
+        self.status, self.cause, self.message, self.finding = "passed", "", "", None
+        self.extras.pop("heat_map", None)
 
     def fail(self, cause: str, message: str) -> None:
         self.status, self.cause, self.message = "failed", cause, message

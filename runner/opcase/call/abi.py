@@ -8,22 +8,11 @@ VERSION = 1
 
 OK, BAD_PARAM, NOT_SUPPORTED = range(3)
 STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA = (1 << bit for bit in range(5))
-DEVICE_TYPES = {"cpu": 1, "cuda": 2}
-# By a dtype's whole name, or its name without the width.
-TYPE_CODES = {
-    "int": 0,
-    "uint": 1,
-    "float": 2,
-    "bfloat": 4,
-    "complex": 5,
-    "bool": 6,
-    "float8_e4m3fn": 10,
-    "float8_e5m2": 12,
-    "float8_e8m0fnu": 14,
-}
 
 
 class Tensor(c.Structure):
+    """OpcaseTensor."""
+
     _fields_ = (
         ("data", c.c_void_p),
         ("device_type", c.c_int32),
@@ -39,6 +28,8 @@ class Tensor(c.Structure):
 
 
 class Param(c.Structure):
+    """OpcaseParam."""
+
     _fields_ = (
         ("name", c.c_char_p),
         ("count", c.c_int64),
@@ -49,6 +40,8 @@ class Param(c.Structure):
 
 
 class Call(c.Structure):
+    """OpcaseCall."""
+
     _fields_ = (
         ("size", c.c_size_t),
         ("input_count", c.c_int32),
@@ -68,6 +61,8 @@ class Call(c.Structure):
 
 
 class Kernel(c.Structure):
+    """OpcaseKernel."""
+
     _fields_ = (
         ("op", c.c_char_p),
         ("backend", c.c_char_p),
@@ -81,6 +76,8 @@ class Kernel(c.Structure):
 
 
 class Library(c.Structure):
+    """OpcaseLibrary."""
+
     _fields_ = (
         ("abi_version", c.c_uint32),
         ("kernel_count", c.c_uint32),

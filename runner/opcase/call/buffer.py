@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opcase.call.memory import FencedMemory, Memory
-from opcase.errors import Failure, counted
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, bits, numpy_dtype, same_bits
+from opcase.errors import counted
+from opcase.findings import Failure, Finding
+from opcase.ops.dtypes import DTYPES, INTEGERS, Array, bits, numpy_dtype, same_bits
 from opcase.ops.spec import TensorSpec, blocked, storage_length, view_of
 
 BAND = 4096
 
 
 class Placement(NamedTuple):
+    """Where the buffers of a call lie."""
+
     # One element past an aligned address.
     misaligned: bool = False
     # "before" or "after": that end of the tensor touches a protected page.
@@ -26,13 +29,20 @@ class Placement(NamedTuple):
 
 def poison_byte(dtype: str, second: bool = False) -> int:
     """NaN in every float type. The second is finite, to show what a NaN hides."""
-    return 0x5A if second else 0xA5 if dtype in INTEGERS else 0xFF
+    if second:
+        return 0x5A
+    return 0xA5 if dtype in INTEGERS else 0xFF
+
+
+def poison_element(dtype: str, second: bool) -> Array:
+    raw = np.full(DTYPES[dtype].bytes_for(1), poison_byte(dtype, second), np.uint8)
+    return raw.view(numpy_dtype(dtype)).reshape(())
 
 
 @cache
 def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
     """One bit off an output's poison, so that a stray read does not look like a missing write."""
-    size = numpy_dtype(PARTS.get(dtype, dtype)).itemsize
+    size = DTYPES[dtype].part.bytes_for(1)
     has_room = size > 1 or dtype in INTEGERS  # a float8 may have only that one NaN
     word: np.unsignedinteger[Any] = np.dtype(f"u{size}").type(
         int.from_bytes(bytes([byte]) * size) ^ has_room
@@ -41,13 +51,17 @@ def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
 
 
 class Buffer:
+    """A tensor between two guard bands, with a copy of what all of it held before the call."""
+
     def __init__(
         self, name: str, spec: TensorSpec, placement: Placement, allocate: Callable[[int], Memory]
     ) -> None:
         self.name, self.spec = name, spec
-        itemsize = numpy_dtype(spec.dtype).itemsize
-        self.length = storage_length(spec) * itemsize
-        self.start = BAND + itemsize * placement.misaligned
+        self._element = DTYPES[spec.dtype].bytes_for(1)
+        self.length = DTYPES[spec.dtype].bytes_for(storage_length(spec))
+        self.start = BAND
+        if placement.misaligned:
+            self.start += self._element
         if placement.fence == "before":
             self.start = 0
         if placement.fence:
@@ -78,7 +92,7 @@ class Buffer:
     def check_untouched(self, role: str) -> None:
         self.memory.download()
         if not same_bits(self.memory.image, self._before):
-            raise self._damage(role)
+            raise Failure(self._damage(role))
 
     def take(self) -> Array:
         self.memory.download()
@@ -89,33 +103,32 @@ class Buffer:
         self.memory.download()
         self.view[...] = view_of(self.spec, self._before, self.start)
         if not same_bits(self.memory.image, self._before):
-            raise self._damage(role)
+            raise Failure(self._damage(role))
 
-    def _damage(self, role: str) -> Failure:
+    def _damage(self, role: str) -> Finding:
         changed = np.flatnonzero(self.memory.image != self._before) - self.start
         first, last, tensor = int(changed[0]), int(changed[-1]), f"the {role} {self.name}".strip()
         if last >= self.length:
             size = counted(self._whole(last + 1 - self.length), "byte")
-            return Failure(
-                "memory", f"{tensor} was overrun by {size}, written past its end", tainted=True
-            )
-        if first < 0:
+            detail = f"{tensor} was overrun by {size}, written past its end"
+        elif first < 0:
             size = counted(self._whole(-first), "byte")
-            return Failure(
-                "memory", f"{tensor} was underrun by {size}, written before its start", tainted=True
-            )
+            detail = f"{tensor} was underrun by {size}, written before its start"
+        else:
+            return Finding("memory", self._damage_inside(tensor, first), self.name)
+        return Finding("memory", detail, self.name, spoils_process=True)
+
+    def _damage_inside(self, tensor: str, first_byte: int) -> str:
         before = view_of(self.spec, self._before, self.start)
         elements = np.argwhere(np.atleast_1d(bits(self.view) != bits(before)))
         if not len(elements):
-            place = first // self.view.itemsize
-            return Failure("memory", f"a stride gap of {tensor} was written, at offset {place}")
+            return f"a stride gap of {tensor} was written, at offset {first_byte // self._element}"
         index = tuple(elements[0].tolist())[: self.view.ndim]
-        return Failure(
-            "memory",
+        return (
             f"{tensor} was modified: {counted(len(elements), 'element')} of {self.view.size}, "
-            f"first at {list(index)}, from {before[index]} to {self.view[index]}",
+            f"first at {list(index)}, from {before[index]} to {self.view[index]}"
         )
 
     def _whole(self, count: int) -> int:
         """Whole elements, since a written byte may happen to equal the poison."""
-        return count + -count % int(self.view.itemsize)
+        return count + -count % self._element

@@ -1,52 +1,35 @@
-"""Choosing a kernel's calling convention, and importing only that one."""
+"""Finding the Frame of a framework, and importing only the frameworks that are used."""
 
+import pkgutil
 import sys
-from typing import Any
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from opcase.call.frame import Frame
-from opcase.ops.dtypes import Array
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.registry import missing_extra
 
+if TYPE_CHECKING:
+    from opcase.call.frame import Frame
 
-def frame_class(framework: str) -> type[Frame]:
+
+@cache
+def frame_class(framework: str) -> type["Frame"]:
     try:
-        if framework == "torch":
-            from opcase.call.torch_frame import TorchFrame
-
-            return TorchFrame
-        if framework == "jax":
-            from opcase.call.jax_frame import JaxFrame
-
-            return JaxFrame
+        found: type[Frame] = pkgutil.resolve_name(FRAMEWORKS[framework].frame)
     except ModuleNotFoundError as error:
         raise missing_extra(f'a kernel with framework="{framework}"', error) from None
-    if framework == "c":
-        from opcase.call.c_frame import CFrame
-
-        return CFrame
-    return Frame
+    return found
 
 
-def require_device(device: str) -> None:
-    if device != "cpu":
-        try:
-            from opcase.call.device import check_device
-        except ModuleNotFoundError as error:
-            raise missing_extra(f"--device {device}", error) from None
-        check_device(device)
+def frames_in_use() -> Iterator[type["Frame"]]:
+    """Those of the array libraries that this process has imported."""
+    for name, framework in FRAMEWORKS.items():
+        if sys.modules.get(framework.package):
+            yield frame_class(name)
 
 
-def is_torch(tensor: object) -> bool:
-    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
-
-
-def host_copy(tensor: Any) -> Array:
-    """Any library's array as a dense NumPy one, in this machine's byte order."""
-    if is_torch(tensor):
-        from opcase.call.torch_frame import to_numpy
-
-        return np.asarray(to_numpy(tensor))
-    array = np.array(tensor, order="C")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+def frame_of(array: object) -> type["Frame"]:
+    """The Frame whose library made an array. NumPy's takes whatever no other knows."""
+    owners = (frame for frame in frames_in_use() if isinstance(array, frame.array_types))
+    return next(owners, frame_class("numpy"))

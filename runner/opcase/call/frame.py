@@ -1,73 +1,63 @@
 """The buffers of one call, and the NumPy calling convention that the others refine."""
 
-import traceback
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import time
+from typing import Any, ClassVar
 
 import numpy as np
 
 from opcase.call.buffer import Buffer, Placement
+from opcase.call.device import Device, open_device
+from opcase.call.isolation import Switch, isolated
 from opcase.call.memory import Memory
-from opcase.errors import Failure, Refusal
+from opcase.errors import Refusal, user_traceback
+from opcase.findings import Failure, failure
+from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, Array, name_of, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, name_outputs
-from opcase.ops.spec import Spec, as_stored, block_of, overlaps, unblocked
+from opcase.ops.spec import Shape, TensorSpec, as_stored, block_of, overlaps, unblocked
 
-_RUNNER = str(Path(__file__).parent.parent) + "/"
 _MOST_KEPT_ELEMENTS = 1 << 22
 
 
-@dataclass(frozen=True)
-class Call:
-    kernel: Kernel
-    spec: Spec
-    params: Mapping[str, Any]
-    aliases: Mapping[str, str]
-    twins: Mapping[str, str]
-    device: str = "cpu"
-    check_memory: bool = True
-
-
-@dataclass
-class Outcome:
-    outputs: dict[str, Array] = field(default_factory=dict)
-    refusal: Refusal | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-def user_traceback(error: BaseException) -> str:
-    """An exception with the user's frames alone."""
-    report = traceback.TracebackException.from_exception(error)
-    frames = [f for f in report.stack if not f.filename.startswith((_RUNNER, "<frozen"))]
-    lines = [*report.format_exception_only(), *traceback.format_list(frames[-12:])]
-    return "".join(lines).rstrip()
-
-
 class Frame:
-    # What the last call in this process returned. Holding it keeps its memory from being reused.
-    _earlier: tuple[Kernel | None, list[Any]] = (None, [])
+    """Calls a kernel on guarded buffers: `load`, then `run`, as often as needed."""
 
-    def __init__(self, call: Call, placement: Placement) -> None:
-        self.call, self.placement = call, placement
-        op, spec = call.kernel.op, call.spec
-        self.inputs = {
-            name: Buffer(name, tensor, placement, self._allocate)
-            for name in op.inputs
-            if (tensor := spec[name])
-        }
-        for name, source in call.twins.items():
+    array_types: ClassVar[tuple[type[Any], ...]] = (np.ndarray, np.generic)
+    # The library's settings that a kernel might change for everyone.
+    switches: ClassVar[tuple[Switch, ...]] = (Switch(np.geterr, lambda how: np.seterr(**how)),)
+    # What the last call in this process returned. Holding it keeps its memory from being reused.
+    _earlier: ClassVar[tuple[Kernel | None, list[Any]]] = (None, [])
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        call: Call,
+        device: str,
+        placement: Placement,
+        unchecked: frozenset[str],
+    ) -> None:
+        self.kernel, self.call, self.placement = kernel, call, placement
+        self.device = self._open(device)
+        self._checks_memory = "memory" not in unchecked
+        self._checks_float_state = "float-state" not in unchecked
+        # Of the latest call.
+        self.seconds = 0.0
+        self.warnings: list[str] = []
+
+        self.inputs = {name: self._buffer(name, tensor) for name, tensor in call.inputs.items()}
+        for name, source in call.shared_inputs.items():
             self.inputs[name] = self.inputs[source]
         self.outputs = {
-            name: self.inputs.get(call.aliases.get(name, ""))
-            or Buffer(name, tensor, placement, self._allocate)
-            for name in op.outputs
-            if (tensor := spec[name]) and (call.kernel.takes_out or name in call.aliases)
+            name: self.inputs.get(call.aliases.get(name, "")) or self._buffer(name, tensor)
+            for name, tensor in call.outputs.items()
+            if kernel.takes_out or name in call.aliases
         }
         self._written = list(self.outputs.values())
         self._buffers = list(dict.fromkeys([*self._written, *self.inputs.values()]))
+
+    def _buffer(self, name: str, tensor: TensorSpec) -> Buffer:
+        return Buffer(name, tensor, self.placement, self.device.allocate)
 
     def load(self, inputs: Tensors, *, second_poison: bool = False) -> None:
         for name, buffer in self.inputs.items():
@@ -81,112 +71,128 @@ class Frame:
         for name in self.call.aliases.keys() & self.outputs.keys():
             self.outputs[name].restore()
 
-    def run(self) -> Outcome:
-        """Call the kernel on what was loaded. Raises Failure for an exception or a stray write."""
+    def run(self) -> dict[str, Array]:
+        """The kernel's outputs for what was loaded. Raises its Refusal, or a Failure."""
+        self.warnings = []
         try:
             returned = self.launch()
-        except KeyboardInterrupt:
+        except Refusal as refusal:
+            self._check_untouched(refusal)
             raise
-        except BaseException as error:
-            return Outcome(refusal=self._refusal(error))
         return self.collect(returned)
 
     def launch(self) -> Any:
-        """The call alone, finished on the device when this returns."""
-        return self.call.kernel.function(*self._arguments, **self._keywords)
+        """The call alone, which has finished on the device when this returns."""
+        with isolated(self.kernel, self._checks_float_state):
+            started = time.perf_counter()
+            try:
+                returned = self._invoke()
+            except (KeyboardInterrupt, Failure, Refusal):
+                raise
+            except BaseException as error:
+                raise self._meaning_of(error) from None
+            self.seconds = time.perf_counter() - started
+        return returned
 
-    def collect(self, returned: Any) -> Outcome:
-        call, outcome = self.call, Outcome()
-        stored = {} if call.kernel.takes_out else self._returned(returned, outcome.warnings)
+    def _meaning_of(self, error: BaseException) -> Refusal | Failure:
+        for raised, refusal in self.kernel.refusals.items():
+            if isinstance(error, raised):
+                return refusal(str(error))
+        detail = f"the kernel raised {user_traceback(error)}"
+        return failure("exception", detail, kind=type(error).__name__)
+
+    def _check_untouched(self, refusal: Refusal) -> None:
+        try:
+            for buffer in self._buffers:
+                if buffer in self._written:
+                    buffer.check_untouched("output")
+                elif self._checks_memory:
+                    buffer.check_untouched("input")
+        except Failure as damage:
+            detail = (
+                f"the kernel refused with {refusal.status} ({refusal}), which must leave the "
+                f"outputs untouched, but {damage}"
+            )
+            raise Failure(damage.finding._replace(detail=detail, kind=refusal.status)) from None
+
+    def collect(self, returned: Any) -> dict[str, Array]:
+        """The outputs of a launch, with their dims as the case lists them."""
+        stored = {} if self.kernel.takes_out else self._copies_of(returned)
         for name, buffer in self.outputs.items():
             if name not in stored:
                 stored[name] = buffer.take()
-        for buffer in self._buffers if call.check_memory else ():
+        if self._checks_memory:
+            self._check_memory()
+        outputs = {}
+        for name, tensor in self.call.outputs.items():
+            if block_of(tensor) and widened(unblocked(tensor, stored[name], padding=True)).any():
+                detail = f"{name}: the padded channels of {tensor.layout} must be zero"
+                raise failure("values", detail, tensor=name)
+            outputs[name] = as_stored(tensor, unblocked(tensor, stored[name]))
+            if overlaps(tensor):
+                self.warnings.append(f"the strides of {name} may overlap; the last element wins")
+        return outputs
+
+    def _check_memory(self) -> None:
+        for buffer in self._buffers:
             if buffer in self._written:
                 buffer.check_surroundings("output")
             else:
                 buffer.check_untouched("input")
-        for name in call.kernel.op.outputs:
-            if tensor := call.spec[name]:
-                if (
-                    block_of(tensor)
-                    and widened(unblocked(tensor, stored[name], padding=True)).any()
-                ):
-                    raise Failure(
-                        "values", f"{name}: the padded channels of {tensor.layout} must be zero"
-                    )
-                outcome.outputs[name] = as_stored(tensor, unblocked(tensor, stored[name]))
-                if overlaps(tensor):
-                    outcome.warnings.append(
-                        f"the strides of {name} may overlap; the last element wins"
-                    )
-        return outcome
 
-    def _refusal(self, error: BaseException) -> Refusal:
-        if isinstance(error, Failure):
-            raise error
-        declared = (
-            kind for raised, kind in self.call.kernel.refusals.items() if isinstance(error, raised)
-        )
-        kind = next(declared, None)
-        refusal = error if isinstance(error, Refusal) else kind(str(error)) if kind else None
-        if refusal is None:
-            raise Failure("exception", f"the kernel raised {user_traceback(error)}") from None
-        for buffer in self._buffers:
-            is_output = buffer in self._written
-            try:
-                if is_output or self.call.check_memory:
-                    buffer.check_untouched("output" if is_output else "input")
-            except Failure as damage:
-                raise Failure(
-                    "memory",
-                    f"the kernel refused with {refusal.status} ({refusal}), which must leave the "
-                    f"outputs untouched, but {damage}",
-                    **damage.extras,
-                ) from None
-        return refusal
-
-    def _returned(self, returned: Any, warnings: list[str]) -> dict[str, Array]:
-        call = self.call
+    def _copies_of(self, returned: Any) -> dict[str, Array]:
         if returned is None:
-            raise Failure("shape", "the kernel returned None; return the outputs, or take `out`")
+            raise failure("shape", "the kernel returned None; return the outputs, or take `out`")
         try:
-            named = name_outputs(call.kernel.op, call.spec, returned)
+            named = name_outputs(self.call.op, self.call.spec, returned)
         except ValueError as error:
-            raise Failure("shape", f"the kernel {error}") from None
-        earlier = Frame._earlier[1] if Frame._earlier[0] is call.kernel else []
-        copies, kept = {}, list[Any]()
-        for name, value in named.items():
-            copies[name] = self._checked(name, value)
-            for source, argument in zip(call.kernel.op.inputs, self._arguments, strict=True):
-                in_place = call.aliases.get(name) == source
-                if argument is not None and not in_place and self._shares(value, argument):
-                    warnings.append(f"the returned {name} aliases the input {source}")
-                    break
-            else:
-                if name not in call.aliases and any(
-                    self._shares(value, old) for old in earlier + kept
-                ):
-                    warnings.append(f"the returned {name} aliases an earlier result")
-                kept += [value] if copies[name].size <= _MOST_KEPT_ELEMENTS else []
-        Frame._earlier = (call.kernel, kept)
-        if not call.check_memory:
-            warnings.clear()
+            raise failure("shape", f"the kernel {error}") from None
+        copies = {name: self._checked_copy(name, value) for name, value in named.items()}
+        if self._checks_memory:
+            self._warn_of_aliases(named)
         return copies
 
-    def _checked(self, name: str, value: Any) -> Array:
-        array, tensor = self._copy_to_host(value), self.call.spec[name]
-        if array is None or tensor is None:
-            kind = f"{self.call.kernel.framework} array"
-            raise Failure(
-                "dtype", f"{name}: the kernel returned {type(value).__name__}, not a {kind}"
-            )
-        if array.shape != tensor.storage_shape:
-            wanted = list(tensor.storage_shape)
-            raise Failure("shape", f"{name} has shape {list(array.shape)}, but must have {wanted}")
-        if name_of(array.dtype) != tensor.dtype or not array.dtype.isnative:
-            raise Failure("dtype", f"{name} has dtype {array.dtype}, but must have {tensor.dtype}")
-        return array
+    def _checked_copy(self, name: str, value: Any) -> Array:
+        tensor = self.call.outputs[name]
+        if not isinstance(value, self.array_types):
+            wanted = f"{self.kernel.framework} array"
+            detail = f"{name}: the kernel returned {type(value).__name__}, not a {wanted}"
+            raise failure("dtype", detail, tensor=name)
+        if place := self._wrong_place(value):
+            detail = f"{name} is on the device {place}, but must be on {self.device.name}"
+            raise failure("dtype", detail, tensor=name)
+        if tuple(value.shape) != tensor.storage_shape:
+            shapes = f"{list(value.shape)}, but must have {list(tensor.storage_shape)}"
+            raise failure("shape", f"{name} has shape {shapes}", tensor=name)
+        dtype = self.dtype_of(value)
+        if not getattr(value.dtype, "isnative", True):
+            dtype = str(value.dtype)
+        if dtype != tensor.dtype:
+            detail = f"{name} has dtype {dtype}, but must have {tensor.dtype}"
+            raise failure("dtype", detail, tensor=name)
+        return self.to_host(value)
+
+    def _warn_of_aliases(self, named: dict[str, Any]) -> None:
+        last_kernel, last_results = Frame._earlier
+        earlier = last_results if last_kernel is self.kernel else []
+        kept: list[Any] = []
+        for name, value in named.items():
+            if source := self._aliased_input(name, value):
+                self.warnings.append(f"the returned {name} aliases the input {source}")
+                continue
+            is_in_place = name in self.call.aliases
+            if not is_in_place and any(self._shares(value, old) for old in earlier + kept):
+                self.warnings.append(f"the returned {name} aliases an earlier result")
+            if self.call.outputs[name].size <= _MOST_KEPT_ELEMENTS:
+                kept.append(value)
+        Frame._earlier = (self.kernel, kept)
+
+    def _aliased_input(self, output: str, value: Any) -> str:
+        for name, argument in zip(self.call.op.inputs, self._arguments, strict=True):
+            is_meant = self.call.aliases.get(output) == name
+            if argument is not None and not is_meant and self._shares(value, argument):
+                return name
+        return ""
 
     def _late_memories(self) -> list[Memory]:
         """Never an integer input, as a kernel that ran early would use the poison as an index."""
@@ -197,23 +203,51 @@ class Frame:
 
     # What a calling convention overrides.
 
-    def _allocate(self, size: int) -> Memory:
-        return Memory(size)
+    @staticmethod
+    def dtype_of(array: Any) -> str:
+        return name_of(np.dtype(array.dtype))
+
+    @staticmethod
+    def place_of(array: Any) -> tuple[int, Shape]:
+        """An array's address, and its strides in elements; no strides if it has none."""
+        if not isinstance(array, np.ndarray):
+            return id(array), ()
+        return array.ctypes.data, tuple(step // array.itemsize for step in array.strides)
+
+    @staticmethod
+    def to_host(array: Any) -> Array:
+        """A dense NumPy copy, bit for bit, in this machine's byte order."""
+        copy = np.array(array, order="C")
+        return copy if copy.dtype.isnative else copy.astype(copy.dtype.newbyteorder("="))
+
+    @staticmethod
+    def switches_for_testing() -> dict[Switch, Any]:
+        """What must be set for any kernel that uses the library to be tested as it is."""
+        return {}
+
+    def _open(self, device: str) -> Device:
+        return open_device(device)
 
     def _prepare(self, second_poison: bool) -> None:
-        call, op = self.call, self.call.kernel.op
+        call = self.call
         # Fresh views each time, since a kernel may reshape its arguments in place.
         views = {buffer: self._argument(buffer) for buffer in self._buffers}
-        self._arguments = [views[self.inputs[n]] if n in self.inputs else None for n in op.inputs]
-        out = tuple(views[self.outputs[n]] if n in self.outputs else None for n in op.outputs)
+        inputs = {name: views[buffer] for name, buffer in self.inputs.items()}
+        outputs = {name: views[buffer] for name, buffer in self.outputs.items()}
+        self._arguments = list(map(inputs.get, call.op.inputs))
+        out = tuple(map(outputs.get, call.op.outputs))
         offered = {**call.params, "spec": dict(call.spec), "out": out}
-        self._keywords = {name: offered[name] for name in call.kernel.keywords}
+        self._keywords = {name: offered[name] for name in self.kernel.keywords}
 
     def _argument(self, buffer: Buffer) -> Any:
         return buffer.view[...]
 
-    def _copy_to_host(self, value: Any) -> Array | None:
-        return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else None
+    def _invoke(self) -> Any:
+        return self.kernel.function(*self._arguments, **self._keywords)
+
+    def _wrong_place(self, array: Any) -> str:
+        """The device that a returned array is on, if that is not the call's."""
+        return ""
 
     def _shares(self, first: Any, second: Any) -> bool:
         return bool(np.may_share_memory(first, second))

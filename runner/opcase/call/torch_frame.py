@@ -1,5 +1,6 @@
 """PyTorch tensors over guarded memory, on any device."""
 
+import sys
 import warnings
 from contextlib import nullcontext
 from typing import Any
@@ -8,41 +9,82 @@ import numpy as np
 import torch
 
 from opcase.call.buffer import Buffer
-from opcase.call.device import DeviceMemory, on_side_stream
+from opcase.call.device import Device
 from opcase.call.frame import Frame
-from opcase.call.memory import Memory
-from opcase.errors import Failure
-from opcase.ops.dtypes import NAMES, Array, numpy_dtype
-from opcase.ops.spec import dense_strides
+from opcase.call.isolation import Switch
+from opcase.call.torch_device import TorchMemory, torch_device
+from opcase.ops.dtypes import Array, numpy_dtype
+from opcase.ops.spec import Shape, dense_strides
 
 # The case asked for that dtype, so the notice tells nobody anything.
 warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
 
+_COMPILER_CONFIG = "torch._dynamo.config"
 
-def to_numpy(tensor: torch.Tensor) -> Array | None:
-    """A dense host copy, bit for bit; None for a dtype that cases lack."""
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name not in NAMES:
+
+def _compiler_switch(name: str) -> Switch:
+    return Switch(
+        lambda: getattr(sys.modules[_COMPILER_CONFIG], name),
+        lambda value: setattr(sys.modules[_COMPILER_CONFIG], name, value),
+    )
+
+
+def _matmul_precision() -> str | None:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # it was set for each backend apart, which has no one name
         return None
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
-    dense.view(tensor.shape).copy_(tensor.detach())
-    if not dense.numel():
-        return np.empty(tuple(tensor.shape), numpy_dtype(name))
-    return dense.view(torch.uint8).numpy().view(numpy_dtype(name)).reshape(tuple(tensor.shape))
+
+
+def _set_matmul_precision(precision: str | None) -> None:
+    if precision is not None:
+        torch.set_float32_matmul_precision(precision)
+
+
+# Past these limits torch.compile runs a function uncompiled, and a sweep passes them at once.
+_NO_RECOMPILE_LIMITS = {
+    _compiler_switch("cache_size_limit"): 1 << 30,
+    _compiler_switch("accumulated_cache_size_limit"): 1 << 30,
+}
 
 
 class TorchFrame(Frame):
-    def launch(self) -> Any:
-        # A kernel without inputs has no other way to learn the device.
-        default = nullcontext() if self.inputs else torch.device(self.call.device)
-        with default, on_side_stream(self.call.device, self._late_memories()):
-            return super().launch()
+    """Gives a kernel tensors that are views of the buffers, on a stream of the device."""
 
-    def _allocate(self, size: int) -> Memory:
-        return DeviceMemory(size, self.call.device)
+    array_types = (torch.Tensor,)
+    switches = (
+        Switch(torch.get_default_dtype, torch.set_default_dtype),
+        Switch(torch.is_grad_enabled, torch.set_grad_enabled),
+        Switch(torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+        Switch(_matmul_precision, _set_matmul_precision),
+    )
+
+    @staticmethod
+    def dtype_of(array: Any) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    @staticmethod
+    def place_of(array: Any) -> tuple[int, Shape]:
+        return array.data_ptr(), tuple(array.stride())
+
+    @staticmethod
+    def to_host(array: Any) -> Array:
+        shape, dtype = tuple(array.shape), numpy_dtype(TorchFrame.dtype_of(array))
+        if not array.numel():
+            return np.empty(shape, dtype)
+        dense = torch.empty(array.numel(), dtype=array.dtype, device="cpu")
+        dense.view(shape).copy_(array.detach())
+        return dense.view(torch.uint8).numpy().view(dtype).reshape(shape)
+
+    @staticmethod
+    def switches_for_testing() -> dict[Switch, Any]:
+        return _NO_RECOMPILE_LIMITS if _COMPILER_CONFIG in sys.modules else {}
+
+    def _open(self, device: str) -> Device:
+        return torch_device(device)
 
     def _argument(self, buffer: Buffer) -> Any:
-        assert isinstance(buffer.memory, DeviceMemory)
+        assert isinstance(buffer.memory, TorchMemory)
         spec, raw = buffer.spec, buffer.memory.tensor
         tensor = torch.empty(0, dtype=getattr(torch, spec.dtype), device=raw.device)
         shape, offset = spec.storage_shape, buffer.start // tensor.element_size()
@@ -50,16 +92,14 @@ class TorchFrame(Frame):
             raw.untyped_storage(), offset, shape, spec.strides or dense_strides(shape)
         )
 
-    def _checked(self, name: str, value: Any) -> Array:
-        wanted = torch.device(self.call.device)
-        if isinstance(value, torch.Tensor) and value.device.type != wanted.type:
-            raise Failure(
-                "dtype", f"{name} is on the device {value.device}, but must be on {wanted}"
-            )
-        return super()._checked(name, value)
+    def _invoke(self) -> Any:
+        # A kernel without inputs has no other way to learn the device.
+        default = nullcontext() if self.inputs else torch.device(self.device.name)
+        with default, self.device.running(self._late_memories()):
+            return super()._invoke()
 
-    def _copy_to_host(self, value: Any) -> Array | None:
-        return to_numpy(value) if isinstance(value, torch.Tensor) else None
+    def _wrong_place(self, array: Any) -> str:
+        return "" if array.device.type == self.device.kind else str(array.device)
 
     def _shares(self, first: Any, second: Any) -> bool:
         storages = {tensor.untyped_storage().data_ptr() for tensor in (first, second)}

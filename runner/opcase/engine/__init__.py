@@ -1,1 +1,1 @@
-"""One test in, one result out."""
+"""Judging one call: `trial.run(problem, kernel)`. Nothing here knows of files or protobuf."""

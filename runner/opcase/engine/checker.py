@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from opcase.case.criteria import Criterion
-from opcase.case.settings import Settings
-from opcase.engine.subject import Subject
-from opcase.errors import Failure
+from opcase.engine.problem import Problem
+from opcase.engine.rules import Rules
+from opcase.errors import DeclarationError
+from opcase.findings import Failure, Finding, failure
 from opcase.judge.bound import Accepted, Bound, Tolerance
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.scores import breaches, score
@@ -32,19 +33,41 @@ _TIED = (
 
 
 class Checker:
-    def __init__(self, subject: Subject, settings: Settings, kernel: Kernel | None) -> None:
-        self.subject, self._settings, self._kernel = subject, settings, kernel
-        self._bounds: dict[str, Bound] = {}
-        self._checks = subject.options.checks
+    """Compares outputs with a problem's right ones. The kernel matters for what it declares."""
 
-    def for_subject(self, subject: Subject) -> "Checker":
-        return self if subject is self.subject else Checker(subject, self._settings, self._kernel)
+    def __init__(
+        self,
+        problem: Problem,
+        rules: Rules,
+        kernel: Kernel | None = None,
+        warn: Callable[[str], None] = lambda warning: None,
+    ) -> None:
+        self.problem, self._rules, self._kernel, self._warn = problem, rules, kernel, warn
+        self._bounds: dict[str, Bound] = {}
+
+    def for_problem(self, problem: Problem) -> "Checker":
+        if problem is self.problem:
+            return self
+        return Checker(problem, self._rules, self._kernel, self._warn)
 
     def criteria(self, name: str) -> tuple[Criterion, ...]:
-        return self._settings.criteria or self.subject.criteria[name]
+        return self._rules.criteria or self.problem.criteria.get(name, ())
+
+    def scored(self, name: str) -> list[str]:
+        """The whole-tensor scores to report for an output."""
+        names = [criterion.name for criterion in self.criteria(name)]
+        return sorted({*names, "DIFF1", "DIFF2", "DIFF3"}) if self._rules.all_scores else names
+
+    def compares_nothing(self) -> bool:
+        """Whether there are values, and any at all would pass."""
+        outputs = self.problem.call.outputs
+        return any(tensor.size for tensor in outputs.values()) and not any(
+            self._rules.checks("bound") or self.criteria(name) or outputs[name].dtype in INTEGERS
+            for name in self.problem.compared
+        )
 
     def tolerance(self, name: str) -> Tolerance:
-        case, kernel = self._settings, self._kernel
+        case, kernel = self._rules, self._kernel
         plain = kernel if kernel and case.rtol is None and case.atol is None else case
         limits = {c.name: max(c.threshold, c.imaginary_threshold, 0) for c in self.criteria(name)}
         return Tolerance(
@@ -57,9 +80,9 @@ class Checker:
 
     def bound(self, name: str) -> Bound:
         if name not in self._bounds:
-            subject = self.subject
-            dtype, stored = subject.plan.outputs[name].dtype, subject.stored.get(name)
-            self._bounds[name] = Bound(subject.oracle, name, dtype, self.tolerance(name), stored)
+            problem = self.problem
+            dtype, stored = problem.call.outputs[name].dtype, problem.stored.get(name)
+            self._bounds[name] = Bound(problem.oracle, name, dtype, self.tolerance(name), stored)
         return self._bounds[name]
 
     def judge(
@@ -69,37 +92,36 @@ class Checker:
         scores: Scores | None = None,
     ) -> None:
         """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
-        failures: list[Failure] = []
-        for name in self.subject.compared:
+        findings: list[Finding] = []
+        for name in self.problem.compared:
             got, found = outputs[name], {}
-            hook = self.subject.plan.op.accept.get(name)
+            hook = self.problem.call.op.accept.get(name)
             accepted = cache(partial(self._accepted, name, hook, outputs)) if hook else None
-            is_integer = self.subject.plan.outputs[name].dtype in INTEGERS
+            is_integer = self.problem.call.outputs[name].dtype in INTEGERS
             if is_integer:
                 accepted = cache(partial(self._other_integers, name, got, accepted))
-                failures += self._exact(name, got, accepted, unwritten)
-            elif self._checks("bound"):
+                findings += self._exact(name, got, accepted, unwritten)
+            elif self._rules.checks("bound"):
                 found["margin"] = self.bound(name).margin(got, accepted)
                 if found["margin"] > 1:
                     bound = self.bound(name)
                     details = bound.details(got, accepted)
-                    failures.append(
-                        _failure(Mismatch(name, got, bound.expected, *details, unwritten(name)))
+                    findings.append(
+                        _finding(Mismatch(name, got, bound.expected, *details, unwritten(name)))
                     )
             if scores is not None:
                 scores[name] = found
-                failures += self._score(name, got, accepted, found)
-        if failures:
-            message = "\n".join(map(str, failures))
-            first = min(failures, key=lambda failure: failure.cause != "values")
-            raise Failure(first.cause, message, **first.extras)
-        if self._checks("invariants") and self.subject.compared:
-            for invariant in self.subject.plan.op.invariants:
+                findings += self._score(name, got, accepted, found)
+        if findings:
+            first, *others = sorted(findings, key=lambda finding: finding.cause != "values")
+            raise Failure(first._replace(others=tuple(others)))
+        if self._rules.checks("invariants") and self.problem.compared:
+            for invariant in self.problem.call.op.invariants:
                 self._check_invariant(invariant, outputs)
 
     def _exact(
         self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
-    ) -> list[Failure]:
+    ) -> list[Finding]:
         expected = self.baseline(name)
         # A bool that was never written is neither 0 nor 1.
         wrong = np.asarray((got.view(np.uint8) if got.dtype == bool else got) != expected)
@@ -111,17 +133,21 @@ class Checker:
             at = int(np.argmax(wrong))
             index = [int(i) for i in np.unravel_index(at, wrong.shape)]
             return [
-                Failure(
+                Finding(
                     "values",
                     f"{name}: {np.count_nonzero(wrong)} of {wrong.size} elements are wrong\n"
                     f"  first at {index}: got {got.flat[at]}, expected {expected.flat[at]}",
+                    name,
                 )
             ]
         ratios = np.where(wrong, np.abs(got.astype(float) - expected) + 2, 0)
         nothing = np.zeros(got.shape)
         mismatch = Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name))
         ties = self._ties(name, got)
-        return [_failure(mismatch, _TIED * bool(ties and ties.exact[wrong].all()))]
+        finding = _finding(mismatch)
+        if ties and ties.exact[wrong].all():
+            finding = finding._replace(detail=finding.detail + _TIED)
+        return [finding]
 
     def _other_integers(self, name: str, got: Array, accepted: Accepted | None) -> Array:
         mask = accepted() if accepted else np.zeros(got.shape, bool)
@@ -132,25 +158,22 @@ class Checker:
 
     def _ties(self, name: str, got: Array) -> Ties | None:
         """None where float32 rounding has no say in an integer output."""
-        subject = self.subject
-        dtypes = {tensor.dtype for tensor in subject.plan.inputs.values()} - INTEGERS
-        applies = dtypes - {"float64", "complex128"} and name not in subject.stored
-        return Ties(subject.oracle, name, got) if applies else None
+        problem = self.problem
+        dtypes = {tensor.dtype for tensor in problem.call.inputs.values()} - INTEGERS
+        applies = dtypes - {"float64", "complex128"} and name not in problem.stored
+        return Ties(problem.oracle, name, got) if applies else None
 
     def baseline(self, name: str) -> Array:
         """The expected values, rounded to the output's dtype."""
-        subject, dtype = self.subject, self.subject.plan.outputs[name].dtype
+        problem, dtype = self.problem, self.problem.call.outputs[name].dtype
         return narrowed(
-            subject.expected()[name] if dtype in INTEGERS else self.bound(name).expected, dtype
+            problem.expected()[name] if dtype in INTEGERS else self.bound(name).expected, dtype
         )
 
     def _score(
         self, name: str, got: Array, accepted: Accepted | None, found: dict[str, Any]
-    ) -> list[Failure]:
-        criteria = self.criteria(name)
-        names = [criterion.name for criterion in criteria]
-        if self.subject.options.all_criteria:
-            names = sorted({*names, "DIFF1", "DIFF2", "DIFF3"})
+    ) -> list[Finding]:
+        criteria, names = self.criteria(name), self.scored(name)
         if not names:
             return []
         baseline, is_integer = self.baseline(name), name_of(got.dtype) in INTEGERS
@@ -167,39 +190,45 @@ class Checker:
         if not np.isfinite(scores["DIFF3_2"]).all():
             if found.get("margin", 0) > 1:
                 return []
-            return [Failure("criteria", f"{name}: its non-finite values are not the expected ones")]
-        return [Failure("criteria", breach) for breach in criteria_breached(name, criteria, scores)]
+            detail = f"{name}: its non-finite values are not the expected ones"
+            return [Finding("criteria", detail, name)]
+        return criteria_breached(name, criteria, scores)
 
     def _hook_scope(self, hook: Hook, outputs: Tensors) -> dict[str, Any]:
-        subject, plan = self.subject, self.subject.plan
-        wanted = [name for name in hook.names if name in plan.op.inputs]
-        scope = plan.scope | hook_tensors(plan.op, plan.spec, subject.inputs, wanted)
+        problem, call = self.problem, self.problem.call
+        wanted = [name for name in hook.names if name in call.op.inputs]
+        scope = call.scope | hook_tensors(call.op, call.spec, problem.inputs, wanted)
         scope |= {
-            "spec": plan.spec,
-            "out": hook_tensors(plan.op, plan.spec, outputs, plan.op.outputs),
+            "spec": call.spec,
+            "out": hook_tensors(call.op, call.spec, outputs, call.op.outputs),
         }
         if "expected" in hook.names:
-            expected = subject.oracle.expected
-            scope["expected"] = hook_tensors(plan.op, plan.spec, expected, plan.op.outputs)
-        floats = [name for name in subject.compared if plan.outputs[name].dtype not in INTEGERS]
-        roundoffs = (self.tolerance(name).roundoff(plan.outputs[name].dtype) for name in floats)
+            expected = problem.oracle.expected
+            scope["expected"] = hook_tensors(call.op, call.spec, expected, call.op.outputs)
+        floats = [name for name in problem.compared if call.outputs[name].dtype not in INTEGERS]
+        roundoffs = (self.tolerance(name).roundoff(call.outputs[name].dtype) for name in floats)
         return scope | {"roundoff": max(roundoffs, default=0.0)}
 
     def _accepted(self, name: str, hook: Hook, outputs: Tensors) -> Array:
-        plan = self.subject.plan
+        call = self.problem.call
         with np.errstate(all="ignore"):
-            mask = np.asarray(hook(self._hook_scope(hook, outputs)), bool)
-        return np.array(hook_array(plan.op, plan.spec, name, mask, "accept"), order="C")
+            mask = _as_mask(hook(self._hook_scope(hook, outputs)), name)
+        return np.array(hook_array(call.op, call.spec, name, mask, "accept"), order="C")
 
     def _check_invariant(self, invariant: Hook, outputs: Tensors) -> None:
-        subject, tensors = self.subject, self.subject.plan.outputs
-        if any(tensor.size and name not in subject.compared for name, tensor in tensors.items()):
+        problem, tensors = self.problem, self.problem.call.outputs
+        if any(tensor.size and name not in problem.compared for name, tensor in tensors.items()):
             return
         breach = self._breach(invariant, outputs)
-        if breach:
-            true = {n: narrowed(x, tensors[n].dtype) for n, x in subject.oracle.expected.items()}
-            if not self._breach(invariant, true):
-                raise Failure("invariant", f"the invariant {invariant.name} does not hold{breach}")
+        if not breach:
+            return
+        true = {n: narrowed(x, tensors[n].dtype) for n, x in problem.oracle.expected.items()}
+        if not self._breach(invariant, true):
+            raise failure("invariant", f"the invariant {invariant.name} does not hold{breach}")
+        self._warn(
+            f"the invariant {invariant.name} was not applied, "
+            "since the reference's own outputs miss it too"
+        )
 
     def _breach(self, invariant: Hook, outputs: Tensors) -> str:
         with np.errstate(all="ignore"):
@@ -218,18 +247,38 @@ class Checker:
         )
 
 
-def _failure(mismatch: Mismatch, more: str = "") -> Failure:
-    return Failure("values", mismatch.describe() + more, heat_map=mismatch.heat_map())
+def _as_mask(given: Any, output: str) -> Array:
+    """Any other number would count as true, and a difference or a tolerance would accept all."""
+    mask = np.asarray(False if given is None else given)
+    is_zeros_and_ones = mask.dtype.kind in "iu" and np.isin(mask, (0, 1)).all()
+    if mask.dtype != bool and not is_zeros_and_ones:
+        raise DeclarationError(
+            f"`accept` gives {mask.dtype} for {output}, but must give a mask of the elements "
+            "that are right, as a comparison does"
+        )
+    return mask.astype(bool)
+
+
+def _finding(mismatch: Mismatch) -> Finding:
+    return Finding(
+        "values",
+        mismatch.describe(),
+        mismatch.name,
+        patterns=mismatch.patterns(),
+        heat_map=mismatch.heat_map(),
+    )
 
 
 def criteria_breached(
     output: str, criteria: tuple[Criterion, ...], scores: dict[str, tuple[float, ...]]
-) -> list[str]:
-    return [
-        f"{output}: DIFF4 is {value:g}: every difference has the same sign"
-        if criterion.name == "DIFF4"
-        else f"{output}: {criterion.name} is {value:.6e}, over its threshold of {threshold:g}"
-        for criterion in criteria
-        for value, threshold in zip(scores[criterion.name], criterion[1:], strict=False)
-        if breaches(criterion.name, value, threshold)
-    ]
+) -> list[Finding]:
+    findings = []
+    for criterion in criteria:
+        name = criterion.name
+        for value, threshold in zip(scores[name], criterion[1:], strict=False):
+            if breaches(name, value, threshold):
+                seen = f"{value:.6e}, over its threshold of {threshold:g}"
+                if name == "DIFF4":
+                    seen = f"{value:g}: every difference has the same sign"
+                findings.append(Finding("criteria", f"{output}: {name} is {seen}", output))
+    return findings

@@ -1,61 +1,40 @@
 """Checking a backward op's reference against finite differences of its forward op."""
 
-from pathlib import Path
-
 import numpy as np
 
-from opcase import schema
-from opcase.case.draft import Draft
-from opcase.case.plan import Plan, make_plan
 from opcase.case.rng import Rng
-from opcase.case.tensors import make_inputs
-from opcase.engine.subject import Subject
-from opcase.errors import Failure, Refusal
-from opcase.ops.declare import find_op
+from opcase.engine.problem import Problem
+from opcase.errors import Refusal
+from opcase.findings import failure
+from opcase.ops.call import Call
 from opcase.ops.dtypes import Array, widened
-from opcase.ops.reference import run_reference
+from opcase.ops.reference import Tensors, run_reference
 
-MOST_ELEMENTS = 1 << 16
+_MOST_ELEMENTS = 1 << 16
 # The second is tried only on a mismatch, which a sharp bend within the first step can cause.
 _STEPS = (1e-6, 1e-8)
 _TOLERANCE = 1e-4
 
 
-def check_gradient(subject: Subject) -> bool:
-    """Raises Failure on a mismatch. False means that this case cannot tell."""
-    plan = subject.plan
-    forward = _forward_plan(plan)
-    if forward.fault or not all(
-        tensor.size for tensor in (forward.inputs | forward.outputs).values()
-    ):
+def check_gradient(problem: Problem) -> bool:
+    """Raises Failure on a mismatch. False means that this problem cannot tell."""
+    if problem.make_forward is None or problem.call.elements > _MOST_ELEMENTS:
         return False
-    shared = (subject.inputs.keys() & forward.inputs.keys()) - forward.outputs.keys()
-    point = make_inputs(forward, Path(), subject.options, {n: subject.inputs[n] for n in shared})
+    forward = problem.make_forward()
+    if forward is None:
+        return False
     try:
         with np.errstate(all="ignore"):
-            return _compare(subject, forward, point)
+            return _compare(problem, forward.call, forward.inputs)
     except Refusal:
         return False
 
 
-def _forward_plan(plan: Plan) -> Plan:
-    op = find_op(plan.op.forward or "")
-    draft = Draft(op, schema.node_class()(), seed=plan.draft.seed)
-    draft.values = {name: value for name, value in plan.params.items() if name in op.params}
-    for name, tensor in plan.spec.items():
-        theirs = plan.op.gradients.get(name, name)
-        if tensor and theirs in op.tensors:
-            draft.change(
-                theirs, shape=tensor.shape, dtype=tensor.dtype, layout=tensor.layout, present=True
-            )
-    return make_plan(draft)
-
-
-def _compare(subject: Subject, forward: Plan, point: dict[str, Array]) -> bool:
-    plan, rng = subject.plan, Rng("gradient")
-    pairs = {name: theirs for name, theirs in plan.op.gradients.items() if plan.spec[name]}
-    incoming = {theirs: name for name, theirs in pairs.items() if name in plan.inputs}
-    results = {name: theirs for name, theirs in pairs.items() if name not in plan.inputs}
+def _compare(problem: Problem, forward: Call, point: Tensors) -> bool:
+    call, rng = problem.call, Rng("gradient")
+    pairs = {name: theirs for name, theirs in call.op.gradients.items() if call.spec[name]}
+    incoming = {theirs: name for name, theirs in pairs.items() if name in call.inputs}
+    results = {name: theirs for name, theirs in pairs.items() if name not in call.inputs}
 
     def forward_at(direction: dict[str, Array], step: float) -> dict[str, Array]:
         moved = {name: widened(values) for name, values in point.items()}
@@ -70,10 +49,10 @@ def _compare(subject: Subject, forward: Plan, point: dict[str, Array]) -> bool:
         * (rng.normal(0, 1, values[name].shape) if incoming else 1.0)
         for name in incoming or list(values)[:1]
     }
-    inputs = {name: {**subject.inputs, **point, **values}[name] for name in plan.inputs}
+    inputs = {name: {**problem.inputs, **point, **values}[name] for name in call.inputs}
     inputs |= {name: weights[theirs] for theirs, name in incoming.items()}
     gradients = run_reference(
-        plan.op, plan.spec, plan.params, {n: widened(x) for n, x in inputs.items()}
+        call.op, call.spec, call.params, {n: widened(x) for n, x in inputs.items()}
     )
     size = sum(np.abs(w * np.where(w != 0, values[name], 0)).sum() for name, w in weights.items())
 
@@ -97,11 +76,12 @@ def _compare(subject: Subject, forward: Plan, point: dict[str, Array]) -> bool:
             if not abs(measured - claimed) > allowed + abs(ahead - behind):
                 break
         else:
-            raise Failure(
+            raise failure(
                 "gradient",
-                f"the reference of {plan.op.name} is not the gradient of {forward.op.name}: "
+                f"the reference of {call.op.name} is not the gradient of {forward.op.name}: "
                 f"along a random direction {name} gives {claimed:.9g}, "
                 f"and finite differences {measured:.9g}",
+                tensor=name,
             )
         told |= bool(np.isfinite(measured - claimed))
     return told

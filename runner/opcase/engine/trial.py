@@ -1,196 +1,196 @@
-"""One kernel on one case: the call, its reruns, and the verdict."""
+"""One kernel on one problem: the call, its reruns, and the result."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
-from opcase.call.buffer import Placement, poison_byte
+from opcase.call import float_state
+from opcase.call.buffer import Placement, poison_element
 from opcase.call.conventions import frame_class
-from opcase.call.frame import Call, Frame, Outcome
-from opcase.case.settings import Settings
-from opcase.engine import gradient
-from opcase.engine.checker import Checker, Scores
-from opcase.engine.reruns import Rerun, check_premise, reruns
-from opcase.engine.subject import Subject
-from opcase.engine.upstream import judge_as_upstream
-from opcase.errors import Failure
-from opcase.ops.dtypes import Array, bits, numpy_dtype, same_bits
+from opcase.call.frame import Frame
+from opcase.engine.checker import Checker
+from opcase.engine.gradient import check_gradient
+from opcase.engine.problem import Problem
+from opcase.engine.reruns import REPEAT, Rerun, reruns
+from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
+from opcase.errors import Refusal, Skip
+from opcase.findings import Failure, Stage, failure
+from opcase.ops.call import Call
+from opcase.ops.dtypes import Array, bits, same_bits
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
+from opcase.options import HOST
 from opcase.records import Result
 
-# Told of each call as it starts, and None as it ends, to time it and to explain a crash.
-Announce = Callable[[str | None], None]
+_DEFAULT_RULES = Rules()
+_PLAIN = Placement()
 
 
-class Trial:
+class Observer:
+    """Is told of each call of the kernel, to time it or to keep its tensors. This one is idle."""
+
+    def call_starts(self, stage: Stage, problem: Problem, inputs: Tensors) -> None:
+        pass
+
+    def call_ends(self, outputs: Tensors) -> None:
+        """There are no outputs after a refusal or a failure."""
+
+
+def run(
+    problem: Problem,
+    kernel: Kernel,
+    rules: Rules = _DEFAULT_RULES,
+    observer: Observer | None = None,
+) -> Result:
+    """Judge a kernel. A fault in the problem, or in the op's own code, is raised."""
+    result = Result("", problem.call.op.name, kernel.backend, "")
+    try:
+        with float_state.default_modes():
+            trial = _Trial(problem, kernel, rules, observer or Observer(), result)
+            if refusal := owed_refusal(problem.call, kernel, rules):
+                trial.expect_refusal(refusal)
+            else:
+                trial.expect_outputs()
+    except Skip as skip:
+        result.status, result.message = "skipped", str(skip)
+    except Failure as error:
+        result.record(error.finding)
+    return result
+
+
+def frame_for(kernel: Kernel, call: Call, rules: Rules, placement: Placement = _PLAIN) -> Frame:
+    is_on_device = FRAMEWORKS[kernel.framework].follows_device or kernel.device != HOST
+    device = rules.device if is_on_device else HOST
+    return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked)
+
+
+class _Trial:
+    """The steps of `run`. Each raises Failure, and adds its warnings and scores to the result."""
+
     def __init__(
-        self,
-        subject: Subject,
-        kernel: Kernel,
-        settings: Settings,
-        result: Result,
-        announce: Announce,
+        self, problem: Problem, kernel: Kernel, rules: Rules, observer: Observer, result: Result
     ) -> None:
-        self.subject, self.result, self.announce = subject, result, announce
-        plan, options = subject.plan, subject.options
-        on_device = kernel.framework == "torch" or kernel.device != "cpu"
-        device = options.device if on_device else "cpu"
-        self.call = Call(
-            kernel,
-            plan.spec,
-            plan.params,
-            plan.aliases,
-            plan.twins,
-            device,
-            options.checks("memory"),
-        )
-        self.checker = Checker(subject, settings, kernel)
-        self._stage = ""
-        self.first_outputs: Tensors = {}
-        # The latest call, for --dump.
-        self.latest: tuple[Subject, Tensors, Tensors] = (subject, subject.inputs, {})
+        self._problem, self._kernel, self._rules = problem, kernel, rules
+        self._observer, self._result = observer, result
+        self._checker = Checker(problem, rules, kernel, result.warn)
+        self._stage = Stage()
 
-    def frame(self, call: Call | None = None, placement: Placement | None = None) -> Frame:
-        return frame_class(self.call.kernel.framework)(call or self.call, placement or Placement())
-
-    def expect_refusal(self, status: str, words: str, why: str = "") -> None:
-        refusal = self._run(self.frame(), self.subject, self.subject.inputs).refusal
-        wanted = (
-            f"expected {status}" + (f" with {words!r}" if words else "") + (why and f" ({why})")
-        )
-        if refusal is None:
-            raise Failure("not-refused", f"{wanted}, but the kernel accepted the call")
-        if refusal.status != status or words not in str(refusal):
-            raise Failure(
-                "wrong-refusal", f"{wanted}, but the kernel gave {refusal.status}: {refusal}"
-            )
+    def expect_refusal(self, owed: OwedRefusal) -> None:
+        wanted = f"expected {owed.status}"
+        if owed.words:
+            wanted += f" with {owed.words!r}"
+        if owed.reason:
+            wanted += f" ({owed.reason})"
+        frame = frame_for(self._kernel, self._problem.call, self._rules)
+        try:
+            self._call(frame, self._problem, self._problem.inputs)
+        except Refusal as refusal:
+            if refusal.status != owed.status or owed.words not in str(refusal):
+                detail = f"{wanted}, but the kernel gave {refusal.status}: {refusal}"
+                raise failure("wrong-refusal", detail, kind=refusal.status) from None
+        else:
+            detail = f"{wanted}, but the kernel accepted the call"
+            raise failure("not-refused", detail, kind=owed.status)
 
     def expect_outputs(self) -> None:
-        subject = self.subject
-        subject.expected()  # an invalid case fails as such, before the kernel sees it
-        frame = self.frame()
-        started = time.perf_counter()
-        first = self.first_outputs = self.outputs_of(frame)
-        self.result.extras["call_seconds"] = time.perf_counter() - started
-        if not subject.options.compat:
-            self._judge_fully(frame, first, self.result.scores)
-            return
-        ours = ""
-        try:
-            self._judge_fully(frame, first, {})
-        except Failure as failure:
-            ours = str(failure)
-        try:
-            judge_as_upstream(self.checker, first, self.result.scores)
-        except Failure:
-            self.result.warnings += [] if ours else ["without --compat=mluop this test would pass"]
-            raise
-        self.result.warnings += (
-            [f"without --compat=mluop this test would fail: {ours}"] if ours else []
-        )
+        problem, rules = self._problem, self._rules
+        problem.expected()  # an invalid problem fails as such, before the kernel sees it
+        frame = frame_for(self._kernel, problem.call, rules)
+        first = self._outputs_of(frame)
+        self._result.extras["call_seconds"] = frame.seconds
+        self._checker.judge(first, partial(self._unwritten, problem.inputs), self._result.scores)
+        if rules.checks("reruns") and problem.call.elements <= rules.rerun_elements:
+            if rules.checks(REPEAT.rerun):
+                with self._at(REPEAT):
+                    self._repeat(frame, first)
+            for stage, rerun in reruns(problem, frame, rules):
+                with self._at(stage):
+                    self._rerun(rerun, frame, first)
+        if rules.checks("gradient") and problem.make_forward:
+            if problem.gradient_checked is None:
+                problem.gradient_checked = check_gradient(problem)
+            self._result.extras["gradient_checked"] = problem.gradient_checked
 
-    def outputs_of(self, frame: Frame, *, second_poison: bool = False) -> dict[str, Array]:
-        outcome = self._run(frame, self.subject, self.subject.inputs, second_poison)
-        if outcome.refusal:
-            tensors = self.subject.plan.inputs.items()
-            listed = ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in tensors)
-            raise Failure(
-                "refused",
-                f"the kernel refused a valid call with {outcome.refusal.status}: "
-                f"{outcome.refusal}\n"
-                f"  inputs: {listed}",
-            )
-        return outcome.outputs
-
-    def _run(
-        self, frame: Frame, subject: Subject, inputs: Tensors, second_poison: bool = False
-    ) -> Outcome:
-        self.latest = (subject, inputs, {})
-        self.announce(self._stage)
+    def _call(
+        self, frame: Frame, problem: Problem, inputs: Tensors, second_poison: bool = False
+    ) -> Tensors:
+        outputs: Tensors = {}
+        self._observer.call_starts(self._stage, problem, inputs)
         try:
             frame.load(inputs, second_poison=second_poison)
-            outcome = frame.run()
+            outputs = frame.run()
         finally:
-            self.announce(None)
-        self.latest = (subject, inputs, outcome.outputs)
-        self.result.warnings += [w for w in outcome.warnings if w not in self.result.warnings]
-        return outcome
+            self._observer.call_ends(outputs)
+        for warning in frame.warnings:
+            self._result.warn(warning)
+        return outputs
 
-    def _judge_fully(self, frame: Frame, first: Tensors, scores: Scores) -> None:
-        subject, options = self.subject, self.subject.options
-        self.checker.judge(first, partial(self._unwritten, subject.inputs, False), scores)
-        if subject.plan.elements <= options.limits.rerun_elements:
-            if options.checks("repeat"):
-                with self._rerunning("with the same inputs"):
-                    self._repeat(frame, first)
-            for rerun in reruns(subject, self.call):
-                with self._rerunning(rerun.label, rerun.advice):
-                    self._rerun(rerun, frame, first)
-        small = subject.plan.elements <= gradient.MOST_ELEMENTS
-        if subject.plan.op.forward and small and options.checks("gradient"):
-            if "gradient" not in subject.notes:
-                subject.notes["gradient"] = gradient.check_gradient(subject)
-            self.result.extras["gradient_checked"] = subject.notes["gradient"]
+    def _outputs_of(self, frame: Frame, *, second_poison: bool = False) -> Tensors:
+        try:
+            return self._call(frame, self._problem, self._problem.inputs, second_poison)
+        except Refusal as refusal:
+            tensors = self._problem.call.inputs.items()
+            listed = ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in tensors)
+            detail = f"the kernel refused a valid call with {refusal.status}: {refusal}"
+            raise failure("refused", f"{detail}\n  inputs: {listed}", kind=refusal.status) from None
 
     @contextmanager
-    def _rerunning(self, label: str, advice: str = "") -> Iterator[None]:
-        self._stage = f"on the rerun {label}"
+    def _at(self, stage: Stage) -> Iterator[None]:
+        self._stage = stage
         try:
             yield
-        except Failure as failure:
-            lines = [f"the first call was right, but {self._stage}:", str(failure), advice]
-            raise Failure(failure.cause, "\n".join(lines).rstrip(), **failure.extras) from None
-        finally:
-            self._stage = ""
+        except Failure as error:
+            raise Failure(error.finding._replace(stage=stage)) from None
 
     def _repeat(self, frame: Frame, first: Tensors) -> None:
-        outputs = self.outputs_of(frame, second_poison=True)
-        if differing := self._differing(first, outputs):
-            self.checker.judge(outputs, partial(self._unwritten, self.subject.inputs, True))
-            differing = [n for n in differing if not self._only_poison_differs(n, first, outputs)]
-        if differing:
-            problem = f"the bits of {' and '.join(differing)} differ between two equal calls"
-            if self.call.kernel.deterministic:
-                raise Failure(
-                    "nondeterministic", f"{problem}, and the kernel declares itself deterministic"
-                )
-            self.result.warnings.append(f"{problem}: the kernel is not deterministic")
+        second = self._outputs_of(frame, second_poison=True)
+        differing = self._differing(first, second)
+        if not differing:
+            return
+        unwritten = partial(self._unwritten, self._problem.inputs, second_poison=True)
+        self._checker.judge(second, unwritten)
+        # An op may leave part of an output unspecified, and a kernel then need not write it.
+        unstable = [n for n in differing if _differs_if_written(first[n], second[n], unwritten(n))]
+        if not unstable:
+            return
+        seen = f"the bits of {' and '.join(unstable)} differ between two equal calls"
+        if self._kernel.deterministic:
+            detail = f"{seen}, and the kernel declares itself deterministic"
+            raise failure("nondeterministic", detail, tensor=unstable[0])
+        self._result.warn(f"{seen}: the kernel is not deterministic")
 
     def _rerun(self, rerun: Rerun, frame: Frame, first: Tensors) -> None:
+        problem = rerun.problem or self._problem
+        inputs = {**problem.inputs, **rerun.changed_inputs}
         if rerun.call:
-            frame = self.frame(rerun.call, rerun.placement)
-        outcome = self._run(frame, rerun.subject, rerun.inputs)
-        if outcome.refusal is None and (
-            rerun.subject is not self.subject or self._differing(first, outcome.outputs)
-        ):
-            checker = self.checker.for_subject(rerun.subject)
-            try:
-                checker.judge(outcome.outputs, partial(self._unwritten, rerun.inputs, False))
-            except Failure:
-                check_premise(rerun)
-                raise
-
-    def _only_poison_differs(self, name: str, first: Tensors, second: Tensors) -> bool:
-        """An op may leave part of an output unspecified, and a kernel then need not write it."""
-        poison = self._unwritten(self.subject.inputs, True, name)
-        if poison is None:
-            return False
-        return bool(
-            ((bits(first[name]) == bits(second[name])) | (bits(second[name]) == bits(poison))).all()
-        )
+            frame = frame_for(self._kernel, rerun.call, self._rules, rerun.placement)
+        try:
+            outputs = self._call(frame, problem, inputs)
+        except Refusal:
+            return
+        if problem is self._problem and not self._differing(first, outputs):
+            return
+        try:
+            self._checker.for_problem(problem).judge(outputs, partial(self._unwritten, inputs))
+        except Failure:
+            rerun.check_premise()
+            raise
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
-        return [name for name in self.subject.compared if not same_bits(first[name], second[name])]
+        return [name for name in self._problem.compared if not same_bits(first[name], second[name])]
 
-    def _unwritten(self, inputs: Tensors, second_poison: bool, name: str) -> Array | None:
-        if name in self.call.aliases:
-            return inputs[self.call.aliases[name]]
-        if not self.call.kernel.takes_out:
-            return None
-        dtype = self.subject.plan.outputs[name].dtype
-        poison = np.full(numpy_dtype(dtype).itemsize, poison_byte(dtype, second_poison), np.uint8)
-        return poison.view(numpy_dtype(dtype)).reshape(())
+    def _unwritten(self, inputs: Tensors, name: str, second_poison: bool = False) -> Array | None:
+        """What an output holds where the kernel does not write it; None if the kernel makes it."""
+        call = self._problem.call
+        if name in call.aliases:
+            return inputs[call.aliases[name]]
+        if self._kernel.takes_out:
+            return poison_element(call.outputs[name].dtype, second_poison)
+        return None
+
+
+def _differs_if_written(first: Array, second: Array, unwritten: Array | None) -> bool:
+    if unwritten is None:
+        return True
+    return bool(((bits(first) != bits(second)) & (bits(second) != bits(unwritten))).any())

@@ -7,10 +7,10 @@ import numpy as np
 
 from opcase.case.plan import make_plan
 from opcase.engine.checker import Checker
-from opcase.engine.subject import Subject, check_memory, expected_refusal
-from opcase.errors import Failure
+from opcase.findings import Failure, Finding, failure
+from opcase.harness.problems import check_memory, expected_refusal, problem_from_case
 from opcase.harness.session import Session
-from opcase.harness.weak import nothing_compared, reasons_of, spread_points
+from opcase.harness.weak import reasons_of, spread_points
 from opcase.ops.dtypes import INTEGERS, Array, float_limits, narrowed, widened
 from opcase.records import Result, Test
 
@@ -19,73 +19,72 @@ _MOST_POINTS = 48
 _RESOLUTION = 32
 
 
-def audit(session: Session, test: Test, result: Result) -> None:
+def audit(session: Session, test: Test) -> Result:
     """A file is judged as a whole: one point that catches a fault is enough."""
     caught: set[tuple[str, str]] = set()
     missed: dict[tuple[str, str], str] = {}
     signs: list[str] | None = None
-    problems = []
+    complaints = []
     for checker in _checkers(session, test):
-        subject = checker.subject
-        if nothing_compared(checker):
-            raise Failure("weak", "weak case: nothing is compared; remove `threshold_use: 0`")
+        problem = checker.problem
+        if checker.compares_nothing():
+            raise failure("weak", "weak case: nothing is compared; remove `threshold_use: 0`")
         right = {
-            name: narrowed(subject.stored.get(name, values), subject.plan.outputs[name].dtype)
-            for name, values in subject.oracle.expected.items()
+            name: narrowed(problem.stored.get(name, values), problem.call.outputs[name].dtype)
+            for name, values in problem.oracle.expected.items()
         }
-        problems += _stored_against_reference(checker)
-        reasons = reasons_of(subject)
+        complaints += _stored_against_reference(checker)
+        reasons = reasons_of(problem)
         if reasons is not None and signs != []:
             signs = reasons
         for name, values in right.items():
-            for fault, wrong in _faults(values, subject.plan.outputs[name].dtype):
+            for fault, wrong in _faults(values, problem.call.outputs[name].dtype):
                 if (name, fault) in caught:
                     continue
                 if not _passes(checker, right | {name: wrong}):
                     caught.add((name, fault))
                 elif reasons is not None:
                     missed[name, fault] = _advice(checker, name)
-    problems += [f"weak case: {sign}" for sign in signs or ()]
-    problems += [
+    complaints += [f"weak case: {sign}" for sign in signs or ()]
+    complaints += [
         f"weak case: {name} would pass with {fault}; {advice}"
         for (name, fault), advice in missed.items()
         if (name, fault) not in caught
     ]
+    result = Result.of(test)
     result.properties["faults_caught"] = str(len(caught))
-    if problems:
-        raise Failure("weak", "\n".join(dict.fromkeys(problems)))
+    if complaints:
+        result.record(Finding("weak", "\n".join(dict.fromkeys(complaints))))
+    return result
 
 
 def _checkers(session: Session, test: Test) -> Iterator[Checker]:
     session.cases.sweep(test)
     for variant in range(len(session.cases.source(test.file, test.content).variants)):
         sweep = session.cases.sweep(test._replace(variant=variant))
-        for point in (
-            () if sweep.node.HasField("expect_error") else spread_points(sweep, _MOST_POINTS)
-        ):
+        if sweep.node.HasField("expect_error"):
+            continue
+        for point in spread_points(sweep, _MOST_POINTS):
             plan = make_plan(sweep.draft(point))
             check_memory(plan, session.options)
             settings = session.configured.settings(test, plan)
             if not expected_refusal(plan) and settings.skip is None:
-                yield Checker(
-                    Subject(plan, Path(test.file).parent, session.options), settings, None
-                )
+                problem = problem_from_case(plan, Path(test.file).parent, session.options)
+                yield Checker(problem, session.rules(settings))
 
 
 def _stored_against_reference(checker: Checker) -> list[str]:
-    subject = checker.subject
-    if not subject.stored:
+    problem = checker.problem
+    if not problem.stored:
         return []
-    computed = Subject(subject.plan, Path(), subject.options, subject.inputs)
+    computed = problem.with_inputs(problem.inputs)
     outputs = {
-        n: narrowed(x, subject.plan.outputs[n].dtype) for n, x in computed.oracle.expected.items()
+        n: narrowed(x, problem.call.outputs[n].dtype) for n, x in computed.oracle.expected.items()
     }
     try:
-        checker.for_subject(computed).judge(outputs | subject.stored)
-    except Failure as failure:
-        return [
-            f"the stored outputs disagree with the reference (got is what is stored):\n{failure}"
-        ]
+        checker.for_problem(computed).judge({**outputs, **problem.stored})
+    except Failure as error:
+        return [f"the stored outputs disagree with the reference (got is what is stored):\n{error}"]
     return []
 
 
@@ -98,7 +97,7 @@ def _passes(checker: Checker, outputs: dict[str, Array]) -> bool:
 
 
 def _advice(checker: Checker, name: str) -> str:
-    if name not in checker.subject.compared:
+    if name not in checker.problem.compared:
         return "remove its `threshold_use: 0`"
     tolerance = checker.tolerance(name)
     if tolerance.is_plain or tolerance.precision:

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from opcase.case.axes import slug
-from opcase.engine.subject import Subject
-from opcase.engine.trial import Trial
-from opcase.errors import CaseError, Failure, UsageError
+from opcase.case.plan import Plan
+from opcase.engine.problem import Problem
+from opcase.engine.trial import Observer
+from opcase.errors import CaseError, UsageError
 from opcase.files import replacing
-from opcase.harness.session import Session
+from opcase.findings import Stage
+from opcase.harness.session import Announce, Session
 from opcase.ops.dtypes import Array, bits, widened
 from opcase.ops.reference import Tensors
+from opcase.options import Options
 from opcase.records import Result, Test
 
 _MOST_CASE_CHARACTERS = 4000
@@ -28,26 +31,39 @@ def attach_case(session: Session, test: Test, result: Result) -> None:
             result.line = result.line or session.cases.line(test, CaseError(""))
 
 
-@contextmanager
-def dumping(trial: Trial, test: Test) -> Iterator[None]:
-    options = trial.subject.options
-    try:
-        yield
-    except Failure:
-        if options.dump:
-            subject, inputs, outputs = trial.latest
-            _dump_arrays(subject, inputs, outputs, test, trial.result)
-        raise
-    finally:
-        if options.dump_text:
-            with _harmless(trial.result):
-                _dump_text(trial)
+class Witness(Observer):
+    """Announces each call of a kernel, and keeps the tensors of the first and the latest."""
+
+    def __init__(self, announce: Announce) -> None:
+        self._announce = announce
+        self.first_outputs: Tensors = {}
+        # For each of the two calls: its problem, its inputs and its outputs.
+        self._calls: dict[str, tuple[Problem, Tensors, Tensors]] = {}
+
+    def call_starts(self, stage: Stage, problem: Problem, inputs: Tensors) -> None:
+        self._calls["latest"] = problem, inputs, {}
+        self._announce(stage.words)
+
+    def call_ends(self, outputs: Tensors) -> None:
+        self._announce(None)
+        self._calls["latest"] = *self._calls["latest"][:2], outputs
+        self.first_outputs = self._calls.setdefault("first", self._calls["latest"])[2]
+
+    def save_dumps(self, options: Options, test: Test, plan: Plan, result: Result) -> None:
+        with _harmless(result):
+            if self._calls and options.dump and result.status == "failed":
+                _dump_arrays(*self._calls["latest"], Path(options.dump, slug(test.name)), result)
+            if self._calls and options.dump_text:
+                _dump_text(plan, *self._calls["first"])
 
 
-def dump_case(session: Session, test: Test, result: Result) -> None:
+def dump_case(session: Session, test: Test) -> Result:
     """The task for a test whose kernel took its process down: all but the outputs."""
-    subject = session.subject(test)
-    _dump_arrays(subject, subject.inputs, {}, test, result)
+    problem, result = session.problem(test), Result.of(test)
+    with _harmless(result):
+        folder = Path(session.options.dump, slug(test.name))
+        _dump_arrays(problem, problem.inputs, {}, folder, result)
+    return result
 
 
 @contextmanager
@@ -60,16 +76,14 @@ def _harmless(result: Result) -> Iterator[None]:
 
 
 def _dump_arrays(
-    subject: Subject, inputs: Tensors, outputs: Tensors, test: Test, result: Result
+    problem: Problem, inputs: Tensors, outputs: Tensors, folder: Path, result: Result
 ) -> None:
-    folder = Path(subject.options.dump, slug(test.name))
-    with _harmless(result):
-        roles = {"input": inputs, "output": outputs, "expected": subject.expected()}
-        for role, tensors in roles.items():
-            for name, values in tensors.items():
-                with replacing(folder / f"{role}_{name}.npy") as stream:
-                    np.save(stream, _saveable(values))
-        result.properties["dump"] = str(folder)
+    roles = {"input": inputs, "output": outputs, "expected": problem.expected()}
+    for role, tensors in roles.items():
+        for name, values in tensors.items():
+            with replacing(folder / f"{role}_{name}.npy") as stream:
+                np.save(stream, _saveable(values))
+    result.properties["dump"] = str(folder)
 
 
 def _saveable(values: Array) -> Array:
@@ -77,13 +91,11 @@ def _saveable(values: Array) -> Array:
     return values if values.dtype.isbuiltin == 1 else widened(values, single=True)
 
 
-def _dump_text(trial: Trial) -> None:
+def _dump_text(plan: Plan, problem: Problem, inputs: Tensors, outputs: Tensors) -> None:
     """The files of MLUOP_GTEST_DUMP_DATA, one number a line."""
-    subject, inputs, outputs = trial.subject, trial.subject.inputs, trial.first_outputs
-    listed = subject.plan.draft.tensors, subject.plan.draft.outputs
     for stated, tensors, kernel_side in (
-        (listed[0], inputs, inputs),
-        (listed[1], subject.expected(), outputs),
+        (plan.draft.tensors, inputs, inputs),
+        (plan.draft.outputs, problem.expected(), outputs),
     ):
         for name, values in tensors.items():
             entry = stated[name].entry if name in stated else None

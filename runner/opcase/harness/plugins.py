@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from opcase import schema
-from opcase.call.conventions import frame_class, require_device
-from opcase.call.frame import user_traceback
-from opcase.errors import NotSupported, Skip, UsageError, suggestion
+from opcase.call.conventions import frame_class
+from opcase.call.device import open_device
+from opcase.errors import NotSupported, Skip, UsageError, suggestion, user_traceback
 from opcase.ops.binding import bind
 from opcase.ops.dtypes import Array, narrowed, widened
 from opcase.ops.kernel import Kernel
@@ -28,7 +28,7 @@ plugin_sources: dict[str, list[str]] = {}
 def load_plugins(options: Options) -> None:
     if options.protos:
         schema.use_forks(options.protos)
-    require_device(options.device)
+    open_device(options.device)
     sys.path += [root for root in options.import_roots if root not in sys.path]
     for plugin in options.plugins:
         try:

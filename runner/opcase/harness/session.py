@@ -1,37 +1,47 @@
-"""One process's view of a run: its plugins, its open cases, and the running of one test."""
+"""One process's view of a run: its plugins, its open cases and the latest case's tensors."""
 
-import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from opcase.call.frame import user_traceback
+from opcase.call import float_state
+from opcase.call.isolation import staying_in_folder
 from opcase.case.plan import Plan
-from opcase.case.settings import Configured
-from opcase.engine.subject import Subject, check_memory
-from opcase.engine.trial import Announce
-from opcase.errors import CaseError, DeclarationError, Failure, Skip
+from opcase.case.settings import Configured, Settings
+from opcase.engine.problem import Problem
+from opcase.engine.rules import OwedRefusal, Rules
 from opcase.harness.cases import Cases
 from opcase.harness.plugins import load_plugins
+from opcase.harness.problems import check_memory, problem_from_case
 from opcase.ops.registry import registry
 from opcase.options import Options
-from opcase.records import NEEDS_ROOM, Result, Test
+from opcase.records import Test
 
-Task = Callable[["Session", Test, Result], None]
+# Told of each call as it starts, and None as it ends, to time it and to explain a crash.
+Announce = Callable[[str | None], None]
+
+
+class NeedsRoom(Exception):
+    """A test needs more than this process's share of the memory, and must run alone."""
 
 
 class Session:
+    """What the tests of one process share. Making it loads the plugins."""
+
     def __init__(self, options: Options, announce: Announce = lambda stage: None) -> None:
         self.options, self.announce = options, announce
-        load_plugins(options)
-        self.configured = Configured(options)
-        # A test that needs more bytes than this is handed back, to be run alone.
-        self.memory_share: int | None = None
-        # Facts about whole sweeps, by file and variant.
-        self.notes: dict[tuple[str, int], Any] = {}
+        with staying_in_folder(), float_state.default_modes():
+            load_plugins(options)
+            # The floating-point modes that loading had changed, in words.
+            self.modes_changed = float_state.reset()
+        # The ops and backends whose tests have warned of that.
+        self.warned_of_modes: set[tuple[str, str]] = set()
         self.cases = Cases(options)
-        self._subject: Subject | None = None
+        self.configured = Configured(options)
+        # The bytes that one test may take, if other processes need the rest.
+        self.memory_share: int | None = None
+        # By file and variant: whether any point of the sweep is not a weak case.
+        self.strong_sweeps: dict[tuple[str, int], bool] = {}
+        self._latest: tuple[Plan, Problem] | None = None
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -41,54 +51,30 @@ class Session:
         plan = self.cases.plan(test)
         check_memory(plan, self.options)
         if self.memory_share is not None and plan.memory > self.memory_share:
-            raise _NeedsRoom
+            raise NeedsRoom
         return plan
 
-    def subject(self, test: Test) -> Subject:
+    def problem(self, test: Test) -> Problem:
+        """The backends of one case share it, and with it the reference's runs."""
         plan = self.plan(test)
-        if self._subject is None or self._subject.plan is not plan:
+        if self._latest is None or self._latest[0] is not plan:
             self.release()
-            self._subject = Subject(plan, Path(test.file).parent, self.options)
-        return self._subject
+            self._latest = plan, problem_from_case(plan, Path(test.file).parent, self.options)
+        return self._latest[1]
 
     def release(self) -> None:
         """Let go of the latest case's tensors."""
-        self._subject = None
+        self._latest = None
 
-    def run(self, test: Test, task: Task) -> Result:
-        """Whatever happens becomes the test's result."""
-        result, started = Result.of(test), time.perf_counter()
-        try:
-            task(self, test, result)
-        except Skip as skip:
-            result.status, result.message = "skipped", str(skip)
-            if self.options.fail_on_skip:
-                result.fail("skip", f"skipped, which --fail-on-skip makes a failure: {skip}")
-        except Failure as failure:
-            result.fail(failure.cause, str(failure))
-            result.extras |= failure.extras
-        except CaseError as error:
-            result.line = self.cases.line(test, error)
-            result.fail("case", self.cases.located(test, error))
-        except _NeedsRoom:
-            result.cause = NEEDS_ROOM
-        except MemoryError:
-            result.fail("case", "the test ran out of memory, although it is under --max-memory")
-        except DeclarationError as error:
-            result.fail("reference", f"the op or the kernel is declared wrongly: {error}")
-        except Exception as error:
-            if _raised_by_op(error):
-                result.fail("reference", f"the op's own code failed: {user_traceback(error)}")
-            else:
-                result.fail("internal", f"an internal error in opcase:\n{traceback.format_exc()}")
-        result.seconds = time.perf_counter() - started
-        return result
-
-
-class _NeedsRoom(Exception):
-    pass
-
-
-def _raised_by_op(error: Exception) -> bool:
-    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    return any(file.endswith(("ops/hook.py", "ops/reference.py")) for file in files)
+    def rules(self, settings: Settings, refusal: OwedRefusal | None = None) -> Rules:
+        return Rules(
+            device=self.options.device,
+            unchecked=self.options.unchecked,
+            rerun_elements=self.options.limits.rerun_elements,
+            all_scores=self.options.all_criteria,
+            refusal=refusal,
+            criteria=settings.criteria,
+            precision=settings.precision,
+            rtol=settings.rtol,
+            atol=settings.atol,
+        )

@@ -3,87 +3,91 @@
 import gc
 import statistics
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from opcase.call.frame import Frame
 from opcase.case.plan import Plan
-from opcase.engine.subject import expected_refusal
-from opcase.engine.trial import Trial
-from opcase.errors import Failure, Skip
+from opcase.engine import trial
+from opcase.engine.checker import Checker
+from opcase.engine.problem import Problem
+from opcase.engine.rules import Rules
+from opcase.errors import Refusal, Skip
+from opcase.findings import Failure, failure
+from opcase.harness.evidence import Witness
 from opcase.harness.plugins import usable_kernel
-from opcase.harness.session import Session
-from opcase.ops.dtypes import numpy_dtype
+from opcase.harness.problems import expected_refusal
+from opcase.harness.session import Announce, Session
+from opcase.ops.dtypes import DTYPES
+from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
 
 _WARM_UP_CALLS = 3
-_FEWEST_ROUNDS, _MOST_ROUNDS = 9, 2000
+_FEWEST_ROUNDS = 9
+_MOST_ROUNDS = 2000
+_TIMED = "while it was being timed"
 
 
-class _Stopwatch:
-    def __init__(self, trial: Trial) -> None:
-        self.trial, self.seconds = trial, list[float]()
-        self._frame: Frame = trial.frame()
-        self._frame.load(trial.subject.inputs)
+class Stopwatch:
+    """Calls a kernel again and again on the same buffers, with no checks in between."""
+
+    def __init__(self, problem: Problem, kernel: Kernel, rules: Rules, announce: Announce) -> None:
+        self._checker, self._announce = Checker(problem, rules, kernel), announce
+        self._frame = trial.frame_for(kernel, problem.call, rules)
+        self._frame.load(problem.inputs)
         self._returned: Any = None
 
-    def lap(self) -> None:
+    def lap(self) -> float:
         self._frame.restore_in_place()
-        self.trial.announce("while it was being timed")
+        self._announce(_TIMED)
         try:
-            started = time.perf_counter()
-            returned = self._frame.launch()
-            self.seconds.append(time.perf_counter() - started)
-        except Exception as error:
-            raise Failure(
-                "exception", f"while it was being timed, the kernel raised {error!r}"
-            ) from None
+            with _prefixed(f"{_TIMED}, "):
+                self._returned = self._frame.launch()
+        except Refusal as refusal:
+            raise failure("exception", f"{_TIMED}, the kernel raised {refusal!r}") from None
         finally:
-            self.trial.announce(None)
-        self._returned = returned
+            self._announce(None)
+        return self._frame.seconds
 
     def check_last(self) -> None:
-        try:
-            self.trial.checker.judge(self._frame.collect(self._returned).outputs)
-        except Failure as failure:
-            raise Failure(failure.cause, f"after timing:\n{failure}", **failure.extras) from None
+        with _prefixed("after timing:\n"):
+            self._checker.judge(self._frame.collect(self._returned))
 
 
-def bench(session: Session, test: Test, result: Result) -> None:
-    plan = session.plan(test)
-    result.point = session.cases.sweep(test).labels(test.point)
+@contextmanager
+def _prefixed(words: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as error:
+        raise Failure(error.finding._replace(detail=words + error.finding.detail)) from None
+
+
+def bench(session: Session, test: Test) -> Result:
+    plan, result = session.plan(test), Result.of(test)
     if expected_refusal(plan):
         raise Skip("a refusal case is not timed")
-    trials = _trials(session, test, result)
-    backend = ""
-    try:
-        for backend in trials:
-            trials[backend].expect_outputs()
-        watches = {backend: _Stopwatch(trial) for backend, trial in trials.items()}
-        deadline = time.perf_counter() + session.options.bench_seconds * len(watches)
-        gc.collect()
-        for lap in range(_WARM_UP_CALLS + _MOST_ROUNDS):
-            if lap >= _WARM_UP_CALLS + _FEWEST_ROUNDS and time.perf_counter() > deadline:
-                break
-            # Taking turns, in alternating order, spreads the machine's drift over all backends.
-            for backend in list(watches)[:: 1 if lap % 2 else -1]:
-                watches[backend].lap()
-        for backend in watches:
-            watches[backend].check_last()
-    except Failure as failure:
-        raise Failure(failure.cause, f"{backend}: {failure}", **failure.extras) from None
-    timings = {
-        name: _summary(watch.seconds[_WARM_UP_CALLS:], plan) for name, watch in watches.items()
-    }
+    watches = {}
+    for kernel, rules in _contestants(session, test):
+        problem = session.problem(test)
+        checked = trial.run(problem, kernel, rules, Witness(session.announce))
+        for warning in checked.warnings:
+            result.warn(warning)
+        with _prefixed(f"{kernel.backend}: "):
+            if checked.finding:
+                raise Failure(checked.finding)
+            watches[kernel.backend] = Stopwatch(problem, kernel, rules, session.announce)
+    laps = _take_turns(watches, session.options.bench_seconds)
+    timings = {backend: _summary(seconds, plan) for backend, seconds in laps.items()}
     first = next(iter(timings.values()))["median"]
-    result.scores.clear()
     result.extras["timings"] = {
-        n: t | {"speed_up": first / t["median"]} for n, t in timings.items()
+        backend: timing | {"speed_up": first / timing["median"]}
+        for backend, timing in timings.items()
     }
+    return result
 
 
-def _trials(session: Session, test: Test, result: Result) -> dict[str, Trial]:
-    plan, trials, reasons = session.plan(test), {}, []
+def _contestants(session: Session, test: Test) -> list[tuple[Kernel, Rules]]:
+    plan, found, reasons = session.plan(test), [], []
     for backend in session.backends:
         settings = session.configured.settings(test._replace(backend=backend), plan)
         try:
@@ -93,12 +97,28 @@ def _trials(session: Session, test: Test, result: Result) -> dict[str, Trial]:
         except Skip as skip:
             reasons.append(f"{backend}: {skip}")
         else:
-            trials[backend] = Trial(
-                session.subject(test), kernel, settings, result, session.announce
-            )
-    if not trials:
+            found.append((kernel, session.rules(settings)))
+    if not found:
         raise Skip("; ".join(reasons))
-    return trials
+    return found
+
+
+def _take_turns(watches: dict[str, Stopwatch], seconds_each: float) -> dict[str, list[float]]:
+    """Turns, in alternating order, spread the machine's drift over all backends."""
+    laps: dict[str, list[float]] = {backend: [] for backend in watches}
+    order, deadline = list(watches), time.perf_counter() + seconds_each * len(watches)
+    gc.collect()
+    for turn in range(_WARM_UP_CALLS + _MOST_ROUNDS):
+        if turn >= _WARM_UP_CALLS + _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        order.reverse()
+        for backend in order:
+            with _prefixed(f"{backend}: "):
+                laps[backend].append(watches[backend].lap())
+    for backend, watch in watches.items():
+        with _prefixed(f"{backend}: "):
+            watch.check_last()
+    return {backend: seconds[_WARM_UP_CALLS:] for backend, seconds in laps.items()}
 
 
 def _summary(seconds: list[float], plan: Plan) -> dict[str, float]:
@@ -116,69 +136,17 @@ def _summary(seconds: list[float], plan: Plan) -> dict[str, float]:
 def work_of(plan: Plan) -> tuple[float, float]:
     """Bytes moved and operations done by one call. Operations are 0 if nobody declares them."""
     node, tensors = plan.draft.node, (*plan.inputs.values(), *plan.outputs.values())
-    moved = node.theory_io_size or sum(t.size * numpy_dtype(t.dtype).itemsize for t in tensors)
+    moved = node.theory_io_size or sum(DTYPES[t.dtype].bytes_for(t.size) for t in tensors)
     declared = plan.op.work(plan.scope | {"spec": plan.spec}) if plan.op.work else 0
     return float(moved), float(node.theory_compute_ops or declared)
 
 
-def record_performance(trial: Trial) -> None:
-    """--perf_repeat's timings, and under --compat=mluop all of mluop_gtest's properties."""
-    result, plan, options = trial.result, trial.subject.plan, trial.subject.options
-    seconds = [result.extras["call_seconds"]]
-    if options.perf_repeat > 1:
-        watch = _Stopwatch(trial)
-        for _ in range(options.perf_repeat):
-            watch.lap()
-        seconds = watch.seconds
+def mean_and_variation(seconds: list[float]) -> tuple[float, float]:
+    """The mean in microseconds, and the standard deviation as a share of it."""
     mean = statistics.fmean(seconds)
-    variation = statistics.pstdev(seconds) / mean
-    if not options.compat:
-        result.properties |= {"mean_time_us": f"{mean * 1e6:.6g}", "time_cv": f"{variation:.3g}"}
-        return
-    node, name, (moved, operations) = plan.draft.node, Path(result.file).name, work_of(plan)
-
-    def noted(field: str) -> float:
-        return float(getattr(node, field)) if node.HasField(field) else -1
-
-    unknown = -1
-    properties = {
-        "caseId": name,
-        "test_case_issue_key": "",
-        "op_name": plan.op.name,
-        "case_path": result.file,
-        "hardware_time_base": unknown,
-        name: unknown,
-        "workspace_size_mlu": unknown,
-        "hardware_time_mlu": mean * 1e6,
-        "hardware_time_cv_mlu": variation,
-        "hardware_time_mlu_by_layer": unknown,
-        "kernel_names_mlu": result.backend,
-        "interface_time_mlu": mean * 1e6,
-        **dict.fromkeys(_UNMEASURED, unknown),
-        "workspace_size_gpu": noted("workspace_size"),
-        "hardware_time_gpu": noted("latency"),
-        "io_efficiency_gpu": noted("io_efficiency"),
-        "compute_efficiency_gpu": noted("efficiency"),
-        "theory_ops": operations or unknown,
-        "theory_ios": moved,
-        "compute_force": unknown,
-        "io_bandwidth": unknown,
-    }
-    for output, scores in result.scores.items():
-        listed = plan.draft.outputs.get(output)
-        label = listed.entry.id if listed and listed.entry is not None else output
-        for criterion, value in scores.items():
-            properties[f"{label}_error_{criterion.lower()}"] = (
-                value[0] if isinstance(value, list) else value
-            )
-    result.properties |= {k: v if isinstance(v, str) else f"{v:g}" for k, v in properties.items()}
+    return mean * 1e6, statistics.pstdev(seconds) / mean
 
 
-_UNMEASURED = (
-    "io_efficiency_mlu",
-    "compute_efficiency_mlu",
-    "baseline_mlu_hw_time_mlu",
-    "thistime_mlu_hw_time_mlu",
-    "hardware_time_promotion_mlu",
-    "hardware_time_promotion_ratio_mlu",
-)
+def timing_properties(seconds: list[float]) -> dict[str, str]:
+    mean, variation = mean_and_variation(seconds)
+    return {"mean_time_us": f"{mean:.6g}", "time_cv": f"{variation:.3g}"}

@@ -1,54 +1,48 @@
 """Whether a case could hardly fail. A sweep is weak only if none of its points is strong."""
 
 import itertools
+from contextlib import suppress
 from pathlib import Path
 
 from opcase.case.plan import make_plan
 from opcase.case.sweep import Sweep
 from opcase.engine.checker import Checker
-from opcase.engine.subject import Subject
+from opcase.engine.problem import Problem
 from opcase.errors import CaseError
+from opcase.harness.problems import problem_from_case
 from opcase.harness.session import Session
 from opcase.judge.weakness import is_edge, weaknesses
-from opcase.ops.dtypes import INTEGERS
+from opcase.options import Options
 from opcase.records import Test
 
-_MOST_LISTED, _MOST_TRIED = 4096, 24
+_MOST_LISTED = 4096
+_MOST_TRIED = 24
 
 
 def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
-    subject, key = checker.subject, (test.file, test.variant)
-    if nothing_compared(checker):
+    strong, key = session.strong_sweeps, (test.file, test.variant)
+    if checker.compares_nothing():
         return ["nothing was compared; remove `threshold_use: 0`, or give criteria"]
-    if test.content is None and session.notes.get(key):
+    if test.content is None and strong.get(key):
         return []
-    reasons = reasons_of(subject)
-    sweep = session.cases.sweep(test)
-    if sweep.axes and reasons == []:
-        session.notes[key] = True
-    elif sweep.axes and reasons:
-        if key not in session.notes:
-            session.notes[key] = _has_strong_point(sweep, subject, Path(test.file).parent)
-        return [] if session.notes[key] else reasons
-    return reasons or []
+    reasons, sweep = reasons_of(checker.problem), session.cases.sweep(test)
+    if reasons is None or not sweep.axes:
+        return reasons or []
+    if not reasons:
+        strong[key] = True
+    elif key not in strong:
+        most = max(checker.problem.call.elements, session.options.limits.rerun_elements)
+        strong[key] = _has_strong_point(sweep, most, Path(test.file).parent, session.options)
+    return [] if strong[key] else reasons
 
 
-def nothing_compared(checker: Checker) -> bool:
-    subject, outputs = checker.subject, checker.subject.plan.outputs
-    bounded = subject.options.checks("bound")
-    return any(tensor.size for tensor in outputs.values()) and not any(
-        bounded or checker.criteria(name) or outputs[name].dtype in INTEGERS
-        for name in subject.compared
-    )
-
-
-def reasons_of(subject: Subject) -> list[str] | None:
+def reasons_of(problem: Problem) -> list[str] | None:
     """None for an edge point, which is neither weak nor strong."""
-    expected = subject.expected()
-    if is_edge(subject.inputs, expected):
+    expected = problem.expected()
+    if is_edge(problem.inputs, expected):
         return None
-    dtypes = {name: tensor.dtype for name, tensor in subject.plan.outputs.items()}
-    return weaknesses(subject.inputs, expected, dtypes)
+    dtypes = {name: tensor.dtype for name, tensor in problem.call.outputs.items()}
+    return weaknesses(problem.inputs, expected, dtypes)
 
 
 def spread_points(sweep: Sweep, most: int) -> list[int]:
@@ -57,19 +51,12 @@ def spread_points(sweep: Sweep, most: int) -> list[int]:
     return points[:: -(-len(points) // most) | 1]
 
 
-def _has_strong_point(sweep: Sweep, like: Subject, folder: Path) -> bool:
+def _has_strong_point(sweep: Sweep, most_elements: int, folder: Path, options: Options) -> bool:
     for point in spread_points(sweep, _MOST_TRIED):
-        try:
+        with suppress(CaseError):
             plan = make_plan(sweep.draft(point))
-            affordable = plan.elements <= max(
-                like.plan.elements, like.options.limits.rerun_elements
-            )
-            if (
-                affordable
-                and not plan.fault
-                and reasons_of(Subject(plan, folder, like.options)) == []
-            ):
+            if plan.fault or plan.elements > most_elements:
+                continue
+            if reasons_of(problem_from_case(plan, folder, options)) == []:
                 return True
-        except CaseError:
-            continue
     return False

@@ -36,11 +36,13 @@ class Mismatch:
                 f"  {label} at {[int(i) for i in index]}: got {got}, expected {expected}, "
                 f"allowed {np.nan_to_num(self.allowed[index], posinf=0):.3g}"
             )
-        with np.errstate(all="ignore"):
-            patterns = [*list(self._kinds(wrong))[:1], *_places(wrong)]
-        if patterns:
-            lines.append(f"  pattern: {'; '.join(patterns)}")
         return "\n".join(lines)
+
+    def patterns(self) -> tuple[str, ...]:
+        """What the wrong elements have in common: at most one kind of error, and their places."""
+        wrong = self.ratios > 1
+        with np.errstate(all="ignore"):
+            return (*list(self._kinds(wrong))[:1], *_places(wrong))
 
     def _shown(self, element: Any) -> str:
         value = widened(np.asarray(element)).item()

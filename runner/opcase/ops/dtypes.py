@@ -1,7 +1,8 @@
-"""Element types, by name, and conversions between them and the reference's types."""
+"""Element types, and conversions to the reference's. A new type is a row of the table."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,40 +11,66 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 # NumPy has no pair of float16, so kernels get this record.
 COMPLEX32 = np.dtype([("real", np.float16), ("imag", np.float16)])
 
-FROM_SCHEMA = {
-    "DTYPE_HALF": "float16",
-    "DTYPE_BFLOAT16": "bfloat16",
-    "DTYPE_FLOAT": "float32",
-    "DTYPE_DOUBLE": "float64",
-    "DTYPE_FLOAT8_E4M3FN": "float8_e4m3fn",
-    "DTYPE_FLOAT8_E5M2": "float8_e5m2",
-    "DTYPE_FLOAT8_E8M0FNU": "float8_e8m0fnu",
-    "DTYPE_COMPLEX_HALF": "complex32",
-    "DTYPE_COMPLEX64": "complex64",
-    "DTYPE_COMPLEX_FLOAT": "complex64",
-    "DTYPE_COMPLEX128": "complex128",
-    "DTYPE_COMPLEX_DOUBLE": "complex128",
-    "DTYPE_BOOL": "bool",
-    **{f"DTYPE_{u}INT{n}": f"{u.lower()}int{n}" for u in ("", "U") for n in (8, 16, 32, 64)},
-}
-TO_SCHEMA = {name: schema_name for schema_name, name in FROM_SCHEMA.items()}
-NAMES = tuple(TO_SCHEMA)
-INTEGERS = frozenset(name for name in NAMES if "int" in name or name == "bool")
-PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
-
 # A wider copy of a larger integer tensor would not fit in memory.
 _MOST_WIDENED_INTEGERS = 1 << 28
+# DLPack's codes, which also tell the kinds of type apart.
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
+
+
+class DType(NamedTuple):
+    """All that the runner knows about an element type. Elsewhere a type goes by its name."""
+
+    name: str
+    bits: int
+    dlpack_code: int
+    # Its names in a case file, after "DTYPE_". The last is the one that is written.
+    spellings: tuple[str, ...]
+    # The module that has a scalar type of this name.
+    module: str = "numpy"
+
+    @property
+    def part(self) -> "DType":
+        """For a complex type, that of its two parts; for any other, itself."""
+        return DTYPES[PARTS.get(self.name, self.name)]
+
+    def bytes_for(self, count: int) -> int:
+        return -(-count * self.bits // 8)
+
+    def widened_bytes(self, count: int) -> int:
+        """What `widened` makes of that many elements."""
+        if self.name == "bool" or (self.name in INTEGERS and count > _MOST_WIDENED_INTEGERS):
+            return self.bytes_for(count)
+        return count * (16 if self.name in PARTS else 8)
+
+
+_TABLE = (
+    DType("float16", 16, _FLOAT, ("HALF",)),
+    DType("bfloat16", 16, _BFLOAT, ("BFLOAT16",), "ml_dtypes"),
+    DType("float32", 32, _FLOAT, ("FLOAT",)),
+    DType("float64", 64, _FLOAT, ("DOUBLE",)),
+    DType("float8_e4m3fn", 8, 10, ("FLOAT8_E4M3FN",), "ml_dtypes"),
+    DType("float8_e5m2", 8, 12, ("FLOAT8_E5M2",), "ml_dtypes"),
+    DType("float8_e8m0fnu", 8, 14, ("FLOAT8_E8M0FNU",), "ml_dtypes"),
+    DType("complex32", 32, _COMPLEX, ("COMPLEX_HALF",)),
+    DType("complex64", 64, _COMPLEX, ("COMPLEX64", "COMPLEX_FLOAT")),
+    DType("complex128", 128, _COMPLEX, ("COMPLEX128", "COMPLEX_DOUBLE")),
+    DType("bool", 8, _BOOL, ("BOOL",)),
+    *(DType(f"int{bits}", bits, _INT, (f"INT{bits}",)) for bits in (8, 16, 32, 64)),
+    *(DType(f"uint{bits}", bits, _UINT, (f"UINT{bits}",)) for bits in (8, 16, 32, 64)),
+)
+DTYPES = {dtype.name: dtype for dtype in _TABLE}
+NAMES = tuple(DTYPES)
+FROM_SCHEMA = {f"DTYPE_{word}": dtype.name for dtype in _TABLE for word in dtype.spellings}
+TO_SCHEMA = {name: schema_name for schema_name, name in FROM_SCHEMA.items()}
+INTEGERS = frozenset(d.name for d in _TABLE if d.dlpack_code in (_INT, _UINT, _BOOL))
+PARTS = {d.name: f"float{d.bits // 2}" for d in _TABLE if d.dlpack_code == _COMPLEX}
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "complex32":
         return COMPLEX32
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        scalar: type[np.generic] = getattr(ml_dtypes, name)
-        return np.dtype(scalar)
+    import_module(DTYPES[name].module)  # which teaches NumPy the name
     return np.dtype(name)
 
 
@@ -55,28 +82,21 @@ def name_of(dtype: np.dtype[Any]) -> str:
 @cache
 def float_limits(name: str) -> tuple[float, float, float]:
     """Unit roundoff, smallest positive value and largest finite value of a float type."""
-    name = PARTS.get(name, name)
-    finfo: Any = np.finfo
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        finfo = ml_dtypes.finfo
-    info = finfo(numpy_dtype(name))
+    part = DTYPES[name].part
+    info = import_module(part.module).finfo(numpy_dtype(part.name))
     return float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
 
 
 def widened_itemsize(name: str, count: int) -> int:
-    if name == "bool" or (name in INTEGERS and count > _MOST_WIDENED_INTEGERS):
-        return numpy_dtype(name).itemsize
-    return 16 if name in PARTS else 8
+    return DTYPES[name].widened_bytes(count) // max(count, 1)
 
 
 def widened(array: Array, *, single: bool = False) -> Array:
     """A fresh copy in the types a reference takes: float64 or float32, their complex, int64."""
     name = name_of(array.dtype)
     if name in INTEGERS:
-        keep = widened_itemsize(name, array.size) == array.itemsize
-        return array.astype(array.dtype if keep else np.int64, order="C")
+        is_kept = name == "bool" or array.itemsize == 8 or array.size > _MOST_WIDENED_INTEGERS
+        return array.astype(array.dtype if is_kept else np.int64, order="C")
     if name not in PARTS:
         return array.astype(np.float32 if single else np.float64, order="C")
     wide = np.empty(array.shape, np.complex64 if single else np.complex128)

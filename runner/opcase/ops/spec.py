@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opcase.ops.dtypes import Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -157,8 +157,8 @@ def as_stored(spec: TensorSpec, values: Array) -> Array:
 
 def view_of(spec: TensorSpec, memory: Array, offset: int = 0) -> Array:
     """The kernel's array, laid over contiguous memory from a byte offset."""
+    strides = None
+    if spec.strides and spec.size:
+        strides = tuple(map(DTYPES[spec.dtype].bytes_for, spec.strides))
     dtype = numpy_dtype(spec.dtype)
-    strides = spec.strides and tuple(step * dtype.itemsize for step in spec.strides)
-    if not spec.size:
-        strides = None
-    return np.ndarray(spec.storage_shape, dtype, memory.view(np.uint8), offset, strides or None)
+    return np.ndarray(spec.storage_shape, dtype, memory.view(np.uint8), offset, strides)

@@ -18,7 +18,8 @@ from opcase.records import Result
 
 FORMAT_VERSION = 1
 STATE_FOLDER = Path(".opcase")
-_FIELDS = {field.name for field in fields(Result)}
+# A finding is kept as the cause and the message that it gave.
+_FIELDS = {field.name for field in fields(Result)} - {"finding"}
 
 
 class Journal:
@@ -97,7 +98,8 @@ class Journal:
 
     def add(self, result: Result) -> int:
         required = ("name", "op", "backend", "file", "status")
-        return self._append({k: v for k, v in vars(result).items() if v or k in required})
+        kept = {k: v for k, v in vars(result).items() if k in _FIELDS}
+        return self._append({k: v for k, v in kept.items() if v or k in required})
 
     def _append(self, entry: dict[str, Any]) -> int:
         line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"

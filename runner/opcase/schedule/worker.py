@@ -129,7 +129,8 @@ class Worker:
             )
         result = Result.of(test, "failed", "timeout" if overdue else "crash", message)
         result.seconds = seconds
-        result.extras |= {"printed": printed} if printed else {}
+        if printed:
+            result.extras["printed"] = printed
         return result
 
     def failed_start(self, overdue: str = "") -> UsageError:

@@ -6,7 +6,7 @@ from pathlib import Path
 from opcase.case.criteria import Criterion
 from opcase.case.writer import add_criteria, add_null_input, additions_in, node_of, text_of
 from opcase.engine.checker import Checker
-from opcase.engine.subject import expected_refusal
+from opcase.harness.problems import expected_refusal
 from opcase.harness.session import Session
 from opcase.ops.dtypes import INTEGERS, float_limits, narrowed
 from opcase.records import Test
@@ -17,25 +17,25 @@ _USUAL_THRESHOLD, _COARSE_THRESHOLD = 3e-3, 3e-2
 
 
 class Inexpressible(Exception):
-    pass
+    """A case needs a field that MLU-OPS' schema lacks."""
 
 
 def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> dict[Path, bytes]:
     """One point's case file and its data files, by relative path."""
     plan, files = session.plan(test), dict[Path, bytes]()
     source, refused = plan.draft.node, expected_refusal(plan)
-    subject, settings = session.subject(test), session.configured.settings(test, plan)
+    problem, settings = session.problem(test), session.configured.settings(test, plan)
 
     def side_file(tensor: str, content: bytes) -> str:
         name = f"{test.case}_{tensor}_{len(files)}.bin"
         files[Path(test.suite, name)] = content
         return name
 
-    outputs = dict(subject.stored)
+    outputs = dict(problem.stored)
     if stored and not refused:
-        computed = subject.oracle.expected.items()
+        computed = problem.oracle.expected.items()
         outputs = {name: narrowed(x, plan.outputs[name].dtype) for name, x in computed} | outputs
-    node = node_of(plan, subject.inputs, outputs, side_file=side_file, every_param=True)
+    node = node_of(plan, problem.inputs, outputs, side_file=side_file, every_param=True)
     if not node.input:
         add_null_input(node)
     if source.HasField("expect_error"):
@@ -43,7 +43,7 @@ def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> 
     elif plan.fault:
         node.expect_error.status = plan.fault.status
     else:
-        add_criteria(node, _criteria(Checker(subject, settings, None)))
+        add_criteria(node, _criteria(Checker(problem, session.rules(settings))))
     if source.conformance and refused:
         node.conformance = True
     node.setting.extend(_bearing_on_verdicts(source))
@@ -63,13 +63,14 @@ def _bearing_on_verdicts(source: Message) -> Iterator[Message]:
 
 def _criteria(checker: Checker) -> dict[str, list[Criterion]]:
     """The case's own, or else the usual ones."""
-    stated = {name: list(checker.criteria(name)) for name in checker.subject.criteria}
+    stated = {name: list(checker.criteria(name)) for name in checker.problem.criteria}
     names = next(([c.name for c in each] for each in stated.values() if each), ["DIFF1", "DIFF2"])
 
     def usual(dtype: str) -> list[Criterion]:
-        is_coarse = dtype not in INTEGERS and float_limits(dtype)[0] > 2.0**-11
-        limit = 0.0 if dtype in INTEGERS else _COARSE_THRESHOLD if is_coarse else _USUAL_THRESHOLD
+        limit = 0.0
+        if dtype not in INTEGERS:
+            limit = _COARSE_THRESHOLD if float_limits(dtype)[0] > 2.0**-11 else _USUAL_THRESHOLD
         return [Criterion(name, limit, limit) for name in names]
 
-    outputs = checker.subject.plan.outputs
+    outputs = checker.problem.call.outputs
     return {name: criteria or usual(outputs[name].dtype) for name, criteria in stated.items()}

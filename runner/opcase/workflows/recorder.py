@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from opcase.call.conventions import host_copy, is_torch
+from opcase.call.conventions import frame_of
 from opcase.case.plan import Plan
 from opcase.case.writer import node_of, plan_of_call, text_of
 from opcase.files import write_bytes
 from opcase.ops.declare import find_op
-from opcase.ops.dtypes import NAMES, Array, name_of
+from opcase.ops.dtypes import NAMES, Array
 from opcase.ops.spec import TensorSpec, dense_strides
 
 _log = logging.getLogger("opcase")
@@ -30,6 +30,8 @@ _COUNT = re.compile(rb"^call_count: (\d+)$", re.MULTILINE)
 
 
 class Recorder:
+    """Writes the calls that it is told of to one folder."""
+
     def __init__(self, folder: str | os.PathLike[str], data: bool, max_bytes: int) -> None:
         self._folder, self._data, self._room = Path(folder).absolute(), data, max_bytes
         self._paths: dict[str, Path | None] = {}
@@ -98,7 +100,8 @@ class Recorder:
         for name, source in same_as.items():
             (plan.twins if name in plan.inputs else plan.aliases)[name] = source
         fits = self._data and sum(tensors[name].nbytes for name in plan.inputs) < self._room
-        files = _files(path, plan, {n: host_copy(tensors[n]) for n in plan.inputs} if fits else {})
+        data = {n: frame_of(tensors[n]).to_host(tensors[n]) for n in plan.inputs if fits}
+        files = _files(path, plan, data)
         if self._data and not (fits and _size(files) <= self._room):
             self._complain("reached max_bytes, so some cases have no data")
             files = _files(path, plan, {})
@@ -139,14 +142,8 @@ def _size(files: dict[Path, bytes]) -> int:
 
 def _described(tensor: Any) -> tuple[TensorSpec, int]:
     """A tensor's description and address."""
-    if is_torch(tensor):
-        dtype, address = str(tensor.dtype).removeprefix("torch."), tensor.data_ptr()
-        strides = tuple(tensor.stride())
-    elif isinstance(tensor, np.ndarray):
-        dtype, address = name_of(tensor.dtype), tensor.ctypes.data
-        strides = tuple(step // tensor.itemsize for step in tensor.strides)
-    else:
-        dtype, address, strides = name_of(np.dtype(tensor.dtype)), id(tensor), ()
+    frame = frame_of(tensor)
+    dtype, (address, strides) = frame.dtype_of(tensor), frame.place_of(tensor)
     if dtype not in NAMES:
         raise TypeError(f"cases have no dtype {dtype}")
     shape = tuple(map(int, tensor.shape))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -19,11 +18,13 @@ from opcase.report.text import headline, indented, safe
 from opcase.workflows.search.draws import Draws
 from opcase.workflows.search.recipe import Recipe, recipe_of
 from opcase.workflows.search.shrink import Workbench
-from opcase.workflows.search.shrinker import manner
+from opcase.workflows.search.shrinker import kind_of
 
 
 @dataclass(frozen=True)
 class Budget:
+    """How long to search, and from which seed."""
+
     seed: int
     seconds: float
     count: int | None
@@ -41,7 +42,7 @@ def fuzz(bench: Workbench, op_name: str, budget: Budget, folder: Path) -> int:
             print(safe(str(skip)))
         else:
             statuses.add(_fuzz_kernel(bench, kernel, budget, folder))
-    return 1 if 1 in statuses else 0 if 0 in statuses else 5
+    return next((status for status in (1, 0) if status in statuses), 5)
 
 
 def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path) -> int:
@@ -55,7 +56,8 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
         result = bench.executor.run_one(test)
         deadline = min(deadline, time.monotonic() + budget.seconds)  # imports are not searching
         counts["invalid" if result.cause == "case" else result.status] += 1
-        skip_reasons.update([result.message] * (result.status == "skipped"))
+        if result.status == "skipped":
+            skip_reasons[result.message] += 1
         if result.status == "failed" and result.cause != "case" and _kind(result) not in found:
             found[_kind(result)] = (recipe, test, result)
             print(f"  failure {len(found)}: {headline(result)}", flush=True)
@@ -69,7 +71,9 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
             bench.shrink(stated, result, budget.shrink_seconds, folder)
         except (UsageError, CaseError) as error:
             print(safe(f"{error}\n{indented(result.message)}"))
-    return 1 if found else 0 if counts["passed"] else 5
+    if found:
+        return 1
+    return 0 if counts["passed"] else 5
 
 
 def _fully_stated(drawn: Recipe) -> Recipe:
@@ -98,5 +102,4 @@ def _tests(
 
 def _kind(result: Result) -> tuple[str, ...]:
     """Failures are alike if they have one cause and concern one tensor."""
-    subject = re.search(r"^(\w+): |the (?:input|output) (\w+)", result.message, re.MULTILINE)
-    return (*manner(result), subject[0] if subject else "")
+    return (*kind_of(result), result.finding.tensor if result.finding else "")

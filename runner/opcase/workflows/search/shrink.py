@@ -15,6 +15,7 @@ from opcase.case.writer import text_of
 from opcase.engine.checker import Checker
 from opcase.errors import CaseError, UsageError, counted
 from opcase.files import write_bytes
+from opcase.findings import Blame, blame_for
 from opcase.harness import guards
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.session import Session
@@ -31,7 +32,8 @@ from opcase.workflows.search.shrinker import OutOfTime, Shrinker, fails_alike
 
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
-_NOT_THE_KERNELS = ("case", "internal", "skip", "weak", "xpass")
+# How often a failure is repeated before it is shrunk. These two cost a worker each time.
+_REPEATS, _FEWER_REPEATS = 4, {"timeout": 0, "crash": 2}
 # The parts of the budget by whose end repeating the test, and then the search, must be over.
 _CONFIRMING_SHARE, _SEARCH_SHARE = 0.2, 0.75
 
@@ -57,7 +59,7 @@ class Workbench:
     def shrink_test(self, test: Test, seconds: float, target: Path, force: bool = False) -> None:
         """The budget starts once the test has failed, however long that takes."""
         first = self.executor.run_one(test)
-        if first.status == "skipped" or first.cause in _NOT_THE_KERNELS:
+        if first.status == "skipped" or not _is_shrinkable(first.cause):
             raise UsageError(f"{test.name} has no kernel failure to shrink: {first.message}")
         started = time.monotonic()
         failure = self._confirmed_failure(test, first, seconds * _CONFIRMING_SHARE)
@@ -66,7 +68,7 @@ class Workbench:
 
     def _confirmed_failure(self, test: Test, first: Result, seconds: float) -> Result:
         """A slow test is repeated less. What it shrinks to must still fail in a fresh process."""
-        repeats = 0 if first.cause == "timeout" else 2 if first.cause == "crash" else 4
+        repeats = _FEWER_REPEATS.get(first.cause, _REPEATS)
         repeats = min(repeats, int(seconds / max(first.seconds, 1e-3)))
         results = [first, *(self.executor.run_one(test) for _ in range(repeats))]
         failures = [result for result in results if result.status == "failed"]
@@ -89,10 +91,10 @@ class Workbench:
             plan = guards.guard_plans(kernel)[test.detail]
             inputs = guards.guard_inputs(plan, kernel, self.options)
         else:
-            plan, inputs = session.plan(test), session.subject(test).inputs
+            plan, inputs = session.plan(test), dict(session.problem(test).inputs)
             settings = session.configured.settings(test, plan)
-            checker = Checker(session.subject(test), settings, None)
-            criteria = {name: checker.criteria(name) for name in checker.subject.criteria}
+            checker = Checker(session.problem(test), session.rules(settings))
+            criteria = {name: checker.criteria(name) for name in checker.problem.criteria}
             declared = {name: getattr(settings, name) for name in ("precision", "rtol", "atol")}
             if any(value is not None for value in declared.values()):
                 verdict.setting.add(**declared)
@@ -157,9 +159,9 @@ class Workbench:
             result = self.in_fresh_process(recipe.test(recipe.sure_plan, failure.backend))
             if fails_alike(result, failure):
                 return back, recipe, result
-        stored = " or its stored outputs (see `opcase audit`)" * (
-            failure.cause in ("values", "criteria")
-        )
+        stored = ""
+        if failure.cause in ("values", "criteria"):
+            stored = " or its stored outputs (see `opcase audit`)"
         raise UsageError(
             f"{failure.name} does not fail on its own against the reference: it is flaky, or "
             f"needs the calls before it{stored}"
@@ -171,12 +173,9 @@ class Workbench:
         comments = [f"Fails on the backend {result.backend}: {headline(result)}", *lessons]
         content = text_of(recipe.node(recipe.sure_plan), comments)
         if target.suffix in SUFFIXES:
-            binary = (
-                recipe.node(recipe.sure_plan).SerializeToString()
-                if target.suffix == ".pb"
-                else None
-            )
-            write_bytes(target, binary or content, overwrite=force)
+            if target.suffix == ".pb":
+                content = recipe.node(recipe.sure_plan).SerializeToString()
+            write_bytes(target, content, overwrite=force)
             return target
         digest = hashlib.blake2b(content, digest_size=3).hexdigest()
         path = (
@@ -187,6 +186,10 @@ class Workbench:
         if not path.exists():
             write_bytes(path, content)
         return path
+
+
+def _is_shrinkable(cause: str) -> bool:
+    return blame_for(cause) in (Blame.KERNEL, Blame.OP)
 
 
 def _sizes(plan: Plan) -> str:
@@ -205,7 +208,7 @@ def shrink_failures(
     bench = Workbench(options, schedule)
     try:
         for (_, _, cause), test in failures.items():
-            if cause not in _NOT_THE_KERNELS:
+            if _is_shrinkable(cause):
                 try:
                     bench.shrink_test(test, DEFAULT_SECONDS, Path(DEFAULT_FOLDER))
                 except (UsageError, CaseError) as error:

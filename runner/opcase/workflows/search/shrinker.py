@@ -8,15 +8,15 @@ that is kept has failed with the original's cause.
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from opcase.case.plan import Plan
 from opcase.case.tensors import other_inputs
 from opcase.case.writer import MOST_INLINE
-from opcase.engine.subject import Subject
+from opcase.engine.reruns import FRESH_DATA
 from opcase.errors import CaseError
+from opcase.harness.problems import problem_with
 from opcase.harness.weak import reasons_of
 from opcase.ops.registry import REFERENCE
 from opcase.options import Options
@@ -27,26 +27,28 @@ from opcase.workflows.search.recipe import Recipe, with_styled_strides
 
 
 class OutOfTime(Exception):
-    pass
+    """The search has used up its budget."""
 
 
-def manner(result: Result) -> tuple[str, str]:
+def kind_of(result: Result) -> tuple[str, str]:
     """What must stay the same for a failure to count as the same one."""
-    detail = re.search(r"raised (\w+)|(SIG[A-Z]+)|(BAD_PARAM|NOT_SUPPORTED)|$", result.message)
-    return result.cause, detail[0] if detail and result.cause != "values" else ""
+    return result.cause, result.finding.kind if result.finding else ""
 
 
 def fails_alike(result: Result, original: Result) -> bool:
     """A failure of the first call is easier to read, so it may not turn into one of a rerun."""
-    is_alike = result.status == "failed" and manner(result) == manner(original)
-    return is_alike and _on_rerun(result) <= _on_rerun(original)
+    if result.status != "failed" or kind_of(result) != kind_of(original):
+        return False
+    return bool(_rerun_of(original)) or not _rerun_of(result)
 
 
-def _on_rerun(result: Result) -> bool:
-    return " on the rerun " in result.message.partition("\n")[0]
+def _rerun_of(result: Result) -> str:
+    return result.finding.stage.rerun if result.finding else ""
 
 
 class Shrinker:
+    """Tries simpler cases on a kernel, and keeps those that still fail."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -142,12 +144,12 @@ class Shrinker:
 
     def _start_with_the_failing_data(self) -> None:
         """Where only the rerun's data fails, that data becomes the case's own."""
-        if not (_on_rerun(self._failure) and "with other data" in self._failure.message):
+        if _rerun_of(self._failure) != FRESH_DATA:
             return
         plan, options = self.plan, self._options
         other = self.best.fixing(plan, other_inputs(plan, self.best.inputs(plan, options), options))
         result = self._run(other.test(plan, self._failure.backend))
-        if fails_alike(result, self._failure) and not _on_rerun(result):
+        if fails_alike(result, self._failure) and not _rerun_of(result):
             self.history.append(other)
             self._failure = result
 
@@ -166,9 +168,9 @@ class Shrinker:
         """Simpler values must not leave a case that could hardly fail once the bug is fixed."""
         try:
             inputs = recipe.inputs(self.plan, self._options)
-            subject = Subject(self.plan, Path(), self._options, inputs)
-            non_finite = sum(int(np.sum(~np.isfinite(x))) for x in subject.oracle.expected.values())
-            return non_finite + len(reasons_of(subject) or ())
+            problem = problem_with(self.plan, inputs, self._options)
+            non_finite = sum(int(np.sum(~np.isfinite(x))) for x in problem.oracle.expected.values())
+            return non_finite + len(reasons_of(problem) or ())
         except CaseError:
             return float("inf")
 

@@ -1,0 +1,56 @@
+"""What a kernel is held to, apart from the problem itself."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opcase.case.criteria import Criterion
+from opcase.errors import NotSupported, Skip
+from opcase.ops.call import Call
+from opcase.ops.kernel import Kernel
+from opcase.options import HOST, Limits
+
+
+class OwedRefusal(NamedTuple):
+    """The refusal that is the right answer to a call."""
+
+    status: str
+    # What its message must contain.
+    words: str = ""
+    # What is wrong with the call, where that is known.
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The checks to make, and what the case says about this one kernel."""
+
+    device: str = HOST
+    # The names of the checks that are switched off.
+    unchecked: frozenset[str] = frozenset()
+    # Larger problems are not rerun.
+    rerun_elements: int = Limits.rerun_elements
+    # Whether to report DIFF1 to DIFF3 even where they are no criteria.
+    all_scores: bool = False
+    refusal: OwedRefusal | None = None
+    # These take the place of the problem's criteria, and of what the kernel declares.
+    criteria: tuple[Criterion, ...] | None = None
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    def checks(self, name: str) -> bool:
+        return name not in self.unchecked
+
+
+def owed_refusal(call: Call, kernel: Kernel, rules: Rules) -> OwedRefusal | None:
+    """None if the kernel owes outputs. Raises Skip if it has declared that it owes neither."""
+    if rules.refusal:
+        return rules.refusal
+    if call.fault:
+        return OwedRefusal(call.fault.status, reason=str(call.fault))
+    reason = kernel.rules_out(call.spec, call.scope)
+    if not reason:
+        return None
+    if not kernel.guards:
+        raise Skip(reason)
+    return OwedRefusal(NotSupported.status, reason=reason)

@@ -1,0 +1,96 @@
+"""A failure as data, and the one place where it is put into words."""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+
+class Blame(Enum):
+    """Whose fault a failure is."""
+
+    KERNEL = "kernel"
+    OP = "op"
+    CASE = "case"
+    RUNNER = "runner"
+
+
+# Every other cause is the kernel's fault.
+_BLAME = {
+    "reference": Blame.OP,
+    "gradient": Blame.OP,
+    "case": Blame.CASE,
+    "weak": Blame.CASE,
+    "xpass": Blame.CASE,
+    "skip": Blame.CASE,
+    "device": Blame.RUNNER,
+    "internal": Blame.RUNNER,
+}
+
+
+def blame_for(cause: str) -> Blame:
+    return _BLAME.get(cause, Blame.KERNEL)
+
+
+class Stage(NamedTuple):
+    """Which of a test's calls of the kernel is meant. The default is the first."""
+
+    # The rerun's name, as in --no-check.
+    rerun: str = ""
+    # Such as "on the rerun with strided buffers".
+    words: str = ""
+    # What to do about a failure here, where it may be no bug.
+    advice: str = ""
+    # What a crash here means.
+    crash_hint: str = ""
+
+
+class Finding(NamedTuple):
+    """One thing that was wrong. Programs read its fields, and people read `describe()`."""
+
+    # The kind of failure in a word, such as "values" or "crash".
+    cause: str
+    # What was seen.
+    detail: str
+    # The input or output that it was seen in.
+    tensor: str = ""
+    # The class of an exception, the name of a signal, or the status of a refusal.
+    kind: str = ""
+    # What the wrong elements have in common, such as "never written".
+    patterns: tuple[str, ...] = ()
+    heat_map: dict[str, Any] | None = None
+    stage: Stage = Stage()
+    # Whether the process may be left damaged, so that no other test should run in it.
+    spoils_process: bool = False
+    # What else was wrong with the same call.
+    others: tuple["Finding", ...] = ()
+
+    @property
+    def blame(self) -> Blame:
+        return blame_for(self.cause)
+
+    def describe(self) -> str:
+        lines = []
+        if self.stage.words:
+            lines.append(f"the first call was right, but {self.stage.words}:")
+        for finding in (self, *self.others):
+            lines.append(finding.detail)
+            if finding.patterns:
+                lines.append(f"  pattern: {'; '.join(finding.patterns)}")
+        if self.stage.advice:
+            lines.append(self.stage.advice)
+        return "\n".join(lines)
+
+
+class Failure(Exception):
+    """Ends a test with a finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return self.finding.describe()
+
+
+def failure(cause: str, detail: str, **facts: Any) -> Failure:
+    """A Failure with a new Finding, whose other fields `facts` has."""
+    return Failure(Finding(cause, detail, **facts))

@@ -1,0 +1,105 @@
+"""From a planned case to a problem for the engine."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from opcase import schema
+from opcase.case.criteria import Criterion, criteria_of
+from opcase.case.draft import UNSTATED, Draft
+from opcase.case.plan import Plan, make_plan
+from opcase.case.tensors import make_inputs, other_inputs, stored_outputs
+from opcase.engine.problem import Problem
+from opcase.engine.rules import OwedRefusal
+from opcase.errors import CaseError, Refusal
+from opcase.ops.call import Call
+from opcase.ops.declare import find_op
+from opcase.ops.dtypes import PARTS
+from opcase.ops.reference import Tensors
+from opcase.options import Options, byte_size
+
+
+def call_of(plan: Plan) -> Call:
+    return Call(plan.op, plan.spec, plan.params, plan.scope, plan.aliases, plan.twins, plan.fault)
+
+
+def check_memory(plan: Plan, options: Options) -> None:
+    if plan.memory > options.limits.memory:
+        tensors = plan.inputs | plan.outputs
+        largest = max(tensors, key=lambda name: tensors[name].size)
+        raise CaseError(
+            f"the test would need about {byte_size(plan.memory)}, over the limit of "
+            f"{byte_size(options.limits.memory)} (--max-memory); "
+            f"{largest} has shape {list(tensors[largest].shape)}",
+            plan.draft.tensors.get(largest, UNSTATED).at,
+        )
+
+
+def problem_from_case(plan: Plan, folder: Path, options: Options) -> Problem:
+    """With the values that the case states or draws. Its data files are in `folder`."""
+    problem = problem_with(plan, make_inputs(plan, folder, options), options)
+    problem.stored = stored_outputs(plan, folder, options)
+    return problem
+
+
+def problem_with(plan: Plan, inputs: Tensors, options: Options) -> Problem:
+    """With these values, to which the case's stored outputs do not apply."""
+    criteria: dict[str, tuple[Criterion, ...]] = {}
+    for name, tensor in plan.outputs.items():
+        listed = plan.draft.outputs.get(name, UNSTATED)
+        entry = listed.entry
+        if entry is None or not entry.HasField("threshold_use") or entry.threshold_use:
+            criteria[name] = criteria_of(plan.draft.node, entry, listed.at, tensor.dtype in PARTS)
+    make_forward: Callable[[], Problem | None] | None = None
+    if plan.op.forward:
+        make_forward = partial(_forward_problem, plan, inputs, options)
+    return Problem(
+        call_of(plan),
+        inputs,
+        criteria=criteria,
+        ignored=plan.outputs.keys() - criteria.keys(),
+        draw_other_inputs=partial(other_inputs, plan, inputs, options),
+        make_forward=make_forward,
+        invalid=partial(invalid_case, plan),
+    )
+
+
+def _forward_problem(backward: Plan, inputs: Tensors, options: Options) -> Problem | None:
+    """None where the forward call would be invalid or empty."""
+    op = find_op(backward.op.forward or "")
+    draft = Draft(op, schema.node_class()(), seed=backward.draft.seed)
+    draft.values = {name: value for name, value in backward.params.items() if name in op.params}
+    for name, tensor in backward.spec.items():
+        theirs = backward.op.gradients.get(name, name)
+        if tensor and theirs in op.tensors:
+            draft.change(
+                theirs, shape=tensor.shape, dtype=tensor.dtype, layout=tensor.layout, present=True
+            )
+    plan = make_plan(draft)
+    if plan.fault or not all(tensor.size for tensor in (plan.inputs | plan.outputs).values()):
+        return None
+    shared = {n: x for n, x in inputs.items() if n in plan.inputs and n not in plan.outputs}
+    return Problem(call_of(plan), make_inputs(plan, Path(), options, shared))
+
+
+def expected_refusal(plan: Plan) -> OwedRefusal | None:
+    """What the case says a kernel must refuse it with. Raises if it is invalid by accident."""
+    node, reason = plan.draft.node, str(plan.fault or "")
+    if node.HasField("expect_error"):
+        status = schema.enum_name(node.expect_error, "status")
+        return OwedRefusal(status, node.expect_error.message, reason)
+    if plan.fault is None:
+        return None
+    if schema.enum_name(node, "on_invalid") != "REFUSE":
+        raise invalid_case(plan, plan.fault)
+    return OwedRefusal(plan.fault.status, reason=reason)
+
+
+def invalid_case(plan: Plan, refusal: Refusal) -> CaseError:
+    # A refusal tends to start with the tensor at fault, whose line is then the one to show.
+    named = plan.draft.tensors.get(str(refusal).partition(" ")[0], UNSTATED)
+    return CaseError(
+        f"the case is not a valid call of {plan.op.name}: {refusal}\n"
+        f"If the kernel should refuse it, add: expect_error {{ status: {refusal.status} }}",
+        named.at,
+    )

@@ -1,0 +1,151 @@
+"""The tasks of `opcase run`, `guards` and `check`."""
+
+from opcase.call import float_state
+from opcase.case.plan import Plan
+from opcase.case.settings import Settings
+from opcase.engine import trial
+from opcase.engine.checker import Checker
+from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
+from opcase.errors import Refusal, Skip
+from opcase.findings import Failure, Finding
+from opcase.harness import guards
+from opcase.harness.evidence import Witness
+from opcase.harness.plugins import usable_kernel
+from opcase.harness.problems import call_of, expected_refusal, problem_with
+from opcase.harness.session import Session
+from opcase.harness.weak import weak_points
+from opcase.ops.binding import bind
+from opcase.ops.declare import find_op
+from opcase.ops.kernel import Kernel
+from opcase.ops.registry import REFERENCE, registry
+from opcase.records import Result, Test
+
+_OWN_BACKENDS = ("numpy", "torch", "native")
+
+
+def check_case(session: Session, test: Test) -> Result:
+    plan = session.plan(test)
+    session.configured.settings(test, plan)
+    expected_refusal(plan)
+    session.problem(test)
+    return Result.of(test)
+
+
+def run_guard(session: Session, test: Test) -> Result:
+    options = session.options
+    kernel = usable_kernel(find_op(test.suite), test.backend, options)
+    plan = guards.guard_plans(kernel)[test.detail]
+    problem = problem_with(plan, guards.guard_inputs(plan, kernel, options), options)
+    return trial.run(problem, kernel, session.rules(Settings()), Witness(session.announce))
+
+
+def run_case(session: Session, test: Test) -> Result:
+    plan, options = session.plan(test), session.options
+    settings = session.configured.settings(test, plan)
+    if settings.skip is not None:
+        raise Skip(settings.skip or "the case asks to be skipped")
+    kernel = usable_kernel(plan.op, test.backend, options)
+    # An installed kernel's module has only now been imported.
+    session.modes_changed = float_state.reset() or session.modes_changed
+    rules = session.rules(settings, _refusal_for(plan, kernel))
+    # Asked before the tensors are made, so that a skip costs nothing.
+    owes_outputs = owed_refusal(call_of(plan), kernel, rules) is None
+
+    problem, witness = session.problem(test), Witness(session.announce)
+    result = trial.run(problem, kernel, rules, witness)
+    checker = Checker(problem, rules, kernel)
+    if owes_outputs:
+        if options.compat and witness.first_outputs:
+            from opcase.harness import mluop
+
+            mluop.take_upstreams_verdict(checker, witness.first_outputs, result)
+        witness.save_dumps(options, test, plan, result)
+        if witness.first_outputs:
+            _measure(session, test, kernel, rules, result)
+    _warn_of_ids(plan, result)
+    _warn_of_modes(session, test, result)
+    if settings.xfail is not None:
+        _expect_failure(settings.xfail, result)
+    elif owes_outputs and result.status == "passed":
+        _look_for_weakness(session, test, checker, result)
+    return result
+
+
+def _refusal_for(plan: Plan, kernel: Kernel) -> OwedRefusal | None:
+    """A conformance case is for kernels that promise guards, and its words bind only ours."""
+    refusal = expected_refusal(plan)
+    if refusal is None or not plan.draft.node.conformance:
+        return refusal
+    if not kernel.guards:
+        raise Skip("a refusal case, for kernels that declare guards=True")
+    if plan.fault and not kernel.sees_outputs and _inputs_are_valid(plan):
+        raise Skip("the fault is in an output, and the kernel takes neither `out` nor `spec`")
+    is_ours = kernel.backend in _OWN_BACKENDS and registry.is_installed(kernel)
+    return refusal if is_ours or kernel.backend == REFERENCE else refusal._replace(words="")
+
+
+def _inputs_are_valid(plan: Plan) -> bool:
+    try:
+        bind(plan.op, {name: plan.spec[name] for name in plan.op.inputs}, plan.params)
+    except Refusal:
+        return False
+    return True
+
+
+def _measure(session: Session, test: Test, kernel: Kernel, rules: Rules, result: Result) -> None:
+    """--perf_repeat's timings, and the properties of mluop_gtest's reports."""
+    options, seconds = session.options, [result.extras["call_seconds"]]
+    if options.perf_repeat > 1:
+        from opcase.harness.timing import Stopwatch, timing_properties
+
+        watch = Stopwatch(session.problem(test), kernel, rules, session.announce)
+        try:
+            seconds = [watch.lap() for _ in range(options.perf_repeat)]
+        except Failure as error:
+            result.record(error.finding)
+            return
+        if not options.compat:
+            result.properties |= timing_properties(seconds)
+    if options.compat:
+        from opcase.harness import mluop
+
+        result.properties |= mluop.properties(session.plan(test), test, result, seconds)
+
+
+def _warn_of_ids(plan: Plan, result: Result) -> None:
+    """A case that states every shape and dtype binds by position, whatever its ids suggest."""
+    stated = (plan.draft.tensors.get(name) for name in plan.inputs)
+    ids = [tensor.entry.id for tensor in stated if tensor and tensor.entry is not None]
+    if ids != list(plan.inputs) and sorted(ids) == sorted(plan.inputs):
+        result.warn(f"the inputs {', '.join(ids)} bind by position, as {', '.join(plan.inputs)}")
+
+
+def _warn_of_modes(session: Session, test: Test, result: Result) -> None:
+    if session.modes_changed and (test.suite, test.backend) not in session.warned_of_modes:
+        session.warned_of_modes.add((test.suite, test.backend))
+        result.warn(
+            "loading a plugin or library changed the floating-point state, as -ffast-math does: "
+            f"{session.modes_changed}; tests run in the default state"
+        )
+
+
+def _expect_failure(reason: str, result: Result) -> None:
+    if result.status == "failed":
+        result.extras["xfail"] = result.message
+        result.warn(f"expected failure: {reason}")
+        result.excuse()
+    else:
+        result.record(Finding("xpass", f"the test passed, but is expected to fail: {reason}"))
+
+
+def _look_for_weakness(session: Session, test: Test, checker: Checker, result: Result) -> None:
+    options = session.options
+    if not (options.compat or checker.problem.compared) and checker.compares_nothing():
+        result.extras["compared_nothing"] = True
+    if not options.checks("weak"):
+        return
+    lines = [f"weak case: {reason}" for reason in weak_points(session, test, checker)]
+    if lines and options.fail_on_weak:
+        result.record(Finding("weak", "\n".join(lines)))
+    else:
+        result.warnings += lines

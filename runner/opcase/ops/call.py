@@ -1,0 +1,53 @@
+"""The description of one call of an op, without its values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opcase.errors import Refusal
+from opcase.ops.binding import add_tensor_facts, bind
+from opcase.ops.op import Op
+from opcase.ops.spec import Spec, TensorSpec
+
+
+@dataclass
+class Call:
+    """Every tensor's description and every parameter, and what the signature makes of them."""
+
+    op: Op
+    spec: dict[str, TensorSpec | None]
+    params: dict[str, Any]
+    # Parameters, symbols and facts about tensors: what expressions and hooks can name.
+    scope: dict[str, Any]
+    # For each output that is in place, its input.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # For each input that is the same memory as an earlier one, that one.
+    shared_inputs: dict[str, str] = field(default_factory=dict)
+    # What the op's signature has against the call.
+    fault: Refusal | None = None
+
+    @classmethod
+    def of(cls, op: Op, tensors: Spec, params: Mapping[str, Any] | None = None) -> "Call":
+        """Tensors that are left out are absent, and parameters have their defaults."""
+        spec = {name: tensors.get(name) for name in op.tensors}
+        values = {name: param.default for name, param in op.params.items()} | dict(params or {})
+        try:
+            scope = bind(op, spec, values)
+        except Refusal as refusal:
+            scope = dict(values)
+            add_tensor_facts(scope, spec)
+            return cls(op, spec, values, scope, fault=refusal)
+        return cls(op, spec, values, scope, op.aliases(scope))
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return {name: tensor for name in self.op.inputs if (tensor := self.spec[name])}
+
+    @cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {name: tensor for name in self.op.outputs if (tensor := self.spec[name])}
+
+    @cached_property
+    def elements(self) -> int:
+        return sum(tensor.size for tensor in self.spec.values() if tensor)
