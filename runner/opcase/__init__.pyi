@@ -1,5 +1,4 @@
 from .call.library import load_library as load_library
-from .case.rng import Rng as Rng
 from .errors import BadParam as BadParam
 from .errors import CaseError as CaseError
 from .errors import NotSupported as NotSupported
@@ -9,6 +8,7 @@ from .ops.declare import kernel as kernel
 from .ops.declare import op as op
 from .ops.declare import validate as validate
 from .ops.keywords import Tensor as Tensor
+from .ops.rng import Rng as Rng
 from .ops.spec import Spec as Spec
 from .ops.spec import TensorSpec as TensorSpec
 from .workflows.capture import capture as capture

@@ -10,7 +10,7 @@ from typing import Any
 
 from opcase.errors import UsageError, suggestion
 from opcase.files import as_argument, read_text
-from opcase.options import CHECKS, Limits, Options, is_plugin_file
+from opcase.options import Limits, Options, is_plugin_file
 
 LIMIT_KEYS = {f"max-{limit.name.replace('_', '-')}": limit.name for limit in fields(Limits)}
 _LISTS = ("cases", "plugins", "libraries", "protos", "backends", "no-check")
@@ -43,11 +43,8 @@ def amount(name: str, text: str | int) -> int:
     return int(number * 1024 ** (" KMGT".index((found[2] or " ").upper())))
 
 
-def known_checks(names: list[str]) -> frozenset[str]:
-    listed = frozenset(name.strip() for each in names for name in each.split(","))
-    for name in listed.difference(CHECKS):
-        raise UsageError(f"unknown check {name}{suggestion(name, CHECKS)}")
-    return listed
+def check_names(names: list[str]) -> frozenset[str]:
+    return frozenset(name.strip() for each in names for name in each.split(","))
 
 
 def config_file(paths: Iterable[str | Path] = ()) -> Path | None:
@@ -122,7 +119,7 @@ def _config(table: dict[str, Any], root: Path) -> Config:
         backends=tuple(table.get("backends", ())),
         import_roots=(os.getcwd(), str(root)),
         device=table.get("device", "cpu"),
-        unchecked=known_checks(table.get("no-check", [])),
+        unchecked=check_names(table.get("no-check", [])),
         fail_on_weak=table.get("fail-on-weak", False),
         fail_on_skip=table.get("fail-on-skip", False),
         allow_outside_paths=table.get("allow-outside-paths", False),
@@ -152,7 +149,7 @@ def with_flags(options: Options, flags: dict[str, Any]) -> Options:
         backends=tuple(flags.get("backend") or options.backends),
         device=flags.get("device") or options.device,
         compat=bool(flags.get("compat")),
-        unchecked=options.unchecked | known_checks(flags.get("no_check") or []),
+        unchecked=options.unchecked | check_names(flags.get("no_check") or []),
         fail_on_weak=options.fail_on_weak or bool(flags.get("fail_on_weak")),
         fail_on_skip=options.fail_on_skip or bool(flags.get("fail_on_skip")),
         allow_outside_paths=options.allow_outside_paths or bool(flags.get("allow_outside_paths")),

@@ -1,7 +1,12 @@
 """A failure as data, and the one place where it is put into words."""
 
+from collections.abc import Callable
 from enum import Enum
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Blame(Enum):
@@ -28,6 +33,25 @@ _BLAME = {
 
 def blame_for(cause: str) -> Blame:
     return _BLAME.get(cause, Blame.KERNEL)
+
+
+def runs_op_code(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Marks whatever a function raises as the op's fault, and leaves its type as it is."""
+
+    @wraps(function)
+    def marking(*arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            vars(error)["_opcase_blame"] = Blame.OP
+            raise
+
+    return marking
+
+
+def blame_for_error(error: Exception) -> Blame:
+    blame: Blame = vars(error).get("_opcase_blame", Blame.RUNNER)
+    return blame
 
 
 class Stage(NamedTuple):

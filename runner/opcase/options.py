@@ -7,17 +7,6 @@ from typing import Any
 
 # The name of the device that is this machine itself.
 HOST = "cpu"
-RERUNS = (
-    "repeat",
-    "fresh-data",
-    "strided",
-    "misaligned",
-    "index-type",
-    "unread",
-    "fence",
-    "stream",
-)
-CHECKS = ("bound", "invariants", "memory", "gradient", "weak", "float-state", "reruns", *RERUNS)
 
 
 def machine_memory() -> int:
@@ -80,7 +69,7 @@ class Options:
     bench_seconds: float = 0.2
 
     def checks(self, name: str) -> bool:
-        return name not in self.unchecked and not (name in RERUNS and "reruns" in self.unchecked)
+        return name not in self.unchecked
 
 
 def is_plugin_file(plugin: str) -> bool:

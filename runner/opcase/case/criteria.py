@@ -1,21 +1,15 @@
 """The whole-tensor criteria that a case sets, in any of MLU-OPS' three ways."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from opcase import schema
 from opcase.case.outline import Path
 from opcase.errors import CaseError, counted, suggestion
+from opcase.judge.scores import Criterion
 from opcase.schema import Message
 
 CRITERIA = ("DIFF1", "DIFF2", "DIFF3", "DIFF3_2", "DIFF4", "DIFF_KL")
 _SYNONYMS = {"MAPE": "DIFF1", "MAXAPE": "DIFF3"}
-
-
-class Criterion(NamedTuple):
-    name: str
-    threshold: float
-    imaginary_threshold: float
 
 
 def criteria_of(

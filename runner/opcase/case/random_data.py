@@ -3,10 +3,10 @@
 import numpy as np
 
 from opcase import schema
-from opcase.case.rng import Rng
 from opcase.case.upstream_random import UpstreamRng
 from opcase.errors import CaseError
 from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
+from opcase.ops.rng import Rng
 from opcase.schema import Message
 
 _BLOCK = 1 << 18

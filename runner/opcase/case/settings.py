@@ -7,11 +7,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from opcase import schema
-from opcase.case.criteria import Criterion, paired
+from opcase.case.criteria import paired
 from opcase.case.outline import Path
 from opcase.case.plan import Plan
 from opcase.case.sweep import checked_expression, evaluated
 from opcase.errors import CaseError, NotSupported, UsageError, suggestion
+from opcase.judge.scores import Criterion
 from opcase.ops.kernel import PRECISIONS
 from opcase.ops.registry import registry
 from opcase.options import Options

@@ -12,12 +12,12 @@ from opcase.case.data_files import read_data
 from opcase.case.draft import UNSTATED, TensorDraft
 from opcase.case.plan import Plan
 from opcase.case.random_data import default_values, random_values
-from opcase.case.rng import Rng
 from opcase.case.upstream_random import DEFAULT_SEED
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
 from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
 from opcase.ops.reference import Tensors, hook_array, hook_tensors, to_stated_order
+from opcase.ops.rng import Rng
 from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
 

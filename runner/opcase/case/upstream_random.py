@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opcase.case.rng import log_float32, polar_normals
 from opcase.ops.dtypes import Array
+from opcase.ops.rng import log_float32, polar_normals
 
 DEFAULT_SEED = 23
 _MODULUS = 2**31 - 1

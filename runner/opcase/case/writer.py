@@ -8,10 +8,10 @@ import numpy as np
 from google.protobuf import text_format
 
 from opcase import schema
-from opcase.case.criteria import Criterion
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.values import store_values
+from opcase.judge.scores import Criterion
 from opcase.ops.dtypes import FROM_SCHEMA, PARTS, TO_SCHEMA, Array
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from opcase.config import LIMIT_KEYS, Config, config_file, read_config, with_flags
 from opcase.errors import UsageError, suggestion
-from opcase.options import CHECKS, usable_cores
+from opcase.options import usable_cores
 from opcase.schedule.executor import Schedule
 
 _LIMIT_HELP = {
@@ -76,7 +76,7 @@ class Parser(argparse.ArgumentParser):
             help=f"for one call of a kernel ({timeout:g}); 0 for none",
         )
         add("--in-process", action="store_true", help="no workers: for gdb, valgrind and the like")
-        add("--no-check", action="append", metavar="NAME", help=f"one of {', '.join(CHECKS)}")
+        add("--no-check", action="append", metavar="NAME", help="switch off a check or a rerun")
 
     def add_force(self) -> None:
         self.add_argument("--force", action="store_true", help="replace files that exist")

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opcase.case.criteria import Criterion
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
 from opcase.errors import DeclarationError
 from opcase.findings import Failure, Finding, failure
 from opcase.judge.bound import Accepted, Bound, Tolerance
 from opcase.judge.diagnosis import Mismatch
-from opcase.judge.scores import breaches, score
+from opcase.judge.scores import Criterion, breaches, score
 from opcase.judge.ties import Ties
 from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed, widened
 from opcase.ops.hook import Hook

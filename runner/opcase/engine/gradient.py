@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from opcase.case.rng import Rng
 from opcase.engine.problem import Problem
 from opcase.errors import Refusal
 from opcase.findings import failure
 from opcase.ops.call import Call
 from opcase.ops.dtypes import Array, widened
 from opcase.ops.reference import Tensors, run_reference
+from opcase.ops.rng import Rng
 
 _MOST_ELEMENTS = 1 << 16
 # The second is tried only on a mismatch, which a sharp bend within the first step can cause.

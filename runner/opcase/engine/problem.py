@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from opcase.call import float_state
-from opcase.case.criteria import Criterion
 from opcase.errors import CaseError, Refusal
 from opcase.judge.oracle import Oracle
+from opcase.judge.scores import Criterion
 from opcase.ops.call import Call
 from opcase.ops.dtypes import Array
 from opcase.ops.reference import Tensors, run_reference

@@ -12,7 +12,6 @@ import numpy as np
 
 from opcase.call.buffer import Placement
 from opcase.call.frame import Frame
-from opcase.case.rng import Rng
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
 from opcase.errors import DeclarationError
@@ -22,6 +21,7 @@ from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.reference import Tensors, hook_array, hook_tensors
+from opcase.ops.rng import Rng
 from opcase.ops.spec import block_of, styled_strides
 
 # The plain repeat comes first, and is the trial's own, since it also compares bits.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opcase.case.criteria import Criterion
 from opcase.errors import NotSupported, Skip
+from opcase.judge.scores import Criterion
 from opcase.ops.call import Call
 from opcase.ops.kernel import Kernel
 from opcase.options import HOST, Limits

@@ -11,7 +11,7 @@ from opcase.call.frame import Frame
 from opcase.engine.checker import Checker
 from opcase.engine.gradient import check_gradient
 from opcase.engine.problem import Problem
-from opcase.engine.reruns import REPEAT, Rerun, reruns
+from opcase.engine.reruns import REPEAT, RERUNS, Rerun, reruns
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
 from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Stage, failure
@@ -23,6 +23,11 @@ from opcase.ops.reference import Tensors
 from opcase.options import HOST
 from opcase.records import Result
 
+# The names that --no-check takes.
+CHECKS = (
+    *("bound", "invariants", "memory", "gradient", "weak", "float-state"),
+    *("reruns", REPEAT.rerun, *RERUNS),
+)
 _DEFAULT_RULES = Rules()
 _PLAIN = Placement()
 

@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from opcase import schema
-from opcase.case.criteria import Criterion, criteria_of
+from opcase.case.criteria import criteria_of
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs, other_inputs, stored_outputs
 from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal
 from opcase.errors import CaseError, Refusal
+from opcase.judge.scores import Criterion
 from opcase.ops.call import Call
 from opcase.ops.declare import find_op
 from opcase.ops.dtypes import PARTS

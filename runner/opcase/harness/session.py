@@ -9,6 +9,8 @@ from opcase.case.plan import Plan
 from opcase.case.settings import Configured, Settings
 from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal, Rules
+from opcase.engine.trial import CHECKS
+from opcase.errors import UsageError, suggestion
 from opcase.harness.cases import Cases
 from opcase.harness.plugins import load_plugins
 from opcase.harness.problems import check_memory, problem_from_case
@@ -29,6 +31,8 @@ class Session:
 
     def __init__(self, options: Options, announce: Announce = lambda stage: None) -> None:
         self.options, self.announce = options, announce
+        for name in options.unchecked.difference(CHECKS):
+            raise UsageError(f"unknown check {name}{suggestion(name, CHECKS)}")
         with staying_in_folder(), float_state.default_modes():
             load_plugins(options)
             # The floating-point modes that loading had changed, in words.

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from opcase.call import float_state
 from opcase.errors import CaseError, DeclarationError, Skip, user_traceback
-from opcase.findings import Failure, Finding
+from opcase.findings import Blame, Failure, Finding, blame_for_error
 from opcase.harness.evidence import attach_case
 from opcase.harness.session import NeedsRoom, Session
 from opcase.records import NEEDS_ROOM, Result, Test
@@ -65,11 +65,6 @@ def _finding_for(error: Exception) -> Finding:
         return Finding("case", "the test ran out of memory, although it is under --max-memory")
     if isinstance(error, DeclarationError):
         return Finding("reference", f"the op or the kernel is declared wrongly: {error}")
-    if _raised_by_op(error):
+    if blame_for_error(error) is Blame.OP:
         return Finding("reference", f"the op's own code failed: {user_traceback(error)}")
     return Finding("internal", f"an internal error in opcase:\n{traceback.format_exc()}")
-
-
-def _raised_by_op(error: Exception) -> bool:
-    files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-    return any(file.endswith(("ops/hook.py", "ops/reference.py")) for file in files)

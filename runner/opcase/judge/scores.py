@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ _EPSILON = 1e-9
 _BLOCK = 1 << 15
 # Below these magnitudes DIFF3 is an absolute error.
 _SMALL = {"float16": 1e-4, "float32": 1e-6}
+
+
+class Criterion(NamedTuple):
+    """A limit on one score."""
+
+    name: str
+    threshold: float
+    imaginary_threshold: float
 
 
 def score(got: Array, baseline: Array, names: Collection[str]) -> dict[str, tuple[float, ...]]:

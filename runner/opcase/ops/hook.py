@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from opcase.findings import runs_op_code
 from opcase.ops.expression import Scope, Unbound, parse_expression
 
 
@@ -24,6 +25,7 @@ class Hook:
     def ready(self, scope: Scope) -> bool:
         return all(name in scope for name in self.required)
 
+    @runs_op_code
     def __call__(self, scope: Scope) -> Any:
         if isinstance(self.source, str):
             return parse_expression(self.source)(scope)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcase.errors import DeclarationError
+from opcase.findings import runs_op_code
 from opcase.ops.dtypes import Array, widened
 from opcase.ops.op import Op
 from opcase.ops.spec import Spec, logical_axes, stated_axes
@@ -65,6 +66,7 @@ def name_outputs(op: Op, spec: Spec, returned: Any) -> dict[str, Any]:
     )
 
 
+@runs_op_code
 def run_reference(
     op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors
 ) -> dict[str, Array]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opcase.case.criteria import Criterion
 from opcase.case.writer import add_criteria, add_null_input, additions_in, node_of, text_of
 from opcase.engine.checker import Checker
 from opcase.harness.problems import expected_refusal
 from opcase.harness.session import Session
+from opcase.judge.scores import Criterion
 from opcase.ops.dtypes import INTEGERS, float_limits, narrowed
 from opcase.records import Test
 from opcase.schema import Message

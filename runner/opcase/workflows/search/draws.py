@@ -12,7 +12,6 @@ import numpy as np
 from opcase import schema
 from opcase.case.draft import Draft
 from opcase.case.plan import Plan
-from opcase.case.rng import Rng
 from opcase.errors import Refusal
 from opcase.ops.dtypes import INTEGERS, narrowed, widened
 from opcase.ops.expression import conjuncts
@@ -20,6 +19,7 @@ from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.params import Param
 from opcase.ops.reference import run_reference
+from opcase.ops.rng import Rng
 from opcase.options import Options
 from opcase.workflows.search.recipe import Recipe
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from opcase import schema
-from opcase.case.criteria import Criterion
 from opcase.case.draft import UNSTATED, Draft, TensorDraft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
 from opcase.case.writer import MOST_INLINE, add_criteria, node_of
 from opcase.errors import CaseError
+from opcase.judge.scores import Criterion
 from opcase.ops.binding import signature_shape
 from opcase.ops.dtypes import Array, narrowed, widened
 from opcase.ops.op import Op
