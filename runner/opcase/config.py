@@ -29,6 +29,8 @@ _AMOUNT = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*(?:([KMGT])i?)?B?", re.IGN
 
 @dataclass(frozen=True)
 class Config:
+    """A project's settings."""
+
     options: Options = field(default_factory=lambda: Options(import_roots=(os.getcwd(),)))
     cases: tuple[str, ...] = ()
     timeout: float | None = None

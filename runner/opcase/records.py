@@ -1,5 +1,7 @@
 """What crosses between processes: a test's description one way, its result the other."""
 
+import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -80,6 +82,8 @@ class Result:
     extras: Extras = field(default_factory=Extras)
     # Stays the same for as long as the result holds.
     fingerprint: str = ""
+    # The digest of each file of code that the process loaded since its last result.
+    loaded: dict[str, str] = field(default_factory=dict)
     # The failure as data, of which `cause` and `message` are what reports keep.
     finding: Finding | None = None
 
@@ -125,6 +129,11 @@ class Census:
     # The ops that have cases, and no kernel for any of the backends.
     without_kernel: set[str] = field(default_factory=set)
     backends: tuple[str, ...] = ()
+
+
+def stem_of(file: str) -> str:
+    """A case file's stem, as it appears in its tests' names."""
+    return re.sub(r"\W", "_", os.path.splitext(os.path.basename(file))[0])
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -1,14 +1,47 @@
 """opcase's pytest plugin. It imports opcase only when it meets a file that may be a case."""
 
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Iterator
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_opcase.declarers import Declarers
+
+if TYPE_CHECKING:
+    from pytest_opcase.folders import Folders
+
 MISUSE = pytest.StashKey[str]()
+DECLARERS = pytest.StashKey[Declarers]()
+# For each case file that pytest has met: its parent, and how many items came before it.
+MET = pytest.StashKey[dict[Path, tuple[pytest.Collector, int]]]()
+_IS_CASE = pytest.StashKey[bool]()
+_FOLDERS = pytest.StashKey["Folders"]()
 # opcase has this list too, and is not imported to get it.
 _SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
+
+
+class OpcaseWarning(UserWarning):
+    """Something that weakens what a run shows, such as a weak case."""
+
+
+class HiddenFolder(pytest.Collector):
+    """Stands in for a folder of cases that `norecursedirs` hides, to warn of it."""
+
+    def collect(self) -> list[pytest.Item]:
+        message = (
+            f"pytest's norecursedirs hides the cases in {self.name}, which `opcase run` would "
+            "run; give pytest that folder too, or change the setting"
+        )
+        self.warn(OpcaseWarning(message))
+        return []
+
+
+def has_case_suffix(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) and not name.startswith(".")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,29 +66,83 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(f"--opcase-{name}", action="store_true", help=text)
     group.addoption("--opcase-device", metavar="DEVICE", help="where torch and CUDA kernels run")
     group.addoption(
-        "--opcase-timeout", type=float, metavar="SECONDS", help="for a call in a worker"
+        "--opcase-timeout", type=float, metavar="SECONDS", help="for a call, made in a worker"
     )
     group.addoption("--opcase-dump", metavar="DIR", help="save a failing test's tensors as .npy")
     group.addoption("--opcase-compat", choices=["mluop"], help="mluop_gtest's verdict and seeds")
 
 
-def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix.lower() not in _SUFFIXES or file_path.name.startswith("."):
-        return None
-    from pytest_opcase.sniff import looks_like_case
+def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
+    config = manager.get_plugin("pytestconfig")
+    if isinstance(config, pytest.Config):
+        declarers = config.stash.setdefault(DECLARERS, Declarers())
+        if isinstance(plugin, ModuleType) and plugin.__name__.partition(".")[0] != "_pytest":
+            declarers.after_import(getattr(plugin, "__file__", None))
 
-    if not (parent.session.isinitpath(file_path) or looks_like_case(file_path)):
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not (has_case_suffix(file_path.name) and _folders(parent.session).is_case(file_path)):
         return None
     from pytest_opcase.items import CaseFile
 
-    return CaseFile.from_parent(parent, path=file_path)
+    file = CaseFile.from_parent(parent, path=file_path)
+    file.stash[_IS_CASE] = True
+    return file
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    declarers = collector.config.stash[DECLARERS]
+    declarers.catch_up()
+    report = yield
+    session, parent = collector.session, collector.parent
+    # Noted here, since under --lf pytest may not ask the file itself.
+    if _IS_CASE in collector.stash and isinstance(parent, pytest.Collector):
+        session.stash.setdefault(MET, {}).setdefault(collector.path, (parent, len(session.items)))
+    elif isinstance(collector, pytest.Module):
+        declarers.after_import(str(collector.path))
+    elif isinstance(collector, pytest.Directory) and report.passed:
+        report.result += _passed_over(collector, {node.path for node in report.result})
+    return report
+
+
+def _passed_over(folder: pytest.Directory, collected: set[Path]) -> Iterator[pytest.Collector]:
+    """What `opcase run` finds in a folder and pytest does not: dead links and hidden folders."""
+    config = folder.config
+    for path in sorted(set(folder.path.iterdir()) - collected):
+        if path.name.startswith(".") or path.name == "__pycache__":
+            continue
+        if os.path.isdir(path):
+            patterns = config.getini("norecursedirs")
+            is_hidden = any(fnmatch(path.name, each) or path.match(each) for each in patterns)
+            if is_hidden and _folders(folder.session).has_cases_below(path):
+                name = os.path.relpath(path, config.invocation_params.dir)
+                yield HiddenFolder.from_parent(folder, name=name, path=path)
+        elif has_case_suffix(path.name) and not os.path.isfile(path):
+            is_ignored = folder.ihook.pytest_ignore_collect(collection_path=path, config=config)
+            if not is_ignored and (file := pytest_collect_file(path, folder)):
+                yield file
+
+
+def _folders(session: pytest.Session) -> "Folders":
+    from pytest_opcase.folders import Folders
+
+    if _FOLDERS not in session.stash:
+        session.stash[_FOLDERS] = Folders(session)
+    return session.stash[_FOLDERS]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(
     session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
-    if config.getoption("opcase_guards"):
+    if MET in session.stash:
+        from pytest_opcase.items import with_cases
+
+        items[:] = with_cases(session, items)
+    if config.getoption("opcase_guards") and MISUSE not in config.stash:
         from pytest_opcase.items import guard_items
 
         items += guard_items(session)

@@ -1,113 +1,107 @@
-"""opcase's tests as pytest items."""
+"""opcase's tests as pytest items.
 
-import inspect
+A test's name depends on the other files of the run, and its backend on every conftest.py. So a
+case file yields nothing when pytest first meets it, and is collected again when all are known.
+"""
+
 import os
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import chdir
-from dataclasses import replace
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from opcase.config import config_file, read_config, with_flags
-from opcase.errors import NotSupported, UsageError
-from opcase.harness.plugins import find_kernel
-from opcase.ops.registry import registry
-from opcase.options import Options
-from opcase.records import Result, Test
+from opcase.config import config_file
+from opcase.errors import UsageError
+from opcase.records import Test, stem_of
 from opcase.report.gtest_files import properties_of
 from opcase.report.text import failure_text, safe, score_lines, where_to_look
-from opcase.schedule.executor import InProcess, Schedule
-from opcase.schedule.pool import Pool
-from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.selection import is_disabled
-from pytest_opcase import MISUSE
+from pytest_opcase import MET, MISUSE, OpcaseWarning
+from pytest_opcase.folders import files_below
+from pytest_opcase.runner import Runner, as_typed
 
-_RUNNERS = pytest.StashKey[dict[Path | None, "Runner"]]()
-
-
-class OpcaseWarning(UserWarning):
-    pass
-
-
-class Runner:
-    """Python kernels run in pytest's own process, and compiled ones in a worker."""
-
-    def __init__(self, config: pytest.Config, project_file: Path | None) -> None:
-        options = vars(config.option).items()
-        self._flags = {k.removeprefix("opcase_"): v for k, v in options if k.startswith("opcase_")}
-        self.folder = Path.cwd()
-        project = read_config(project_file)
-        self.options = with_flags(project.options, self._flags)
-        timeouts = (self._flags["timeout"], project.timeout, Schedule.timeout)
-        self.timeout: float = next(timeout for timeout in timeouts if timeout is not None)
-        self.local = InProcess(self.options)
-        self._pool: Pool | None = None
-        config.add_cleanup(lambda: self._pool.close() if self._pool else None)
-
-    def tests(self, targets: list[str], task: str) -> list[Test]:
-        tests: list[Test] = self.local.ask("tests", targets, task)
-        return tests
-
-    def run(self, test: Test) -> Result:
-        op = registry.op(test.suite)
-        try:
-            kernel = find_kernel(op, test.backend) if op else None
-        except NotSupported:
-            kernel = None
-        if (
-            not kernel
-            or self._flags["in_process"]
-            or not (kernel.framework == "c" or self._flags["workers"])
-        ):
-            return self.local.run_one(test)
-        self._pool = self._pool or Pool(self._worker_options(), Schedule(timeout=self.timeout))
-        return self._pool.run_one(test)
-
-    def _worker_options(self) -> Options:
-        """A worker also needs what a conftest.py registered in this process."""
-        ours = str(Path(inspect.getfile(Test)).parent)
-        files = [
-            file
-            for file in registry.user_files
-            if os.path.isfile(file) and not file.startswith(ours)
-        ]
-        return replace(self.options, plugins=(*self.options.plugins, *files))
+_RUNNERS = pytest.StashKey[dict[Path | None, Runner]]()
+_LISTINGS = pytest.StashKey[dict[Path, "Listing"]]()
+_NAMED = pytest.StashKey[dict[Path, set[str]]]()
 
 
-def runner_of(config: pytest.Config, paths: list[str]) -> Runner:
-    """One for each project, since pytest may collect several."""
-    runners, project_file = config.stash.setdefault(_RUNNERS, {}), config_file(paths)
-    if project_file not in runners:
-        runners[project_file] = Runner(config, project_file)
-    return runners[project_file]
+class Listing:
+    """Tests that were named together, as by one `opcase run`."""
 
+    def __init__(self, runner: Runner, files: list[Path], task: str = "run") -> None:
+        self.runner = runner
+        targets = [as_typed(file) for file in files]
+        self.tests = runner.tests(targets, task)
+        self.commands = runner.rerun_commands(targets, self.tests)
+        self._by_file = defaultdict(list)
+        for test in self.tests:
+            self._by_file[test.file].append(test)
 
-def _items(parent: pytest.Collector, targets: list[str], task: str) -> Iterator["CaseItem"]:
-    if MISUSE not in parent.config.stash:
-        try:
-            runner = runner_of(parent.config, targets or parent.config.args[:1])
-            tests = runner.tests(targets, task)
-        except UsageError as error:
-            # One message for the run, rather than a collection error for every file.
-            parent.config.stash[MISUSE] = f"opcase: {error}"
-            if hasattr(parent.config, "workerinput"):  # xdist shows nothing else of a worker's
-                raise parent.CollectError(parent.config.stash[MISUSE]) from None
-        else:
-            for test in tests:
-                yield CaseItem.from_parent(parent, name=test.name, test=test, runner=runner)
+    def of_file(self, file: Path) -> list[Test]:
+        return self._by_file[as_typed(file)]
 
 
 class CaseFile(pytest.File):
+    """A case file as pytest first meets it. Only tests that are named by their ids come now."""
+
     def collect(self) -> Iterator[pytest.Item]:
-        is_near = self.path.is_relative_to(Path.cwd())
-        return _items(self, [os.path.relpath(self.path) if is_near else str(self.path)], "run")
+        names = _named_tests(self.config).get(self.path)
+        if not names:
+            return
+        with _reporting_misuse(self):
+            runner = _runner_for(self.config, self.path)
+            for files in self._possible_runs():
+                listing = Listing(runner, files)
+                if names <= {test.name for test in listing.of_file(self.path)}:
+                    break
+            yield from _items(self, listing, listing.of_file(self.path))
+
+    def _possible_runs(self) -> Iterator[list[Path]]:
+        """An id may come from a run of any folder above, whose files with this stem shaped it."""
+        yield [self.path]
+        stem = stem_of(self.path.name)
+        for folder in self.path.parents:
+            if folder in self.config.rootpath.parents:
+                break
+            namesakes = (file for file in files_below(folder) if stem_of(file.name) == stem)
+            yield list({self.path, *namesakes})
+
+
+class ListedFile(pytest.File):
+    """A case file once all the files and kernels of the run are known."""
+
+    def collect(self) -> Iterator[pytest.Item]:
+        with _reporting_misuse(self):
+            if not self.session.stash[_LISTINGS]:
+                self.session.stash[_LISTINGS] = _listings(self.session)
+            listing = self.session.stash[_LISTINGS][self.path]
+            yield from _items(self, listing, listing.of_file(self.path))
 
 
 class Guards(pytest.Collector):
+    """The generated guard tests."""
+
     def collect(self) -> Iterator[pytest.Item]:
-        return _items(self, [], "guard")
+        with _reporting_misuse(self):
+            listing = Listing(_runner_for(self.config, *self.config.args[:1]), [], "guard")
+            yield from _items(self, listing, listing.tests)
+
+
+def with_cases(session: pytest.Session, items: list[pytest.Item]) -> list[pytest.Item]:
+    """pytest's items, with those of each case file in the place where it was met."""
+    session.stash[_LISTINGS] = {}
+    merged, done = list[pytest.Item](), 0
+    for path, (parent, position) in session.stash[MET].items():
+        if path in _named_tests(session.config) or MISUSE in session.config.stash:
+            continue
+        merged += items[done:position]
+        merged += session.genitems(ListedFile.from_parent(parent, path=path))
+        done = position
+    del session.stash[MET]
+    return merged + items[done:]
 
 
 def guard_items(session: pytest.Session) -> list[pytest.Item]:
@@ -115,29 +109,78 @@ def guard_items(session: pytest.Session) -> list[pytest.Item]:
     return list(session.genitems(collector))
 
 
+def _listings(session: pytest.Session) -> dict[Path, Listing]:
+    by_runner = defaultdict(list)
+    for path in session.stash[MET]:
+        by_runner[_runner_for(session.config, path)].append(path)
+    listings: dict[Path, Listing] = {}
+    for runner, files in by_runner.items():
+        listings |= dict.fromkeys(files, Listing(runner, files))
+    return listings
+
+
+def _runner_for(config: pytest.Config, *paths: str | Path) -> Runner:
+    """One for each project, since pytest may collect several."""
+    runners, project_file = config.stash.setdefault(_RUNNERS, {}), config_file(paths)
+    if project_file not in runners:
+        runners[project_file] = Runner(config, project_file)
+    return runners[project_file]
+
+
+def _named_tests(config: pytest.Config) -> dict[Path, set[str]]:
+    """The names in arguments such as FILE::NAME, by file."""
+    if _NAMED not in config.stash:
+        named = config.stash[_NAMED] = {}
+        for argument in config.args:
+            file, _, name = str(argument).partition("::")
+            if name:
+                path = Path(os.path.abspath(config.invocation_params.dir / file))
+                named.setdefault(path, set()).add(name)
+    return config.stash[_NAMED]
+
+
+@contextmanager
+def _reporting_misuse(collector: pytest.Collector) -> Iterator[None]:
+    """One message for the run, rather than a collection error for every file."""
+    try:
+        yield
+    except UsageError as error:
+        message = collector.config.stash[MISUSE] = f"opcase: {error}"
+        # xdist shows nothing else of a worker's, and a named test would only be "not found".
+        if hasattr(collector.config, "workerinput") or isinstance(collector, CaseFile):
+            raise collector.CollectError(message) from None
+
+
+def _items(parent: pytest.Collector, listing: Listing, tests: list[Test]) -> Iterator["CaseItem"]:
+    for test in tests:
+        yield CaseItem.from_parent(parent, name=test.name, test=test, listing=listing)
+
+
 class CaseItem(pytest.Item):
-    def __init__(self, *, test: Test, runner: Runner, **node: Any) -> None:
+    """One test of a case on a backend."""
+
+    def __init__(self, *, test: Test, listing: Listing, **node: Any) -> None:
         super().__init__(**node)
-        self.test, self._runner = test, runner
+        self.test, self._listing = test, listing
 
     def runtest(self) -> None:
         if is_disabled(self.test.name):
             self._skip("the case is disabled")
-        runner = self._runner
+        runner = self._listing.runner
         with chdir(runner.folder):  # another test may have moved, and paths are relative
             result = runner.run(self.test)
+            if result.status == "failed":
+                result.extras["rerun"] = self._listing.commands.command(self.test)
         self.user_properties += properties_of(result).items()
         if lines := score_lines(result):
             self.add_report_section("call", "scores", "\n".join(lines))
-        if "xfail" in result.extras:
+        if "xfail" in result.extras and result.status == "passed":
             raise pytest.xfail.Exception(safe(result.warnings[-1]), pytrace=False)
         for warning in result.warnings:
             self.warn(OpcaseWarning(safe(f"{self.name}: {warning}")))
         if result.status == "skipped":
             self._skip(result.message)
         if result.status == "failed":
-            commands = RerunCommands(runner.options, runner.timeout, [self.test.file])
-            result.extras["rerun"] = commands.command(self.test)
             pytest.fail("\n".join([failure_text(result), *where_to_look(result)]), pytrace=False)
 
     def _skip(self, reason: str) -> None:

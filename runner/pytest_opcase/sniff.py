@@ -8,23 +8,44 @@ from opcase.case import outline
 from opcase.files import decode
 
 _HEAD_BYTES = 1 << 18
+# Outside a case folder, an op_name is looked for this far into a file.
+_MOST_BYTES = 1 << 26
+_AT_TOP = re.compile(r"^(op_?name\b|sweep\s*\{\s*name|expect_error\b)", re.MULTILINE)
+_LFS_POINTER = "version https://git-lfs.github.com/spec/"
 _TENSOR = re.compile(r"\bid\s*:\s*[\"'][^{}]*\bshape\b.{0,400}?\b(DTYPE|LAYOUT)_[A-Z]", re.DOTALL)
 _OP_NAME, _INPUT, _FIRST_ADDITION = 5, 6, 2_000_000
 
 
 def looks_like_case(path: Path) -> bool:
     """True for a broken case too, which must fail rather than vanish."""
+    if not path.is_file():
+        return False
     try:
         with path.open("rb") as stream:
             if path.suffix.lower() == ".pb":
                 return _has_node_fields(stream)
-            text = decode(stream.read(_HEAD_BYTES))
+            head = stream.read(_HEAD_BYTES)
+            if _names_op(text := decode(head)) or _TENSOR.search(text):
+                return True
+            return len(head) == _HEAD_BYTES and _names_op(decode(head + stream.read(_MOST_BYTES)))
     except (OSError, EOFError):
         return False
-    at_top = ("op_name" in text and outline.op_name(text, deepest=64)) or re.search(
-        r"^(op_?name\b|sweep\s*\{\s*name|expect_error\b)", text, re.MULTILINE
-    )
-    return bool(at_top or _TENSOR.search(text))
+
+
+def is_blank(path: Path) -> bool:
+    """Whether the file shows nothing of what it is: it is empty, unreadable or not fetched."""
+    if not path.is_file():
+        return True
+    try:
+        with path.open("rb") as stream:
+            text = decode(stream.read(_HEAD_BYTES))
+    except OSError:
+        return True
+    return text.startswith(_LFS_POINTER) or not re.search(r"^[ \t]*[^#\s]", text, re.MULTILINE)
+
+
+def _names_op(text: str) -> bool:
+    return bool(_AT_TOP.search(text) or ("op_name" in text and outline.op_name(text, deepest=64)))
 
 
 def _has_node_fields(stream: BufferedReader) -> bool:

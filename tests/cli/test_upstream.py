@@ -23,6 +23,17 @@ def test_finding_cases(cli, suite):
     assert vendor.code == 0 and "--enable_cnpapi is ignored: it only makes sense on" in vendor.out
 
 
+def test_cases_dir_takes_a_tree_of_links_and_no_case_twice(cli, suite, tmp_path):
+    tree = tmp_path / "runfiles" / "affine"
+    tree.mkdir(parents=True)
+    (tree / "a.prototxt").symlink_to(tmp_path / "suite/affine/a.prototxt")
+    assert cli("run", suite, "--cases_dir=runfiles").passed == ["affine.a/toy"]
+    (tree / "generated.prototxt").write_text('op_name: "affine"')
+    (tree / "latest.prototxt").symlink_to("generated.prototxt")
+    run = cli("run", suite, "--cases_dir=runfiles")
+    assert run.passed == ["affine.a/toy", "affine.generated/toy"]
+
+
 def test_names_and_properties(cli, suite, write):
     write("suite/stunt/nameless.prototxt", CRITERIA)
     run = cli(

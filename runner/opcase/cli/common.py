@@ -22,6 +22,8 @@ _LIMIT_HELP = {
 
 
 class Parser(argparse.ArgumentParser):
+    """One command's flags. A mistake in them is a UsageError."""
+
     def __init__(self, command: str, description: str, examples: list[str], more: str = "") -> None:
         shown = "".join(f"  opcase {command} {example}\n" for example in examples)
         super().__init__(

@@ -75,15 +75,16 @@ def _unquoted(line: str) -> str:
 
 
 class GtestFlags:
+    """GoogleTest's settings from the environment and the arguments; `rest` has the others."""
+
     def __init__(self, arguments: Sequence[str]) -> None:
         self.values = _DEFAULTS | _IDLE
         self._read_environment()
         self.outputs: list[str] = []
         self.rest: list[str] = []
-        inherited = os.environ.get("GTEST_FLAGFILE")
-        remaining = with_flag_files(
-            [f"{PREFIX}flagfile={inherited}"] * bool(inherited) + [*arguments]
-        )
+        if inherited := os.environ.get("GTEST_FLAGFILE"):
+            arguments = [f"{PREFIX}flagfile={inherited}", *arguments]
+        remaining = with_flag_files(arguments)
         for argument in remaining:
             if not argument.startswith(PREFIX):
                 self.rest.append(argument)
@@ -98,8 +99,10 @@ class GtestFlags:
             if not equals and not (text := next(remaining, "")):
                 raise UsageError(f"{argument} needs a value")
             self._set(name, text, PREFIX + name)
-            self.outputs += [text] * (name == "output" and bool(text))
-        self.outputs = self.outputs or [self.values["output"]] * bool(self.values["output"])
+            if name == "output" and text:
+                self.outputs.append(text)
+        if not self.outputs and self.values["output"]:
+            self.outputs.append(self.values["output"])
 
     def _read_environment(self) -> None:
         if os.environ.get("XML_OUTPUT_FILE"):

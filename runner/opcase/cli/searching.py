@@ -76,18 +76,21 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
             return tests[next((index for index, result in results if result.status == "failed"), 0)]
     op, case = split_name(flags.test)
     is_upstreams = bool(value_param(flags.test))
-    searches = [(case_files(paths), "run") for paths in [flags.paths] if paths] or [
-        (_files_in_last_run(flags.test), "run"),
-        *[([op], "guard")] * case.startswith("guard_"),
-        (case_files(usual_paths), "run"),
-    ]
+    if flags.paths:
+        searches = [(case_files(flags.paths), "run")]
+    else:
+        searches = [(_files_in_last_run(flags.test), "run")]
+        if case.startswith("guard_"):
+            searches.append(([op], "guard"))
+        searches.append((case_files(usual_paths), "run"))
     names = []
     for targets, task in searches:
         tests = bench.executor.ask("tests", targets, task)
         for test in with_upstream_names(tests) if is_upstreams else tests:
             if flags.test in (test.name, f"{test.suite}.{test.case}"):
                 return Test(*test)
-            names += [test.name] * (test.suite == op)
+            if test.suite == op:
+                names.append(test.name)
     raise UsageError(f"there is no test {flags.test}{suggestion(flags.test, names[:2000])}")
 
 
@@ -150,9 +153,9 @@ def fuzz(arguments: list[str]) -> int:
             parser.error(f"{flag} takes a number from 1, not {number}")
     config, folder = configured(flags), Path(flags.output)
     check_writable(folder / "probe" if folder.exists() else folder)
-    seconds = (
-        flags.seconds if flags.seconds is not None else 20 if flags.count is None else math.inf
-    )
+    seconds = flags.seconds
+    if seconds is None:
+        seconds = 20 if flags.count is None else math.inf
     budget = fuzzing.Budget(
         flags.seed, seconds, flags.count, flags.max_failures, flags.shrink_seconds
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from opcase.cli import gtest_flags, upstream_flags
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.cli.gtest_flags import GtestFlags
+from opcase.config import Config
 from opcase.files import check_writable, write_bytes
 from opcase.records import Result, Test
 from opcase.report.outputs import Output
@@ -39,7 +40,9 @@ def _parser(command: str, description: str, examples: list[str]) -> Parser:
     add("--dump", metavar="DIR", help="save a failing test's tensors as .npy")
     add("--journal", metavar="FILE", help="where results go as they end (in .opcase/)")
     add("--resume", action="store_true", help="continue the journal's run")
-    add("--failed", action="store_true", help="only the tests that failed in the journal's run")
+    add(
+        "--failed", action="store_true", help="only the tests that have failed and not passed since"
+    )
     add("-v", "--verbose", action="store_true", help="a line for every test, on a terminal too")
     parser.add_running_flags()
     upstream_flags.add_flags(parser)
@@ -51,11 +54,7 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
     flags = parser.read(upstream_flags.without_idle_flags(gtest.rest))
     config, targets = configured(flags, flags.targets if task != "guard" else ()), flags.targets
     if task != "guard":
-        named = upstream_flags.named_files(flags)
-        paths = [*targets, *[str(bundled_cases())] * flags.bundled]
-        targets = case_files(
-            [*paths, *(named or ())] if paths or named is not None else default_paths(config.cases)
-        )
+        targets = _case_files(flags, config)
     if flags.dump:
         check_writable(Path(flags.dump, "probe"))
     values = gtest.values
@@ -79,10 +78,18 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
     return request, flags
 
 
+def _case_files(flags: argparse.Namespace, config: Config) -> list[str]:
+    paths, named = list(flags.targets), upstream_flags.named_files(flags)
+    if flags.bundled:
+        paths.append(str(bundled_cases()))
+    if named is not None:
+        return case_files(paths + named)
+    return case_files(paths or default_paths(config.cases))
+
+
 def _outputs(gtest: GtestFlags, flags: argparse.Namespace) -> list[Output]:
-    return [
-        Output.parse(text) for text in [*gtest.outputs, *[f"html:{flags.html}"] * bool(flags.html)]
-    ]
+    html = [f"html:{flags.html}"] if flags.html else []
+    return [Output.parse(text) for text in gtest.outputs + html]
 
 
 def _run(request: Request) -> int:

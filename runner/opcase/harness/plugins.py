@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -21,8 +22,7 @@ from opcase.ops.registry import REFERENCE, missing_extra, registry
 from opcase.ops.spec import Spec, blocked, unblocked
 from opcase.options import Options, is_plugin_file
 
-# For each plugin, the user's own files that importing it read.
-plugin_sources: dict[str, list[str]] = {}
+_RELATIVE_IMPORT = re.compile(rb"^\s*from \.", re.MULTILINE)
 
 
 def load_plugins(options: Options) -> None:
@@ -32,9 +32,7 @@ def load_plugins(options: Options) -> None:
     sys.path += [root for root in options.import_roots if root not in sys.path]
     for plugin in options.plugins:
         try:
-            before = set(sys.modules)
             _import(plugin)
-            plugin_sources.setdefault(plugin, _own_files(sys.modules.keys() - before))
         except (UsageError, NotSupported) as error:
             raise UsageError(f"the plugin {plugin}: {error}") from None
         except ModuleNotFoundError as error:
@@ -59,17 +57,6 @@ def check_backend(backend: str) -> None:
         raise UsageError(f"unknown backend {backend}{suggestion(backend, known)}")
 
 
-def _own_files(modules: set[str]) -> list[str]:
-    files = (getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in modules)
-    ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
-    return sorted(
-        file
-        for file in files
-        if isinstance(file, str) and os.path.isfile(file) and not file.startswith(ours)
-        if not {"site-packages", "dist-packages", "opcase_kernels"} & {*Path(file).parts}
-    )
-
-
 def _import(plugin: str) -> None:
     if not is_plugin_file(plugin):
         importlib.import_module(plugin)
@@ -77,6 +64,9 @@ def _import(plugin: str) -> None:
     path = Path(plugin).resolve()
     if not path.is_file():
         raise UsageError("there is no such file")
+    if path.with_name("__init__.py").is_file() and _RELATIVE_IMPORT.search(path.read_bytes()):
+        _import_in_package(path)
+        return
     name = path.stem
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # for the modules beside it
@@ -88,6 +78,16 @@ def _import(plugin: str) -> None:
             raise UsageError("it is not a Python file; compiled kernels go with --library")
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
+
+
+def _import_in_package(path: Path) -> None:
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+    if str(root) not in sys.path:
+        sys.path.append(str(root))
+    name = ".".join(path.relative_to(root).with_suffix("").parts)
+    if _origin(name) != str(path):
+        raise UsageError(f"it has relative imports, and another package hides {name}")
+    importlib.import_module(name)
 
 
 def _origin(module: str) -> str | None:

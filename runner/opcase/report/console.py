@@ -21,6 +21,8 @@ _TAGS = {
 
 @dataclass(frozen=True)
 class Style:
+    """What the console shows, and how."""
+
     color: bool = False
     brief: bool = False
     print_time: bool = True
@@ -39,6 +41,8 @@ def list_tests(tests: Sequence[Test]) -> None:
 
 
 class Console:
+    """Prints a run as GoogleTest would."""
+
     def __init__(self, style: Style) -> None:
         self.style = style
         self._left: Counter[str] = Counter()
@@ -153,27 +157,22 @@ class Console:
             elif names and status == "skipped":
                 lines.append(self._tagged(tag, f"{counted(len(names), 'test')}.", color))
         if tally.failed and not self.style.brief:
-            lines += [
-                "",
-                f"{len(tally.failed):2} FAILED {'TEST' if len(tally.failed) == 1 else 'TESTS'}",
-            ]
+            lines += ["", f"{len(tally.failed):2} FAILED {_tests(len(tally.failed))}"]
         if disabled:
-            text = f"  YOU HAVE {disabled} DISABLED {'TEST' if disabled == 1 else 'TESTS'}"
-            lines += [""] * (not tally.failed) + [self._paint(text, _YELLOW), ""]
+            text = f"  YOU HAVE {disabled} DISABLED {_tests(disabled)}"
+            if not tally.failed:
+                lines.append("")
+            lines += [self._paint(text, _YELLOW), ""]
         self.write("\n".join(lines))
 
     def close(self) -> None:
         """Leave the terminal as it was."""
 
 
+def _tests(count: int) -> str:
+    return "TEST" if count == 1 else "TESTS"
+
+
 def _with_param(name: str) -> str:
     param = value_param(name)
     return name + (param and f", where GetParam() = {param}")
-
-
-def console_for(style: Style) -> Console:
-    if not style.interactive:
-        return Console(style)
-    from opcase.report.terminal import Terminal
-
-    return Terminal(style)

@@ -17,6 +17,8 @@ DISABLED = "disabled"
 
 @dataclass(frozen=True)
 class Report:
+    """What a report is written from."""
+
     # Gives the results again on each call, with those of a suite together.
     results: Callable[[], Iterable[Result]]
     started: float
@@ -68,10 +70,13 @@ def properties_of(result: Result, compat: bool = False) -> dict[str, str]:
             found |= {f"{output}_{name.lower()}": score_text(name, v) for name, v in scores.items()}
         for backend, timing in result.extras.get("timings", {}).items():
             found |= {f"{backend}_{name}": f"{value:.6g}" for name, value in timing.items()}
-        found |= {"backend": result.backend} if result.backend else {}
-        found |= {"cause": result.cause} if result.status == "failed" else {}
+        if result.backend:
+            found["backend"] = result.backend
+        if result.status == "failed":
+            found["cause"] = result.cause
         found = dict(sorted(found.items()))
-    found |= {"warnings": "\n".join(result.warnings)} if result.warnings else {}
+    if result.warnings:
+        found["warnings"] = "\n".join(result.warnings)
     return {safe(name): safe(value) for name, value in found.items()}
 
 
@@ -137,11 +142,10 @@ def xml_report(report: Report) -> Iterator[str]:
             test = _identity(result.name, result.file, result.line) | _outcome(result)
             yield f"    {_tag('testcase', test | timing(result.seconds) | {'classname': suite})}\n"
             if result.status != "passed" and result.cause != DISABLED:
-                kind, message = (
-                    "failure" if result.status == "failed" else "skipped",
-                    _message(result),
-                )
-                attributes = {"message": message} | ({"type": ""} if kind == "failure" else {})
+                message = _message(result)
+                kind, attributes = "skipped", {"message": message}
+                if result.status == "failed":
+                    kind, attributes = "failure", {"message": message, "type": ""}
                 text = message.replace("]]>", "]]>]]&gt;<![CDATA[")
                 yield f"      {_tag(kind, attributes)}<![CDATA[{text}]]></{kind}>\n"
             if properties := properties_of(result, report.compat):

@@ -1,25 +1,43 @@
 """A run's results on disk, one JSON object a line, written as each test ends.
 
-The first line is a header with the format's version. Of two lines for one test, the later holds.
+The first line is a header with the format's version. Of two lines for one test the later holds,
+except that a failure in one iteration of a repeated run outlasts a pass in the next.
 """
 
 import fcntl
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from opcase.errors import UsageError
 from opcase.files import cannot_write
-from opcase.records import Result
+from opcase.records import Result, Status
 
 FORMAT_VERSION = 1
 STATE_FOLDER = Path(".opcase")
+_MOST_IN_MEMORY = 1 << 24
 # A finding is kept as the cause and the message that it gave.
 _FIELDS = {field.name for field in fields(Result)} - {"finding"}
+
+
+class Entry(NamedTuple):
+    """Where a result is in its journal, and enough of it to decide whether it counts."""
+
+    offset: int
+    name: str
+    file: str
+    status: Status
+    fingerprint: str
+
+
+def make_state_folder() -> None:
+    STATE_FOLDER.mkdir(exist_ok=True)
+    if not (STATE_FOLDER / ".gitignore").exists():
+        (STATE_FOLDER / ".gitignore").write_text("*\n")
 
 
 class Journal:
@@ -28,6 +46,8 @@ class Journal:
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._stream, self.name = stream, name
         self.header: dict[str, Any] = {}
+        # Each file and digest of the code that the tests loaded, as of the last `standing`.
+        self.loaded: set[tuple[str, str]] = set()
 
     @classmethod
     def for_reading(cls, path: str | Path) -> "Journal":
@@ -41,8 +61,8 @@ class Journal:
         """Unless it is required, one that is in use or read-only gives way to a private one."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            if path.parent == STATE_FOLDER and not (STATE_FOLDER / ".gitignore").exists():
-                (STATE_FOLDER / ".gitignore").write_text("*\n")
+            if path.parent == STATE_FOLDER:
+                make_state_folder()
             stream = path.open("a+b", buffering=0)
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -72,6 +92,19 @@ class Journal:
                     yield offset, result
                 offset += len(line)
 
+    def standing(self) -> dict[str, Entry]:
+        """The result that holds for each test, by name."""
+        found: dict[str, Entry] = {}
+        self.loaded = set()
+        for offset, result in self.entries():
+            self.loaded.update(result.loaded.items())
+            name = result.name
+            if self.header.get("iteration") and name in found and found[name].status == "failed":
+                continue
+            found[name] = Entry(offset, name, result.file, result.status, result.fingerprint)
+        self.loaded.update(map(tuple, self.header.get("loaded", ())))
+        return found
+
     def _read_header(self, line: bytes) -> None:
         try:
             self.header = json.loads(line)
@@ -85,24 +118,26 @@ class Journal:
                 f"{self.name} has format {version}; this opcase reads {FORMAT_VERSION}"
             )
 
-    def restart(self, header: dict[str, Any]) -> None:
-        next(self.entries(), None)  # refuses to empty a file that is not a journal
-        self._stream.truncate(0)
-        self.header = {"opcase_journal": FORMAT_VERSION, **header}
-        self._append(self.header)
+    def restart(self, header: dict[str, Any], kept: Sequence[int] = ()) -> list[int]:
+        """Drop every result but those at the `kept` offsets. Returns their new offsets.
 
-    def continue_after_kill(self) -> None:
-        size = os.fstat(self._stream.fileno()).st_size
-        if os.pread(self._stream.fileno(), 1, size - 1) != b"\n":
-            self._stream.write(b"\n")
+        The header comes first, so a kill on the way leaves a journal that is seen to lack results.
+        """
+        next(self.entries(), None)  # refuses to empty a file that is not a journal
+        self.header = {"opcase_journal": FORMAT_VERSION, **header}
+        with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as lines:
+            lines.writelines(self._line_at(offset) + b"\n" for offset in kept)
+            lines.seek(0)
+            self._stream.truncate(0)
+            self._append(_line(self.header))
+            return [self._append(line) for line in lines]
 
     def add(self, result: Result) -> int:
         required = ("name", "op", "backend", "file", "status")
         kept = {k: v for k, v in vars(result).items() if k in _FIELDS}
-        return self._append({k: v for k, v in kept.items() if v or k in required})
+        return self._append(_line({k: v for k, v in kept.items() if v or k in required}))
 
-    def _append(self, entry: dict[str, Any]) -> int:
-        line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+    def _append(self, line: bytes) -> int:
         try:
             offset, written = self._stream.seek(0, os.SEEK_END), 0
             while written < len(line):
@@ -112,16 +147,23 @@ class Journal:
         return offset
 
     def result_at(self, offset: int) -> Result:
+        return _result(self._line_at(offset))
+
+    def _line_at(self, offset: int) -> bytes:
         size = 1024
         while (
             b"\n" not in (data := os.pread(self._stream.fileno(), size, offset))
             and len(data) == size
         ):
             size *= 8
-        return _result(data.partition(b"\n")[0])
+        return data.partition(b"\n")[0]
 
     def close(self) -> None:
         self._stream.close()
+
+
+def _line(entry: dict[str, Any]) -> bytes:
+    return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
 
 
 def _result(line: bytes) -> Result:

@@ -14,6 +14,8 @@ KINDS = ("xml", "json", "html")
 
 
 class Output(NamedTuple):
+    """A report's format and its file."""
+
     kind: str
     path: Path
 
@@ -27,7 +29,8 @@ class Output(NamedTuple):
             )
         path = Path(os.path.expanduser(place or f"test_detail.{kind}"))
         if place.endswith("/"):
-            names = (f"opcase{f'_{n}' if n else ''}.{kind}" for n in itertools.count())
+            numbered = (f"opcase_{number}.{kind}" for number in itertools.count(1))
+            names = itertools.chain([f"opcase.{kind}"], numbered)
             path = next(path / name for name in names if not (path / name).exists())
         check_writable(path)
         return cls(kind, path)

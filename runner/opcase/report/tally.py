@@ -6,22 +6,24 @@ from opcase.records import Result
 
 
 class Tally:
+    """The results so far, and the exit status that they amount to."""
+
     def __init__(self) -> None:
         # By op, backend and status.
         self.counts: Counter[tuple[str, str, str]] = Counter()
         self.skip_reasons: Counter[str] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
-        self.passed = self.warned = self._idle = 0
-        self.broken = False
+        self.passed = self.warned = self._compared_nothing = 0
+        self._has_internal_error = False
 
     def add(self, result: Result) -> None:
         self.counts[result.op, result.backend, result.status] += 1
         self.warned += bool(result.warnings)
-        self.broken |= result.cause == "internal"
+        self._has_internal_error |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1
-            self._idle += "compared_nothing" in result.extras
+            self._compared_nothing += "compared_nothing" in result.extras
         elif result.status == "failed":
             self.failed.append(result.name)
         else:
@@ -34,5 +36,5 @@ class Tally:
 
     def exit_status(self, *, may_be_empty: bool = False) -> int:
         if self.failed:
-            return 3 if self.broken else 1
-        return 0 if self.passed > self._idle or may_be_empty else 5
+            return 3 if self._has_internal_error else 1
+        return 0 if self.passed > self._compared_nothing or may_be_empty else 5

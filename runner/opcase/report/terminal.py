@@ -17,6 +17,8 @@ _MOST_REASONS = 10
 
 
 class Terminal(Console):
+    """A console that keeps a long run to its failures and a progress bar."""
+
     def __init__(self, style: Style) -> None:
         super().__init__(style)
         self._rich = rich.console.Console(

@@ -30,7 +30,7 @@ def failure_text(result: Result) -> str:
 def headline(result: Result) -> str:
     """A failure's first line, with the next if it only leads up to that."""
     first, *rest = safe(result.message).split("\n", 2)
-    return " ".join([first, *rest[: first.endswith(":")]])
+    return f"{first} {rest[0]}" if rest and first.endswith(":") else first
 
 
 def where_to_look(result: Result) -> list[str]:
@@ -65,8 +65,11 @@ def score_lines(result: Result) -> list[str]:
 
 
 def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.4g} {unit}"
+    if seconds >= 1:
+        return f"{seconds:.4g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.4g} ms"
+    return f"{seconds * 1e6:.4g} us"
 
 
 def worst_margin(result: Result) -> float | None:

@@ -18,6 +18,8 @@ Timings = dict[str, dict[str, float]]
 
 
 class Baseline:
+    """Gathers a run's timings, and fails those that are slower than the saved ones."""
+
     def __init__(self, path: str | None) -> None:
         self._earlier = _read(path) if path else None
         self._measured: Timings = {}

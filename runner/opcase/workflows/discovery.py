@@ -51,9 +51,15 @@ def _below(top: str) -> Iterator[str]:
 
 
 def upstream_folder(folder: str) -> list[str]:
-    """--cases_dir leaves out links, and every path with "invalid" in it."""
+    """--cases_dir leaves out every path with "invalid" in it, and links to its own files.
+
+    Any other link is a case, as in the trees of links that Bazel builds.
+    """
+    files = case_files([folder])
+    real_files = {os.path.realpath(file) for file in files if not os.path.islink(file)}
     return [
         file
-        for file in case_files([folder])
-        if "invalid" not in os.path.relpath(file, folder) and not os.path.islink(file)
+        for file in files
+        if "invalid" not in os.path.relpath(file, folder)
+        and not (os.path.islink(file) and os.path.realpath(file) in real_files)
     ]

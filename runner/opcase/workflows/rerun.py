@@ -1,18 +1,23 @@
 """The command that runs one test again."""
 
 import os
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
+from functools import cache
 
 from opcase.options import Limits, Options
-from opcase.records import Test
+from opcase.records import Test, stem_of
 from opcase.schedule.executor import Schedule
+
+# More files than this are named by their common folder.
+_MOST_NAMED = 8
 
 
 class RerunCommands:
+    """Writes the rerun lines of one run."""
+
     def __init__(
         self,
         options: Options,
@@ -21,17 +26,21 @@ class RerunCommands:
         tests: Sequence[Test] = (),
     ) -> None:
         """`files` and `tests` are all those of the run, before any filter."""
-        self._options, self._files = options, files
-        self._op_of = {test.file: test.suite for test in tests}
-        self._flags = _flags(options) + [f"--timeout={timeout:g}"] * (timeout != Schedule.timeout)
+        self._options = options
+        self._flags = _flags(options, timeout)
+        self._ops_of = defaultdict(set)
+        for test in tests:
+            self._ops_of[test.file].add(test.suite)
         self._by_stem = defaultdict(list)
         for file in files:
-            self._by_stem[_stem(file)].append(file)
+            self._by_stem[stem_of(file)].append(file)
+        # Thousands of failures may ask for the same paths.
+        self._all_paths = cache(lambda: _paths(files))
+        self._namesakes = cache(self._paths_of_namesakes)
 
-    def _namesakes(self, test: Test) -> list[str]:
+    def _paths_of_namesakes(self, op: str, stem: str) -> list[str]:
         """An op's files with one stem decide each other's test names, so they go together."""
-        files = self._by_stem[_stem(test.file)]
-        return [file for file in files if self._op_of.get(file, test.suite) == test.suite]
+        return _paths([file for file in self._by_stem[stem] if op in self._ops_of.get(file, [op])])
 
     def for_file(self, file: str, backend: str) -> str:
         return shlex.join(["opcase", "run", file, f"--backend={backend}", *self._flags])
@@ -39,22 +48,23 @@ class RerunCommands:
     def command(self, test: Test) -> str:
         if test.task == "guard":
             words = ["guards", test.suite]
+        elif test.alias:
+            words = [test.task, *self._all_paths()]
         else:
-            files = self._files if test.alias else self._namesakes(test)
-            folder = os.path.commonpath([os.path.abspath(file) for file in files or ["."]])
-            named = files if len(files) <= 8 else [os.path.relpath(folder)]
-            words = [test.task, *(f"./{file}" if file.startswith("-") else file for file in named)]
+            words = [test.task, *self._namesakes(test.suite, stem_of(test.file))]
         # mluop_gtest's names count the tests of every backend.
         backends = [test.backend] if test.backend and not test.alias else self._options.backends
         words += [f"--backend={backend}" for backend in backends]
         return shlex.join(["opcase", *words, *self._flags, f"--gtest_filter={test.name}"])
 
 
-def _stem(file: str) -> str:
-    return re.sub(r"\W", "_", os.path.splitext(os.path.basename(file))[0])
+def _paths(files: Sequence[str]) -> list[str]:
+    if len(files) > _MOST_NAMED:
+        files = [os.path.relpath(os.path.commonpath([os.path.abspath(file) for file in files]))]
+    return [f"./{file}" if file.startswith("-") else file for file in files]
 
 
-def _flags(options: Options) -> list[str]:
+def _flags(options: Options, timeout: float) -> list[str]:
     repeated = {
         "plugin": options.plugins,
         "library": options.libraries,
@@ -63,11 +73,16 @@ def _flags(options: Options) -> list[str]:
     }
     flags = [f"--{flag}={value}" for flag, values in repeated.items() for value in values]
     for switch in ("fail_on_weak", "fail_on_skip", "allow_outside_paths"):
-        flags += [f"--{switch.replace('_', '-')}"] * getattr(options, switch)
-    flags += ["--compat=mluop"] * options.compat
-    flags += [f"--device={options.device}"] * (options.device != "cpu")
+        if getattr(options, switch):
+            flags.append(f"--{switch.replace('_', '-')}")
+    if options.compat:
+        flags.append("--compat=mluop")
+    if options.device != "cpu":
+        flags.append(f"--device={options.device}")
     usual = Limits()
     for limit in fields(Limits):
         if (value := getattr(options.limits, limit.name)) != getattr(usual, limit.name):
             flags.append(f"--max-{limit.name.replace('_', '-')}={value}")
+    if timeout != Schedule.timeout:
+        flags.append(f"--timeout={timeout:g}")
     return flags

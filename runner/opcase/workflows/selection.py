@@ -15,6 +15,8 @@ MOST_SEED = 99999
 
 @dataclass(frozen=True)
 class Selection:
+    """The flags that choose and order tests."""
+
     filter: str = "*"
     also_run_disabled: bool = False
     shard_index: int = 0
@@ -64,11 +66,13 @@ def with_upstream_names(tests: Sequence[Test]) -> list[Test]:
 
 
 def sample_files(tests: Sequence[Test], count: int, seed: int) -> list[Test]:
-    chosen, draw = set(), random.Random(seed)
+    chosen, draw = list[Test](), random.Random(seed)
     for _, group in itertools.groupby(tests, lambda test: test.suite):
-        files = sorted({test.file for test in group})
-        chosen.update(draw.sample(files, min(count, len(files))))
-    return [test for test in tests if test.file in chosen]
+        of_op = list(group)
+        files = sorted({test.file for test in of_op})
+        drawn = set(draw.sample(files, min(count, len(files))))
+        chosen += [test for test in of_op if test.file in drawn]
+    return chosen
 
 
 def shuffled(tests: Sequence[Test], seed: int) -> list[Test]:

@@ -1,6 +1,8 @@
 """Running many tests: select them, run them, and record each as it ends."""
 
+import hashlib
 import itertools
+import os
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +14,11 @@ from opcase.errors import UsageError, counted
 from opcase.options import Options
 from opcase.records import Census, Result, Test
 from opcase.report import gtest_files
-from opcase.report.console import Style, console_for, list_tests
+from opcase.report.console import Style, list_tests
+from opcase.report.display import console_for
+from opcase.report.failures import Failures
 from opcase.report.gtest_files import DISABLED, Report
-from opcase.report.journal import STATE_FOLDER, Journal
+from opcase.report.journal import STATE_FOLDER, Entry, Journal
 from opcase.report.outputs import Output
 from opcase.report.tally import Tally
 from opcase.schedule.executor import Executor, Schedule, start
@@ -28,6 +32,8 @@ _MOST_LISTED_OPS = 5
 
 @dataclass(frozen=True)
 class Request:
+    """Everything that a command asks of a run."""
+
     task: str
     # Ops for the task "guard", case files for the others.
     targets: Sequence[str]
@@ -61,9 +67,13 @@ def run_suite(request: Request) -> int:
                 if output.kind != "html":
                     output.write_pieces(gtest_files.listing(tests, output.kind))
             return 0
-        needs_journal = bool(request.journal) or request.resume or request.only_failed
-        with closing(Journal.for_run(_journal_path(request), required=needs_journal)) as journal:
-            return _Run(request, executor, journal, tests, commands).iterate()
+        path = _journal_path(request)
+        failures = Failures(request.journal)
+        if request.only_failed and not (failures or (path.exists() and path.stat().st_size)):
+            raise UsageError(f"--failed: there is no earlier run in {path}")
+        needs_journal = bool(request.journal) or request.resume
+        with closing(Journal.for_run(path, required=needs_journal)) as journal:
+            return _Run(request, executor, journal, failures, tests, commands).iterate()
 
 
 def _selected(tests: list[Test], request: Request) -> list[Test]:
@@ -79,30 +89,50 @@ def _selected(tests: list[Test], request: Request) -> list[Test]:
 
 
 def _journal_path(request: Request) -> Path:
-    chosen = request.selection
-    shard = f"-shard-{chosen.shard_index}-of-{chosen.total_shards}" * (chosen.total_shards > 1)
-    return Path(request.journal or STATE_FOLDER / f"{request.task}{shard}.jsonl")
+    chosen, name = request.selection, request.task
+    if chosen.total_shards > 1:
+        name += f"-shard-{chosen.shard_index}-of-{chosen.total_shards}"
+    return Path(request.journal or STATE_FOLDER / f"{name}.jsonl")
+
+
+def _listing(tests: Sequence[Test], request: Request) -> str:
+    """A digest of the tests that the shards divide, which `opcase report` compares."""
+    if request.selection.total_shards == 1:
+        return ""
+    rules = (request.task, request.only_failed, request.selection.also_run_disabled)
+    digest = hashlib.blake2b(ascii(rules).encode(), digest_size=8)
+    for test in tests:
+        digest.update(ascii((test.suite, test.case, test.backend)).encode())
+    return digest.hexdigest()
 
 
 class _Run:
+    """This shard's tests, run once or repeatedly."""
+
     def __init__(
         self,
         request: Request,
         executor: Executor,
         journal: Journal,
+        failures: Failures,
         tests: list[Test],
         commands: RerunCommands,
     ) -> None:
         self.request, self.executor, self.journal = request, executor, journal
         self.console = console_for(request.style)
         self.census: Census = executor.ask("census")
-        self.commands = commands
+        self.failures, self.commands = failures, commands
+        self.listing = _listing(tests, request)
         self.tests, self.disabled = selection.this_shard(tests, request.selection)
+        self.earlier = journal.standing() if request.only_failed or request.resume else {}
+        for test in tests:
+            if (entry := self._earlier_result(test)) and entry.status == "failed":
+                failures.inherit(test)
         if request.only_failed:
-            latest = {result.name: result.status for _, result in journal.entries()}
-            if not journal.header:
-                raise UsageError(f"--failed: there is no earlier run in {_journal_path(request)}")
-            self.tests = [test for test in self.tests if latest.get(test.name) == "failed"]
+            self.tests = [test for test in self.tests if test in failures]
+
+    def _earlier_result(self, test: Test) -> Entry | None:
+        return self.earlier.get(test.name) if self.earlier else None
 
     def iterate(self) -> int:
         request, statuses = self.request, set()
@@ -123,16 +153,9 @@ class _Run:
         self.tally, started = Tally(), time.time()
         self.offsets = array("q", [-1]) * len(tests)
         if request.resume and not iteration:
-            self._take_over(tests)
-        if not self.tally.total:
-            self.journal.restart(
-                {
-                    "started": started,
-                    "tests": len(tests),
-                    "shard": (chosen.shard_index, chosen.total_shards),
-                    "compat": request.options.compat,
-                }
-            )
+            self._resume(tests, started)
+        else:
+            self._restart(iteration, started)
         waiting = array("q", (index for index, offset in enumerate(self.offsets) if offset < 0))
         interrupted = False
         try:
@@ -152,29 +175,57 @@ class _Run:
         finally:
             self.console.end(self.tally, seconds, len(self.disabled))
             self._closing_notes(len(tests) - self.tally.total if interrupted else None)
-        return (
-            INTERRUPTED
-            if interrupted
-            else self.tally.exit_status(may_be_empty=chosen.total_shards > 1)
-        )
+        if interrupted:
+            return INTERRUPTED
+        return self.tally.exit_status(may_be_empty=chosen.total_shards > 1)
 
-    def _take_over(self, tests: Sequence[Test]) -> None:
-        """Keep the results of an earlier run for which nothing has changed."""
-        earlier = {result.name: (at, result.fingerprint) for at, result in self.journal.entries()}
-        known = [index for index, test in enumerate(tests) if test.name in earlier]
-        current = self.executor.ask("fingerprints", [tests[index] for index in known])
-        for index, fingerprint in zip(known, current, strict=True):
-            offset, recorded = earlier[tests[index].name]
-            if fingerprint == recorded:
-                self.offsets[index] = offset
-                self.tally.add(self.journal.result_at(offset))
-        if self.tally.total:
-            self.journal.continue_after_kill()
-        self.console.note(f"Note: Resuming, with {counted(self.tally.total, 'result')} kept.")
+    def _header(self, started: float, **more: object) -> dict[str, object]:
+        options, chosen = self.request.options, self.request.selection
+        return {
+            "started": started,
+            "tests": len(self.tests),
+            "shard": (chosen.shard_index, chosen.total_shards),
+            "listing": self.listing,
+            "compat": options.compat,
+            "folder": os.getcwd(),
+            "device": options.device,
+            **more,
+        }
+
+    def _restart(self, iteration: int, started: float) -> None:
+        """Empty the journal of all but the failures of this run's earlier iterations."""
+        entries = self.journal.standing().values() if iteration else ()
+        failed = [entry.offset for entry in entries if entry.status == "failed"]
+        # A worker lists a file only once, however many iterations it serves.
+        loaded = sorted(self.journal.loaded) if iteration else []
+        self.journal.restart(self._header(started, iteration=iteration, loaded=loaded), failed)
+
+    def _resume(self, tests: Sequence[Test], started: float) -> None:
+        """Keep the results of an earlier run for which nothing has changed, and no others."""
+        known = {
+            index: entry
+            for index, test in enumerate(tests)
+            if (entry := self._earlier_result(test))
+            and entry.fingerprint
+            and os.path.normpath(entry.file) == os.path.normpath(test.file)
+        }
+        loaded = sorted(self.journal.loaded)
+        current = self.executor.ask("fingerprints", [tests[index] for index in known], loaded)
+        kept = {
+            index: entry.offset
+            for (index, entry), fingerprint in zip(known.items(), current, strict=True)
+            if fingerprint == entry.fingerprint
+        }
+        header = self._header(started, loaded=loaded if kept else [])
+        offsets = self.journal.restart(header, list(kept.values()))
+        for index, offset in zip(kept, offsets, strict=True):
+            self.offsets[index] = offset
+            self.tally.add(self.journal.result_at(offset))
+        self.console.note(f"Note: Resuming, with {counted(len(kept), 'result')} kept.")
 
     def _run(self, tests: Sequence[Test], waiting: Sequence[int]) -> None:
         queue = [tests[index] for index in waiting]
-        announces = self.executor.is_serial
+        announces, has_stopped = self.executor.is_serial, False
         if announces and queue:
             self.console.start(queue[0].name)
         with closing(self.executor.run(queue)) as results:
@@ -182,16 +233,19 @@ class _Run:
                 self.request.review(queue[position], result)
                 if result.status == "failed":
                     result.extras["rerun"] = self.commands.command(queue[position])
+                self.failures.update(queue[position], result)
                 self._record(waiting[position], result)
                 if self.request.fail_fast and result.status == "failed":
+                    has_stopped = True
                     break
                 if announces and position + 1 < len(queue):
                     self.console.start(queue[position + 1].name)
         for index in waiting:
             if self.offsets[index] < 0:
-                self._record(
-                    index, Result.of(tests[index], "skipped", "", "an earlier test failed")
-                )
+                result = Result.of(tests[index], "skipped", "", "an earlier test failed")
+                if not has_stopped:
+                    result.fail("internal", "the test was sent to run, and no result came back")
+                self._record(index, result)
 
     def _record(self, index: int, result: Result) -> None:
         self.offsets[index] = self.journal.add(result)
@@ -224,8 +278,9 @@ class _Run:
             notes.append(f"This is test shard {chosen.shard_index + 1} of {chosen.total_shards}.")
         if seed is not None:
             notes.append(f"Randomizing tests' orders with a seed of {seed} .")
-        for note in () if self.request.style.brief else notes:
-            self.console.note(f"Note: {note}")
+        if not self.request.style.brief:
+            for note in notes:
+                self.console.note(f"Note: {note}")
 
     def _closing_notes(self, not_run: int | None) -> None:
         census, chosen, note = self.census, self.request.selection, self.console.note

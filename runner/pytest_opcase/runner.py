@@ -1,0 +1,107 @@
+"""Running one project's tests under pytest."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from opcase.config import read_config, with_flags
+from opcase.errors import NotSupported, UsageError
+from opcase.harness.plugins import find_kernel
+from opcase.ops.kernel import Kernel
+from opcase.ops.registry import registry
+from opcase.options import Options
+from opcase.records import Result, Test
+from opcase.schedule.executor import InProcess, Schedule
+from opcase.schedule.pool import Pool
+from opcase.workflows.rerun import RerunCommands
+from pytest_opcase import DECLARERS
+
+
+class Runner:
+    """Python kernels run in pytest's own process; compiled ones, and timed ones, in a worker."""
+
+    def __init__(self, config: pytest.Config, project_file: Path | None) -> None:
+        options = vars(config.option).items()
+        self._flags = {k.removeprefix("opcase_"): v for k, v in options if k.startswith("opcase_")}
+        self._declarers = config.stash[DECLARERS]
+        self.folder = Path.cwd()
+        project = read_config(project_file)
+        self._options = with_flags(project.options, self._flags)
+        timeout = project.timeout if self._flags["timeout"] is None else self._flags["timeout"]
+        if timeout is not None and not timeout >= 0:
+            raise UsageError(f"--opcase-timeout takes seconds, not {timeout}")
+        self._schedule = Schedule() if timeout is None else Schedule(timeout=timeout)
+        self._wants_timeout = bool(timeout)
+        self._local = InProcess(self._options)
+        self._declarers.after_import(None)
+        self._pool: Pool | None = None
+        # By kernel: why a worker cannot run it, or "" if it can.
+        self._obstacles: dict[Kernel, str] = {}
+        config.add_cleanup(self._close)
+
+    def tests(self, targets: Sequence[str], task: str) -> list[Test]:
+        tests: list[Test] = self._local.ask("tests", targets, task)
+        return tests
+
+    def rerun_commands(self, files: Sequence[str], tests: Sequence[Test]) -> RerunCommands:
+        return RerunCommands(self._options_elsewhere(), self._schedule.timeout, files, tests)
+
+    def run(self, test: Test) -> Result:
+        kernel = _kernel_of(test)
+        if kernel is None or self._flags["in_process"]:
+            return self._local.run_one(test)
+        needs_worker = kernel.framework == "c" or self._flags["workers"]
+        if not (needs_worker or self._wants_timeout):
+            return self._local.run_one(test)
+        if kernel not in self._obstacles:
+            self._obstacles[kernel] = self._obstacle(kernel)
+        obstacle = self._obstacles[kernel]
+        if not obstacle:
+            return self._workers().run_one(test)
+        if needs_worker:
+            return Result.of(test, "failed", "case", f"{obstacle}; see --opcase-in-process")
+        result = self._local.run_one(test)
+        result.warnings.insert(0, f"the timeout does not apply, since {obstacle}")
+        return result
+
+    def _obstacle(self, kernel: Kernel) -> str:
+        """A worker must have this very kernel, or it would skip the test or run another."""
+        try:
+            origin = self._workers().ask("kernel_origin", kernel.op.name, kernel.backend)
+        except UsageError as error:
+            self._close()
+            return f"a worker could not start: {error}"
+        # Each process may build a binary of its own.
+        if origin and (kernel.framework == "c" or origin == os.path.realpath(kernel.origin)):
+            return ""
+        return "a worker lacks the kernel, which no file declares as it is imported"
+
+    def _workers(self) -> Pool:
+        self._pool = self._pool or Pool(self._options_elsewhere(), self._schedule)
+        return self._pool
+
+    def _options_elsewhere(self) -> Options:
+        """Another process also needs what a conftest.py declared in this one."""
+        files = [as_typed(Path(file)) for file in self._declarers.files]
+        return replace(self._options, plugins=(*files, *self._options.plugins))
+
+    def _close(self) -> None:
+        if self._pool:
+            self._pool.close()
+            self._pool = None
+
+
+def as_typed(path: Path) -> str:
+    """A path as the command line would be given it."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _kernel_of(test: Test) -> Kernel | None:
+    op = registry.op(test.suite)
+    try:
+        return find_kernel(op, test.backend) if op else None
+    except NotSupported:
+        return None

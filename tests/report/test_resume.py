@@ -1,0 +1,129 @@
+"""--resume keeps a result only if the code and the case on disk are those that gave it."""
+
+import shutil
+import subprocess
+import sysconfig
+import venv
+
+import pytest
+
+SQRT = 'op_name: "sqrt"'
+RIGHT, WRONG = "FACTOR = 1\n", "FACTOR = 1000\n"
+NO_COMPILER = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+
+def plugin(factor, top="", backend="mine", before="pass"):
+    return f"""
+        import ctypes, os, pathlib, numpy, opcase
+        {top}
+
+        @opcase.kernel("sqrt", "{backend}")
+        def kernel(x):
+            {before}
+            return numpy.sqrt(x) * {factor}
+    """
+
+
+@pytest.fixture
+def resume(cli, write):
+    write("cases/a.prototxt", SQRT)
+
+    def run(*flags, kept, **how):
+        done = cli("run", "--plugin=mine.py", "--resume", *flags, **how)
+        assert f"Resuming, with {kept} result" in done.out, done.out
+        return done.code
+
+    return run
+
+
+def test_a_module_that_two_plugins_share(resume, write):
+    write("common.py", RIGHT)
+    write("mine.py", plugin("common.FACTOR", "import common"))
+    write("second.py", plugin("common.FACTOR", "import common", backend="second"))
+    assert resume("--plugin=second.py", kept=0) == resume("--plugin=second.py", kept=2) == 0
+    write("common.py", WRONG)
+    assert resume("--plugin=second.py", "--backend=second", kept=0) == 1
+
+
+def test_a_module_that_a_kernel_imports_late(resume, write, tmp_path, tmp_path_factory):
+    write("cases/b.prototxt", SQRT)
+    write("late.py", RIGHT)
+    write("mine.py", plugin("late.FACTOR", before="import late"))
+    assert resume(kept=0) == 0
+    # Only the result of `a` lists the module, and `b` outlives it.
+    assert resume("cases/b.prototxt", kept=1) == 0
+    copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+    (copy / "late.py").write_text(WRONG)
+    assert resume("cases/b.prototxt", kept=0, cwd=copy) == 1
+
+
+def test_a_module_that_failed_to_import(resume, write):
+    write("mine.py", plugin("late.FACTOR", before="import late"))
+    assert resume(kept=0) == 1
+    write("late.py", RIGHT)
+    assert resume(kept=0) == 0
+
+
+@NO_COMPILER
+@pytest.mark.parametrize("when", ["top", "before"], ids=["on import", "in the kernel"])
+def test_a_shared_library_that_a_plugin_loads(resume, write, tmp_path, when):
+    def build(factor):
+        source = write("factor.c", f"int factor(void) {{ return {factor}; }}")
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "k.so"], check=True)
+
+    write("mine.py", plugin("library.factor()", **{when: "library = ctypes.CDLL('./k.so')"}))
+    build(1)
+    assert resume(kept=0) == resume(kept=1) == 0
+    build(2)
+    assert resume(kept=0) == 1
+
+
+@NO_COMPILER
+def test_a_compiled_kernel_is_kept_until_its_source_changes(resume, write, tmp_path_factory):
+    source = """
+        #include <opcase.h>
+        static OpcaseStatus run(OpcaseCall *call) { return OPCASE_OK; }
+        OPCASE_LIBRARY({"sqrt", "c", run})
+    """
+    write("k.c", source)
+    write("mine.py", "import opcase; opcase.load_library('k.c')")
+    env = {"OPCASE_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+    assert resume(kept=0, env=env) == resume(kept=1, env=env) == 1
+    write("k.c", source.replace("return OPCASE_OK", "return OPCASE_BAD_PARAM"))
+    resume(kept=0, env=env)
+
+
+@pytest.mark.parametrize("when", ["top", "before"], ids=["while loading", "in a test"])
+def test_code_that_changes_during_the_run(resume, write, when):
+    write("common.py", RIGHT)
+    write("cases/b.prototxt", SQRT)
+    edit = f"import common; pathlib.Path('common.py').write_text({WRONG!r})"
+    write("mine.py", plugin("common.FACTOR", **{when: edit}))
+    assert resume(kept=0) == 0
+    assert resume(kept=0) == 1
+
+
+def test_data_that_changes_during_the_run_and_back(resume, write):
+    stored = 'input { id: "x" shape { dims: 1 } path: "x.bin" } sweep { name: "seed" ints: [1, 2] }'
+    write("cases/a.prototxt", f"{SQRT} {stored}")
+    write("cases/x.bin", b"\0\0\x80\x40")
+    # The second point then reads a zero, and twice its root is right.
+    edit = "'EDIT' in os.environ and pathlib.Path('cases/x.bin').write_bytes(bytes(4))"
+    write("mine.py", plugin(2, before=edit))
+    resume(kept=0, env={"EDIT": "1"})
+    write("cases/x.bin", b"\0\0\x80\x40")
+    assert resume("--gtest_filter=*seed_2*", kept=0) == 1
+
+
+def test_a_project_whose_path_starts_like_pythons(write, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    write(
+        packages / "outer.pth", f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    )
+    write("env-project/cases/a.prototxt", SQRT)
+    project = write("env-project/mine.py", plugin("common.FACTOR", "import common")).parent
+    command = [tmp_path / "env/bin/python", "-m", "opcase", "run", "--plugin=mine.py", "--resume"]
+    for text, status in ((RIGHT, 0), (WRONG, 1)):
+        write("env-project/common.py", text)
+        assert subprocess.run(command, cwd=project, capture_output=True).returncode == status
