@@ -13,7 +13,6 @@ Status = Literal["passed", "failed", "skipped"]
 INVALID = "invalid"
 # The cause of a test that did not run because it needs the machine's memory to itself.
 NEEDS_ROOM = "needs-room"
-_UPSTREAM_TEST = "/TestSuite.mluOp/"
 
 
 class Test(NamedTuple):
@@ -121,7 +120,7 @@ class Result:
 
 
 @dataclass
-class Census:
+class LeftOut:
     """What collection left out."""
 
     deselected: int = 0
@@ -133,20 +132,15 @@ class Census:
 
 def stem_of(file: str) -> str:
     """A case file's stem, as it appears in its tests' names."""
-    return re.sub(r"\W", "_", os.path.splitext(os.path.basename(file))[0])
+    return as_name(os.path.splitext(os.path.basename(file))[0])
+
+
+def as_name(text: str) -> str:
+    """Text as it appears in a test's name."""
+    return re.sub(r"\W", "_", text)
 
 
 def split_name(name: str) -> tuple[str, str]:
     """A test's suite, and its name within that."""
     suite, _, rest = name.partition(".")
     return suite, rest
-
-
-def upstream_name(op: str, index: int) -> str:
-    return f"{op}{_UPSTREAM_TEST}{index}"
-
-
-def value_param(name: str) -> str:
-    """The parameter that gtest shows for a test with mluop_gtest's name; empty for others."""
-    op, found, index = name.partition(_UPSTREAM_TEST)
-    return found and f'("{op}", {index})'

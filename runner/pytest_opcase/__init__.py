@@ -1,4 +1,4 @@
-"""opcase's pytest plugin. It imports opcase only when it meets a file that may be a case."""
+"""opcase's pytest plugin. It imports opcase only when it meets what may be, or hide, a case."""
 
 import os
 from collections.abc import Generator, Iterator

@@ -53,10 +53,10 @@ class Folders:
         return any(map(self._is_case_folder, (folder, *folder.parents)))
 
     def _decide(self, folder: Path) -> bool:
-        if any(folder in root.parents for root in self._roots):
-            return False
         if folder in _configured(folder):
             return True
+        if any(folder in root.parents for root in self._roots):
+            return False
         if folder.name != "cases" and not self._was_given_for_cases(folder):
             return False
         return any(looks_like_case(file) or is_blank(file) for file in files_below(folder))

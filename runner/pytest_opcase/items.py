@@ -16,7 +16,7 @@ import pytest
 from opcase.config import config_file
 from opcase.errors import UsageError
 from opcase.records import Test, stem_of
-from opcase.report.gtest_files import properties_of
+from opcase.report.dialects import Dialect
 from opcase.report.text import failure_text, safe, score_lines, where_to_look
 from opcase.workflows.selection import is_disabled
 from pytest_opcase import MET, MISUSE, OpcaseWarning
@@ -25,6 +25,7 @@ from pytest_opcase.runner import Runner, as_typed
 
 _RUNNERS = pytest.StashKey[dict[Path | None, Runner]]()
 _LISTINGS = pytest.StashKey[dict[Path, "Listing"]]()
+_FOLDER_LISTINGS = pytest.StashKey[dict[tuple[Runner, Path, str], "Listing"]]()
 _NAMED = pytest.StashKey[dict[Path, set[str]]]()
 
 
@@ -52,22 +53,23 @@ class CaseFile(pytest.File):
         if not names:
             return
         with _reporting_misuse(self):
-            runner = _runner_for(self.config, self.path)
-            for files in self._possible_runs():
-                listing = Listing(runner, files)
+            for listing in self._possible_listings(_runner_for(self.config, self.path)):
                 if names <= {test.name for test in listing.of_file(self.path)}:
                     break
             yield from _items(self, listing, listing.of_file(self.path))
 
-    def _possible_runs(self) -> Iterator[list[Path]]:
+    def _possible_listings(self, runner: Runner) -> Iterator[Listing]:
         """An id may come from a run of any folder above, whose files with this stem shaped it."""
-        yield [self.path]
+        yield Listing(runner, [self.path])
         stem = stem_of(self.path.name)
+        listings = self.config.stash.setdefault(_FOLDER_LISTINGS, {})
         for folder in self.path.parents:
             if folder in self.config.rootpath.parents:
                 break
-            namesakes = (file for file in files_below(folder) if stem_of(file.name) == stem)
-            yield list({self.path, *namesakes})
+            if (runner, folder, stem) not in listings:
+                namesakes = [file for file in files_below(folder) if stem_of(file.name) == stem]
+                listings[runner, folder, stem] = Listing(runner, namesakes)
+            yield listings[runner, folder, stem]
 
 
 class ListedFile(pytest.File):
@@ -171,7 +173,7 @@ class CaseItem(pytest.Item):
             result = runner.run(self.test)
             if result.status == "failed":
                 result.extras["rerun"] = self._listing.commands.command(self.test)
-        self.user_properties += properties_of(result).items()
+        self.user_properties += Dialect().properties(result).items()
         if lines := score_lines(result):
             self.add_report_section("call", "scores", "\n".join(lines))
         if "xfail" in result.extras and result.status == "passed":

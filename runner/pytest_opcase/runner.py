@@ -10,6 +10,7 @@ import pytest
 from opcase.config import read_config, with_flags
 from opcase.errors import NotSupported, UsageError
 from opcase.harness.plugins import find_kernel
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.registry import registry
 from opcase.options import Options
@@ -53,7 +54,7 @@ class Runner:
         kernel = _kernel_of(test)
         if kernel is None or self._flags["in_process"]:
             return self._local.run_one(test)
-        needs_worker = kernel.framework == "c" or self._flags["workers"]
+        needs_worker = FRAMEWORKS[kernel.framework].has_raw_pointers or self._flags["workers"]
         if not (needs_worker or self._wants_timeout):
             return self._local.run_one(test)
         if kernel not in self._obstacles:
@@ -74,8 +75,9 @@ class Runner:
         except UsageError as error:
             self._close()
             return f"a worker could not start: {error}"
-        # Each process may build a binary of its own.
-        if origin and (kernel.framework == "c" or origin == os.path.realpath(kernel.origin)):
+        # Each process may build a library of its own.
+        is_compiled = not FRAMEWORKS[kernel.framework].package
+        if origin and (is_compiled or origin == os.path.realpath(kernel.origin)):
             return ""
         return "a worker lacks the kernel, which no file declares as it is imported"
 

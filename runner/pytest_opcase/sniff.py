@@ -13,7 +13,10 @@ _MOST_BYTES = 1 << 26
 _AT_TOP = re.compile(r"^(op_?name\b|sweep\s*\{\s*name|expect_error\b)", re.MULTILINE)
 _LFS_POINTER = "version https://git-lfs.github.com/spec/"
 _TENSOR = re.compile(r"\bid\s*:\s*[\"'][^{}]*\bshape\b.{0,400}?\b(DTYPE|LAYOUT)_[A-Z]", re.DOTALL)
-_OP_NAME, _INPUT, _FIRST_ADDITION = 5, 6, 2_000_000
+# Field numbers in a Node.
+_OP_NAME = 5
+_INPUT = 6
+_FIRST_ADDITION = 2_000_000
 
 
 def looks_like_case(path: Path) -> bool:

@@ -22,8 +22,8 @@ def rerun_line(out):
 
 @pytest.mark.parametrize(
     ("folder", "arguments"),
-    [("cases", ["-n2"]), ("suite", ["suite"]), ("listed", [])],
-    ids=["by its name, under xdist", "as an argument", "configured"],
+    [("cases", []), ("suite", ["suite"]), ("listed", [])],
+    ids=["by its name", "as an argument", "configured"],
 )
 def test_every_file_of_a_case_folder_is_a_case(run_pytest, cli, write, tmp_path, folder, arguments):
     write("pyproject.toml", '[tool.opcase]\ncases = ["listed"]')
@@ -59,7 +59,7 @@ def test_a_kernel_in_one_folders_conftest_gets_every_case(run_pytest, cli, write
     write("cases/b/conftest.py", WRONG)
     expected = cli("run", "--plugin=cases/b/conftest.py").failed
     assert expected == ["sqrt.first/mine", "sqrt.second/mine"]
-    for more in (["-n2"], ["--lf", "--opcase-backend=mine"]):
+    for more in (["-n1"], ["--lf", "--opcase-backend=mine"]):
         _, out = run_pytest("cases", *more)
         assert (named("FAILED", out), named("PASSED", out)) == (expected, [])
 

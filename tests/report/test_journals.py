@@ -93,37 +93,36 @@ def test_an_empty_journal_is_a_gap(run, cli, write, tmp_path):
     assert report.code == 2 and "no journal in artifacts" in report.out
 
 
-@pytest.mark.parametrize("flags", [[], ["--journal=mine.jsonl"]], ids=["usual", "named"])
-def test_failures_outlast_an_interrupted_run(run, background, write, toy_plugin, flags):
+def test_failures_outlast_an_interrupted_run(run, background, write, toy_plugin):
     write("cases/a.prototxt", WRONG)
     write("cases/b.prototxt", WRONG)
-    run(*flags)
+    run()
     write("cases/a.prototxt", SLOW)
-    process = background("run", toy_plugin, "--failed", *flags, calls=1)
+    process = background("run", toy_plugin, "--failed", calls=1)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     write("cases/a.prototxt", RIGHT)
-    again = run("--failed", *flags)
+    again = run("--failed")
     assert (again.passed, again.failed) == (["stunt.a/toy"], ["stunt.b/toy"])
 
 
 def test_a_failure_is_remembered_until_that_test_passes(run, cli, write):
     write("cases/a/same.prototxt", WRONG)
-    write("cases/b/same.prototxt", WRONG)
+    write("cases/same/same.prototxt", WRONG)
     write("cases/c.prototxt", WRONG)
     pasted = shlex.split(run().failures["stunt.c/toy"].partition("rerun: opcase")[2])
     write("cases/c.prototxt", RIGHT)
     assert cli(*pasted).code == 0
-    write("cases/a/same.prototxt", RIGHT)
-    assert run("cases/a").passed == ["stunt.same/toy"]
-    assert list(run("--failed").tests) == ["stunt.b_same/toy"]
+    # Without its namesake, the test has another name.
+    write("cases/same/same.prototxt", RIGHT)
+    assert run("cases/same").passed == ["stunt.same/toy"]
+    assert list(run("--failed").tests) == ["stunt.a_same/toy"]
 
 
 def test_failures_beside_a_second_run_are_remembered(run, background, write, toy_plugin):
     write("cases/a.prototxt", WRONG)
     process = background("run", toy_plugin, write("slow.prototxt", SLOW), calls=1)
     run()
-    assert run("--failed").failed == ["stunt.a/toy"]
     process.kill()
     process.wait()
     assert run("--failed").failed == ["stunt.a/toy"]

@@ -41,10 +41,11 @@ class Parser(argparse.ArgumentParser):
         flags, unknown = self.parse_known_intermixed_args(arguments)
         if unknown and unknown[0].startswith("-"):
             flag = unknown[0].partition("=")[0]
-            hint = suggestion(
-                flag, [*self._option_string_actions, *re.findall(r"--gtest_\w+", self.epilog or "")]
-            )
-            self.error(f"unknown flag {flag}{hint if hint.endswith('?') else ''}".rstrip("?"))
+            known = [*self._option_string_actions, *re.findall(r"--gtest_\w+", self.epilog or "")]
+            hint = suggestion(flag, known)
+            # A near spelling helps, but a list of every flag is what --help is for.
+            guess = hint.removesuffix("?") if hint.endswith("?") else ""
+            self.error(f"unknown flag {flag}{guess}")
         if unknown:
             self.error(f"unexpected argument {unknown[0]}")
         return flags

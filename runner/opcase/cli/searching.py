@@ -11,12 +11,12 @@ from pathlib import Path
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.errors import UsageError, suggestion
 from opcase.files import check_writable, refuse_existing
-from opcase.records import Test, split_name, value_param
+from opcase.records import Test, split_name
+from opcase.report.dialects import dialect_for, is_upstream_name
 from opcase.report.journal import STATE_FOLDER, Journal
 from opcase.workflows.discovery import SUFFIXES, case_files, default_paths
 from opcase.workflows.search import fuzz as fuzzing
 from opcase.workflows.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
-from opcase.workflows.selection import with_upstream_names
 
 # Candidates are small, and waiting out a hang is most of what shrinking one costs.
 _TIMEOUT = 10.0
@@ -57,7 +57,7 @@ def shrink(arguments: list[str]) -> int:
     if target.suffix in SUFFIXES and not flags.force:
         refuse_existing(target)
     options = config.options
-    if value_param(flags.test):
+    if is_upstream_name(flags.test):
         options = replace(options, compat=True)
     elif not os.path.isfile(flags.test) and "/" in flags.test:
         options = replace(options, backends=(flags.test.rpartition("/")[2],))
@@ -73,9 +73,10 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
         if not tests:
             raise UsageError(f"{flags.test} has no test for {', '.join(bench.session.backends)}")
         with closing(bench.executor.run(tests)) as results:
-            return tests[next((index for index, result in results if result.status == "failed"), 0)]
+            failing = (tests[index] for index, result in results if result.status == "failed")
+            return next(failing, tests[0])
     op, case = split_name(flags.test)
-    is_upstreams = bool(value_param(flags.test))
+    dialect = dialect_for(is_upstream_name(flags.test))
     if flags.paths:
         searches = [(case_files(flags.paths), "run")]
     else:
@@ -86,9 +87,9 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
     names = []
     for targets, task in searches:
         tests = bench.executor.ask("tests", targets, task)
-        for test in with_upstream_names(tests) if is_upstreams else tests:
+        for test in dialect.named(tests):
             if flags.test in (test.name, f"{test.suite}.{test.case}"):
-                return Test(*test)
+                return test
             if test.suite == op:
                 names.append(test.name)
     raise UsageError(f"there is no test {flags.test}{suggestion(flags.test, names[:2000])}")
@@ -97,9 +98,8 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
 def _files_in_last_run(name: str) -> list[str]:
     with suppress(UsageError), closing(Journal.for_reading(STATE_FOLDER / "run.jsonl")) as journal:
         op = split_name(name)[0].partition("/")[0]
-        return sorted(
-            {r.file for _, r in journal.entries() if r.op == op and os.path.isfile(r.file)}
-        )
+        files = {result.file for _, result in journal.results() if result.op == op}
+        return sorted(filter(os.path.isfile, files))
     return []
 
 

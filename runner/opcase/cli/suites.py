@@ -13,8 +13,10 @@ from opcase.config import Config
 from opcase.files import check_writable, write_bytes
 from opcase.records import Result, Test
 from opcase.report.outputs import Output
+from opcase.report.tally import INTERRUPTED, PASSED
 from opcase.workflows.discovery import bundled_cases, case_files, default_paths
-from opcase.workflows.suite import INTERRUPTED, Request, run_suite
+from opcase.workflows.request import Request
+from opcase.workflows.suite import run_suite
 
 
 def _parser(command: str, description: str, examples: list[str]) -> Parser:
@@ -52,12 +54,15 @@ def _parser(command: str, description: str, examples: list[str]) -> Parser:
 def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
     gtest = GtestFlags(arguments)
     flags = parser.read(upstream_flags.without_idle_flags(gtest.rest))
-    config, targets = configured(flags, flags.targets if task != "guard" else ()), flags.targets
-    if task != "guard":
+    if task == "guard":
+        config, targets = configured(flags), flags.targets
+    else:
+        config = configured(flags, flags.targets)
         targets = _case_files(flags, config)
     if flags.dump:
         check_writable(Path(flags.dump, "probe"))
     values = gtest.values
+    nothing_is_linked = values["fail_if_no_test_linked"] and not targets
     request = Request(
         task,
         targets,
@@ -69,8 +74,7 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
         list_only=values["list_tests"],
         repeat=values["repeat"],
         fail_fast=values["fail_fast"],
-        empty_fails=values["fail_if_no_test_selected"]
-        or (values["fail_if_no_test_linked"] and not targets),
+        empty_fails=values["fail_if_no_test_selected"] or nothing_is_linked,
         journal=flags.journal or "",
         resume=flags.resume,
         only_failed=flags.failed,
@@ -160,7 +164,7 @@ def bench(arguments: list[str]) -> int:
     baseline = Baseline(flags.baseline)
     options = replace(request.options, bench_seconds=flags.seconds)
     status = _run(replace(request, options=options, review=baseline.review))
-    if flags.save and status == 0 and not request.list_only:
+    if flags.save and status == PASSED and not request.list_only:
         baseline.save(flags.save)
     return status
 

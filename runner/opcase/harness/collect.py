@@ -14,13 +14,13 @@ from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
-from opcase.records import INVALID, Census, Test
+from opcase.records import INVALID, LeftOut, Test
 
 
 class Collector:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.census = Census(backends=session.backends)
+        self.left_out = LeftOut(backends=session.backends)
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
         """Sorted by op and case. "run" gives a test for each backend; other tasks give one."""
@@ -37,7 +37,7 @@ class Collector:
         op = registry.op(op_name)
         backends = [b for b in self.session.backends if op is None or _has_kernel(op, b)]
         lacking = len(self.session.backends) - len(backends)
-        self.census.without_kernel.update([op_name] * (not backends))
+        self.left_out.without_kernel.update([op_name] * (not backends))
         if template.task != "run" or not op_name:
             lacking = int(template.task == "bench" and not backends)
             backends = [] if lacking else [""]
@@ -46,7 +46,7 @@ class Collector:
             while hash(case) in seen:
                 case += "_again"
             seen.add(hash(case))
-            self.census.deselected += lacking
+            self.left_out.deselected += lacking
             for backend in backends:
                 test = Test(
                     template.suite, case, backend, template.file, variant, point, template.task
@@ -54,7 +54,7 @@ class Collector:
                 if op is None or self._has_tags(test):
                     yield test
                 else:
-                    self.census.deselected += 1
+                    self.left_out.deselected += 1
 
     def _points(self, template: Test, op: Op | None) -> Iterator[tuple[str, int, int]]:
         """A case that cannot be expanded is one test, whose point is -1 and which reports why."""
@@ -73,7 +73,7 @@ class Collector:
                 sweep = self.session.cases.sweep(template._replace(variant=variant))
                 for point in sweep.points():
                     yield sweep.name(point), variant, point
-                self.census.dropped += sweep.dropped
+                self.left_out.dropped += sweep.dropped
             except CaseError:
                 yield slug(node.name and f"_{node.name}"), variant, -1
 
@@ -98,7 +98,7 @@ class Collector:
                     names = list(guard_plans(kernel)) if kernel else []
                 except (NotSupported, CaseError):
                     names = ["valid"]  # which reports why
-                self.census.deselected += not names
+                self.left_out.deselected += not names
                 for name in names:
                     yield Test(
                         op.name, f"guard_{slug(name)}", backend, "", task="guard", detail=name

@@ -12,7 +12,7 @@ from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
 from opcase.harness.tasks import run_test
 from opcase.ops.registry import registry
-from opcase.records import Census, Result, Test
+from opcase.records import LeftOut, Result, Test
 
 
 class Service:
@@ -31,8 +31,8 @@ class Service:
         self._fingerprints.watch(targets)
         return collector.tests(targets, task)
 
-    def census(self) -> Census:
-        return self._collector.census
+    def census(self) -> LeftOut:
+        return self._collector.left_out
 
     def run(self, test: Test) -> Result:
         fingerprint = self._fingerprints.of(test)

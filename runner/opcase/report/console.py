@@ -3,15 +3,19 @@
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from opcase.errors import counted
-from opcase.records import Result, Test, split_name, value_param
+from opcase.records import Result, Test, split_name
+from opcase.report.dialects import value_param
 from opcase.report.tally import Tally
 from opcase.report.text import failure_text, indented, safe, score_lines, where_to_look
 
-_RED, _GREEN, _YELLOW = 31, 32, 33
+_RED = 31
+_GREEN = 32
+_YELLOW = 33
 _TAGS = {
     "passed": ("[       OK ]", _GREEN),
     "skipped": ("[  SKIPPED ]", _GREEN),
@@ -31,12 +35,20 @@ class Style:
     verbose: bool = False
 
 
+class Named(Protocol):
+    """A test, or a journal's entry for one."""
+
+    @property
+    def name(self) -> str: ...
+
+
 def list_tests(tests: Sequence[Test]) -> None:
     for suite, group in itertools.groupby(tests, lambda test: split_name(test.name)[0]):
         lines = [f"{suite}."]
         for test in group:
-            param = value_param(test.name)
-            lines.append(f"  {split_name(test.name)[1]}" + (param and f"  # GetParam() = {param}"))
+            lines.append(f"  {split_name(test.name)[1]}")
+            if param := value_param(test.name):
+                lines[-1] += f"  # GetParam() = {param}"
         print("\n".join(lines))
 
 
@@ -45,9 +57,11 @@ class Console:
 
     def __init__(self, style: Style) -> None:
         self.style = style
-        self._left: Counter[str] = Counter()
+        # By suite: its tests, those that have not ended, and the time of those that have.
         self._sizes: Counter[str] = Counter()
+        self._left: Counter[str] = Counter()
         self._seconds: dict[str, float] = {}
+        # The test whose RUN line is the last one printed.
         self._started = ""
 
     def write(self, text: str) -> None:
@@ -67,10 +81,11 @@ class Console:
     def quiet(self) -> bool:
         return self.style.brief
 
-    def note(self, text: str) -> None:
-        self.write(self._paint(safe(text), _YELLOW))
+    def notes(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(self._paint(safe(line), _YELLOW))
 
-    def begin(self, tests: Sequence[Test], disabled: Sequence[Test]) -> None:
+    def begin(self, tests: Sequence[Named], disabled: Sequence[Named]) -> None:
         self._sizes = Counter(split_name(test.name)[0] for test in tests)
         self._left, self._seconds = self._sizes.copy(), {}
         if self.style.brief:
@@ -107,20 +122,22 @@ class Console:
         self._started = ""
         self._left[suite] -= 1
         self._seconds[suite] += result.seconds
-        failed, timed = result.status == "failed", "timings" in result.extras
-        if failed or not self.quiet or (not self.style.brief and (result.warnings or timed)):
+        if self._shows(result):
             lines += self._details(result)
             tag, color = _TAGS[result.status]
-            name = _with_param(result.name) if failed else result.name
+            name = _with_param(result.name) if result.status == "failed" else result.name
             lines.append(self._tagged(tag, name + self._took(result.seconds), color))
         if not self._left[suite] and not self.quiet and self.style.print_time:
-            size, took = (
-                counted(self._sizes[suite], "test"),
-                self._took(self._seconds[suite], " total"),
-            )
+            size = counted(self._sizes[suite], "test")
+            took = self._took(self._seconds[suite], " total")
             lines += [self._tagged("[----------]", f"{size} from {suite}{took}"), ""]
         if lines:
             self.write("\n".join(lines))
+
+    def _shows(self, result: Result) -> bool:
+        if result.status == "failed" or not self.quiet:
+            return True
+        return not self.style.brief and bool(result.warnings or "timings" in result.extras)
 
     def _details(self, result: Result) -> list[str]:
         place = safe(f"{result.file}:{result.line or 1}" if result.file else "unknown file")
@@ -144,19 +161,12 @@ class Console:
         ran = f"{self._extent(tally.total, len(self._seconds))} ran.{self._took(seconds, ' total')}"
         lines.append(self._tagged("[==========]", ran))
         lines.append(self._tagged("[  PASSED  ]", f"{counted(tally.passed, 'test')}."))
-        for status, names in (("skipped", tally.skipped), ("failed", tally.failed)):
-            tag, color = _TAGS[status]
-            listed = not self.style.brief and (status == "failed" or not self.quiet)
-            if names and listed:
-                lines.append(
-                    self._tagged(tag, f"{counted(len(names), 'test')}, listed below:", color)
-                )
-                lines += [
-                    self._tagged(tag, _with_param(n) if color == _RED else n, color) for n in names
-                ]
-            elif names and status == "skipped":
-                lines.append(self._tagged(tag, f"{counted(len(names), 'test')}.", color))
+        if tally.skipped and self.quiet:
+            lines.append(self._tagged("[  SKIPPED ]", f"{counted(len(tally.skipped), 'test')}."))
+        elif tally.skipped:
+            lines += self._listed("skipped", tally.skipped)
         if tally.failed and not self.style.brief:
+            lines += self._listed("failed", [_with_param(name) for name in tally.failed])
             lines += ["", f"{len(tally.failed):2} FAILED {_tests(len(tally.failed))}"]
         if disabled:
             text = f"  YOU HAVE {disabled} DISABLED {_tests(disabled)}"
@@ -164,6 +174,11 @@ class Console:
                 lines.append("")
             lines += [self._paint(text, _YELLOW), ""]
         self.write("\n".join(lines))
+
+    def _listed(self, status: str, names: Sequence[str]) -> list[str]:
+        tag, color = _TAGS[status]
+        heading = f"{counted(len(names), 'test')}, listed below:"
+        return [self._tagged(tag, text, color) for text in (heading, *names)]
 
     def close(self) -> None:
         """Leave the terminal as it was."""
@@ -175,4 +190,4 @@ def _tests(count: int) -> str:
 
 def _with_param(name: str) -> str:
     param = value_param(name)
-    return name + (param and f", where GetParam() = {param}")
+    return f"{name}, where GetParam() = {param}" if param else name

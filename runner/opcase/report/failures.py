@@ -6,8 +6,10 @@ Each is an empty file, so that no kill and no second run can lose or tear the re
 import hashlib
 import os
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
-from opcase.records import Result, Test, stem_of
+from opcase.records import Result, Test, as_name, stem_of
 from opcase.report.journal import STATE_FOLDER, make_state_folder
 
 
@@ -28,8 +30,8 @@ class Failures:
     def __contains__(self, test: Test) -> bool:
         return bool(self._earlier) and self._key(test) in self._earlier
 
-    def inherit(self, test: Test) -> None:
-        """Take over a failure from a journal, which may come from another machine."""
+    def add(self, test: Test) -> None:
+        """Put a failure of an earlier run on record."""
         self._earlier.add(self._write(test))
 
     def update(self, test: Test, result: Result) -> None:
@@ -52,9 +54,24 @@ class Failures:
         return key
 
     def _key(self, test: Test) -> str:
-        """A name gains folders when other files share its stem, so only its end counts here."""
-        stem = stem_of(test.file)
-        point = test.case.split(stem, 1)[-1] if stem else test.case
-        file = test.file and os.path.relpath(test.file)
+        """The same whichever other files are in the run."""
+        file, beginnings = _place(test.file)
+        case = f"{test.case}_"
+        point = case.removeprefix(next(filter(case.startswith, beginnings), ""))
         identity = (self._journal, test.task, test.suite, file, point, test.backend)
         return hashlib.blake2b(ascii(identity).encode(), digest_size=12).hexdigest()
+
+
+@lru_cache(maxsize=16)
+def _place(file: str) -> tuple[str, list[str]]:
+    """A file's path from here, and all that its tests' names may begin with, longest first.
+
+    A name gains folders, or the suffix, when another file of the run has the same stem.
+    """
+    if not file:
+        return "", []
+    beginnings, folders = [], ""
+    for folder in Path(file).absolute().parents:
+        beginnings += [f"{folders}{stem_of(file)}_", f"{folders}{as_name(Path(file).name)}_"]
+        folders = f"{as_name(folder.name)}_{folders}"
+    return os.path.relpath(file), beginnings[::-1]

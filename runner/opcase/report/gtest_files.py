@@ -9,10 +9,15 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from opcase.records import Result, Test, split_name, value_param
-from opcase.report.text import failure_text, safe, score_text, where_to_look
+from opcase.records import Result, Test, split_name
+from opcase.report.dialects import Dialect, value_param
+from opcase.report.text import failure_text, safe, where_to_look
 
+# The cause of a disabled test's result.
 DISABLED = "disabled"
+_XML_HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n'
+
+Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,31 +28,40 @@ class Report:
     results: Callable[[], Iterable[Result]]
     started: float
     seconds: float
+    dialect: Dialect
     seed: int | None = None
-    compat: bool = False
 
 
-def _totals(report: Report) -> tuple[Counter[str], dict[str, Counter[str]], dict[str, float]]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    seconds: dict[str, float] = defaultdict(float)
-    for result in report.results():
-        suite = split_name(result.name)[0]
-        counts[suite][DISABLED if result.cause == DISABLED else result.status] += 1
-        seconds[suite] += result.seconds
-    return sum(counts.values(), Counter()), counts, seconds
+class _Totals:
+    """A report states these before its tests, so they take a pass of their own."""
+
+    def __init__(self, report: Report) -> None:
+        self.of_suite: dict[str, Counter[str]] = defaultdict(Counter)
+        self.seconds: dict[str, float] = defaultdict(float)
+        for result in report.results():
+            suite = split_name(result.name)[0]
+            self.of_suite[suite][DISABLED if result.cause == DISABLED else result.status] += 1
+            self.seconds[suite] += result.seconds
+        self.of_run = sum(self.of_suite.values(), Counter[str]())
 
 
-def _counts(counts: Counter[str]) -> dict[str, int]:
+def _counts(counts: Counter[str]) -> Fields:
     return {"tests": counts.total(), "failures": counts["failed"], "disabled": counts[DISABLED]}
+
+
+def _seed(report: Report) -> Fields:
+    return {} if report.seed is None else {"random_seed": report.seed}
 
 
 def _suites(report: Report) -> Iterator[tuple[str, Iterator[Result]]]:
     return itertools.groupby(report.results(), lambda result: split_name(result.name)[0])
 
 
-def _identity(name: str, file: str, line: int) -> dict[str, Any]:
-    param = {"value_param": param} if (param := value_param(name)) else {}
-    return {"name": split_name(name)[1], **param, "file": safe(file), "line": line or 1}
+def _identity(name: str, file: str, line: int) -> Fields:
+    fields = {"name": split_name(name)[1]}
+    if param := value_param(name):
+        fields["value_param"] = param
+    return {**fields, "file": safe(file), "line": line or 1}
 
 
 def _outcome(result: Result) -> dict[str, str]:
@@ -57,105 +71,119 @@ def _outcome(result: Result) -> dict[str, str]:
 
 
 def _message(result: Result) -> str:
-    text = "\n".join([failure_text(result), *where_to_look(result)])
-    return f"{safe(result.file or 'unknown file')}:{result.line or 1}\n" + (
-        text if result.status == "failed" else safe(result.message)
-    )
+    place = f"{safe(result.file or 'unknown file')}:{result.line or 1}"
+    if result.status == "failed":
+        return "\n".join([place, failure_text(result), *where_to_look(result)])
+    return f"{place}\n{safe(result.message)}"
 
 
-def properties_of(result: Result, compat: bool = False) -> dict[str, str]:
-    found = dict(result.properties)
-    if not compat:
-        for output, scores in result.scores.items():
-            found |= {f"{output}_{name.lower()}": score_text(name, v) for name, v in scores.items()}
-        for backend, timing in result.extras.get("timings", {}).items():
-            found |= {f"{backend}_{name}": f"{value:.6g}" for name, value in timing.items()}
-        if result.backend:
-            found["backend"] = result.backend
-        if result.status == "failed":
-            found["cause"] = result.cause
-        found = dict(sorted(found.items()))
-    if result.warnings:
-        found["warnings"] = "\n".join(result.warnings)
-    return {safe(name): safe(value) for name, value in found.items()}
-
-
-def _stamp(moment: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
+def _timestamp(report: Report) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(report.started))
 
 
 def json_report(report: Report) -> Iterator[str]:
-    def timing(seconds: float) -> dict[str, str]:
-        return {"timestamp": f"{_stamp(report.started)}Z", "time": f"{round(seconds, 3):g}s"}
-
-    total, counts, seconds = _totals(report)
-    seed = {} if report.seed is None else {"random_seed": report.seed}
-    root = {**_counts(total), "errors": 0, **seed, **timing(report.seconds), "name": "AllTests"}
-    yield json.dumps(root)[:-1] + ', "testsuites": ['
+    totals = _Totals(report)
+    root = {
+        **_counts(totals.of_run),
+        "errors": 0,
+        **_seed(report),
+        **_json_time(report, report.seconds),
+        "name": "AllTests",
+    }
+    yield _left_open(root, "testsuites")
     for position, (suite, results) in enumerate(_suites(report)):
-        head = {"name": suite, **_counts(counts[suite]), "errors": 0, **timing(seconds[suite])}
-        yield ("," if position else "") + "\n  " + json.dumps(head)[:-1] + ', "testsuite": ['
+        head = {
+            "name": suite,
+            **_counts(totals.of_suite[suite]),
+            "errors": 0,
+            **_json_time(report, totals.seconds[suite]),
+        }
+        yield ",\n  " if position else "\n  "
+        yield _left_open(head, "testsuite")
         for index, result in enumerate(results):
-            test = _identity(result.name, result.file, result.line)
-            test |= {key: value.upper() for key, value in _outcome(result).items()}
-            test |= timing(result.seconds) | {"classname": suite}
-            test |= {k: v for k, v in properties_of(result, report.compat).items() if k not in test}
-            if result.status == "failed":
-                test["failures"] = [{"failure": _message(result), "type": ""}]
-            elif result.status == "skipped" and result.cause != DISABLED:
-                test["skipped"] = [{"message": _message(result)}]
-            yield ("," if index else "") + "\n    " + json.dumps(test)
+            yield ",\n    " if index else "\n    "
+            yield json.dumps(_json_test(report, suite, result))
         yield "\n  ]}"
     yield "\n]}\n"
 
 
-_XML_HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n'
+def _left_open(fields: Fields, last: str) -> str:
+    """A JSON object whose `last` field is a list, up to that list's first item."""
+    return f'{json.dumps(fields)[:-1]}, "{last}": ['
 
 
-def _tag(tag: str, attributes: dict[str, Any], end: str = ">") -> str:
-    def quoted(value: Any) -> str:
-        return escape(str(value)).replace("\n", "&#x0A;").replace("\t", "&#x09;")
+def _json_time(report: Report, seconds: float) -> Fields:
+    return {"timestamp": f"{_timestamp(report)}Z", "time": f"{round(seconds, 3):g}s"}
 
-    return (
-        f"<{tag}" + "".join(f' {key}="{quoted(value)}"' for key, value in attributes.items()) + end
-    )
+
+def _json_test(report: Report, suite: str, result: Result) -> Fields:
+    test = _identity(result.name, result.file, result.line)
+    test |= {key: value.upper() for key, value in _outcome(result).items()}
+    test |= _json_time(report, result.seconds) | {"classname": suite}
+    for name, value in report.dialect.properties(result).items():
+        test.setdefault(name, value)
+    if result.status == "failed":
+        test["failures"] = [{"failure": _message(result), "type": ""}]
+    elif result.status == "skipped" and result.cause != DISABLED:
+        test["skipped"] = [{"message": _message(result)}]
+    return test
 
 
 def xml_report(report: Report) -> Iterator[str]:
-    def timing(seconds: float) -> dict[str, str]:
-        stamp = f"{_stamp(report.started)}.{int(report.started % 1 * 1000):03}"
-        return {"time": f"{seconds:.3f}", "timestamp": stamp}
-
-    total, counts, seconds = _totals(report)
-    seed = {} if report.seed is None else {"random_seed": report.seed}
-    root = {**_counts(total), "errors": 0, **timing(report.seconds), **seed, "name": "AllTests"}
+    totals = _Totals(report)
+    root = {
+        **_counts(totals.of_run),
+        "errors": 0,
+        **_xml_time(report, report.seconds),
+        **_seed(report),
+        "name": "AllTests",
+    }
     yield _XML_HEAD + _tag("testsuites", root) + "\n"
     for suite, results in _suites(report):
         head = {
             "name": suite,
-            **_counts(counts[suite]),
-            "skipped": counts[suite]["skipped"],
+            **_counts(totals.of_suite[suite]),
+            "skipped": totals.of_suite[suite]["skipped"],
             "errors": 0,
+            **_xml_time(report, totals.seconds[suite]),
         }
-        yield f"  {_tag('testsuite', head | timing(seconds[suite]))}\n"
+        yield f"  {_tag('testsuite', head)}\n"
         for result in results:
-            test = _identity(result.name, result.file, result.line) | _outcome(result)
-            yield f"    {_tag('testcase', test | timing(result.seconds) | {'classname': suite})}\n"
-            if result.status != "passed" and result.cause != DISABLED:
-                message = _message(result)
-                kind, attributes = "skipped", {"message": message}
-                if result.status == "failed":
-                    kind, attributes = "failure", {"message": message, "type": ""}
-                text = message.replace("]]>", "]]>]]&gt;<![CDATA[")
-                yield f"      {_tag(kind, attributes)}<![CDATA[{text}]]></{kind}>\n"
-            if properties := properties_of(result, report.compat):
-                entries = (
-                    _tag("property", {"name": k, "value": v}, "/>") for k, v in properties.items()
-                )
-                yield f"      <properties>{''.join(entries)}</properties>\n"
-            yield "    </testcase>\n"
+            yield from _xml_test(report, suite, result)
         yield "  </testsuite>\n"
     yield "</testsuites>\n"
+
+
+def _xml_time(report: Report, seconds: float) -> Fields:
+    milliseconds = int(report.started % 1 * 1000)
+    return {"time": f"{seconds:.3f}", "timestamp": f"{_timestamp(report)}.{milliseconds:03}"}
+
+
+def _xml_test(report: Report, suite: str, result: Result) -> Iterator[str]:
+    test = _identity(result.name, result.file, result.line) | _outcome(result)
+    test |= _xml_time(report, result.seconds) | {"classname": suite}
+    yield f"    {_tag('testcase', test)}\n"
+    if result.status == "failed":
+        yield _xml_message("failure", _message(result), type="")
+    elif result.status == "skipped" and result.cause != DISABLED:
+        yield _xml_message("skipped", _message(result))
+    if properties := report.dialect.properties(result).items():
+        tags = (_tag("property", {"name": name, "value": text}, "/>") for name, text in properties)
+        yield f"      <properties>{''.join(tags)}</properties>\n"
+    yield "    </testcase>\n"
+
+
+def _xml_message(tag: str, message: str, **more: str) -> str:
+    text = message.replace("]]>", "]]>]]&gt;<![CDATA[")
+    return f"      {_tag(tag, {'message': message, **more})}<![CDATA[{text}]]></{tag}>\n"
+
+
+def _tag(tag: str, attributes: Fields, end: str = ">") -> str:
+    def quoted(value: Any) -> str:
+        return escape(str(value)).replace("\n", "&#x0A;").replace("\t", "&#x09;")
+
+    listed = "".join(f' {key}="{quoted(value)}"' for key, value in attributes.items())
+    return f"<{tag}{listed}{end}"
 
 
 def listing(tests: Sequence[Test], kind: str) -> Iterator[str]:
@@ -167,13 +195,14 @@ def listing(tests: Sequence[Test], kind: str) -> Iterator[str]:
     root = {"tests": len(tests), "name": "AllTests"}
     if kind == "json":
         listed = [
-            {"name": name, "tests": len(its), "testsuite": its} for name, its in suites.items()
+            {"name": suite, "tests": len(members), "testsuite": members}
+            for suite, members in suites.items()
         ]
         yield json.dumps(root | {"testsuites": listed}, indent=2) + "\n"
         return
     yield _XML_HEAD + _tag("testsuites", root) + "\n"
-    for name, its in suites.items():
-        yield f"  {_tag('testsuite', {'name': name, 'tests': len(its)})}\n"
-        yield from (f"    {_tag('testcase', test, ' />')}\n" for test in its)
+    for suite, members in suites.items():
+        yield f"  {_tag('testsuite', {'name': suite, 'tests': len(members)})}\n"
+        yield from (f"    {_tag('testcase', test, ' />')}\n" for test in members)
         yield "  </testsuite>\n"
     yield "</testsuites>\n"

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,29 +31,37 @@ def _row(result: Result, texts: dict[str, int]) -> list[Any]:
     def shared(text: str) -> int:
         return texts.setdefault(safe(text), len(texts))
 
-    margin, extras = worst_margin(result), result.extras
-    details = {
+    margin = worst_margin(result)
+    if margin is not None:
+        margin = float(f"{min(margin, 1e300):.3g}")  # JSON has no infinity
+    columns = (result.op, result.backend, result.file, result.status, " ".join(result.point))
+    return [
+        result.name,
+        *map(shared, columns),
+        list(result.point.values()),
+        margin,
+        round(result.seconds * 1000),
+        _details(result, shared),
+    ]
+
+
+def _details(result: Result, shared: Callable[[str], int]) -> dict[str, Any]:
+    """What the page shows when a test's row is opened."""
+    extras = result.extras
+    details: dict[str, Any] = {
         "cause": result.cause,
-        "message": failure_text(result) if result.status != "passed" else "",
         "warnings": [safe(warning) for warning in result.warnings],
-        "scores": score_lines(result)
-        if len(result.scores) > 1 or result.status == "failed"
-        else [],
         "rerun": safe(extras.get("rerun", "")),
-        "case": [shared(extras["case"])] if "case" in extras else [],
         "heat": extras.get("heat_map"),
         "timings": extras.get("timings"),
     }
-    return [
-        result.name,
-        *map(
-            shared, (result.op, result.backend, result.file, result.status, " ".join(result.point))
-        ),
-        list(result.point.values()),
-        None if margin is None else float(f"{min(margin, 1e300):.3g}"),
-        round(result.seconds * 1000),
-        {key: value for key, value in details.items() if value},
-    ]
+    if result.status != "passed":
+        details["message"] = failure_text(result)
+    if result.status == "failed" or len(result.scores) > 1:
+        details["scores"] = score_lines(result)
+    if "case" in extras:
+        details["case"] = [shared(extras["case"])]
+    return {key: value for key, value in details.items() if value}
 
 
 def _as_json(value: Any) -> str:

@@ -22,6 +22,9 @@ STATE_FOLDER = Path(".opcase")
 _MOST_IN_MEMORY = 1 << 24
 # A finding is kept as the cause and the message that it gave.
 _FIELDS = {field.name for field in fields(Result)} - {"finding"}
+# The others are left out where they are empty.
+_REQUIRED = {"name", "op", "backend", "file", "status"}
+_FIRST_BYTES = b'{"opcase_journal"'
 
 
 class Entry(NamedTuple):
@@ -46,7 +49,7 @@ class Journal:
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._stream, self.name = stream, name
         self.header: dict[str, Any] = {}
-        # Each file and digest of the code that the tests loaded, as of the last `standing`.
+        # Each file and digest of the code that the tests loaded, as `entries` last found them.
         self.loaded: set[tuple[str, str]] = set()
 
     @classmethod
@@ -75,7 +78,7 @@ class Journal:
             return cls(stream, str(path))
         return cls(tempfile.TemporaryFile("a+b", buffering=0), "a temporary journal")
 
-    def entries(self) -> Iterator[tuple[int, Result]]:
+    def results(self) -> Iterator[tuple[int, Result]]:
         """Each result and its offset. A line that a kill tore is passed over."""
         with open(self._stream.fileno(), "rb", closefd=False) as lines:
             lines.seek(0)
@@ -92,14 +95,15 @@ class Journal:
                     yield offset, result
                 offset += len(line)
 
-    def standing(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Entry]:
         """The result that holds for each test, by name."""
         found: dict[str, Entry] = {}
         self.loaded = set()
-        for offset, result in self.entries():
+        for offset, result in self.results():
             self.loaded.update(result.loaded.items())
             name = result.name
-            if self.header.get("iteration") and name in found and found[name].status == "failed":
+            has_failed = name in found and found[name].status == "failed"
+            if has_failed and self.header.get("iteration"):
                 continue
             found[name] = Entry(offset, name, result.file, result.status, result.fingerprint)
         self.loaded.update(map(tuple, self.header.get("loaded", ())))
@@ -110,8 +114,8 @@ class Journal:
             self.header = json.loads(line)
             version = int(self.header["opcase_journal"])
         except (ValueError, KeyError, TypeError):
-            if b'{"opcase_journal"'.startswith(line[:17]) and not line.endswith(b"\n"):
-                return
+            if _FIRST_BYTES.startswith(line[: len(_FIRST_BYTES)]) and not line.endswith(b"\n"):
+                return  # a kill tore it
             raise UsageError(f"{self.name} is not a journal") from None
         if version > FORMAT_VERSION:
             raise UsageError(
@@ -123,7 +127,7 @@ class Journal:
 
         The header comes first, so a kill on the way leaves a journal that is seen to lack results.
         """
-        next(self.entries(), None)  # refuses to empty a file that is not a journal
+        next(self.results(), None)  # refuses to empty a file that is not a journal
         self.header = {"opcase_journal": FORMAT_VERSION, **header}
         with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as lines:
             lines.writelines(self._line_at(offset) + b"\n" for offset in kept)
@@ -133,9 +137,12 @@ class Journal:
             return [self._append(line) for line in lines]
 
     def add(self, result: Result) -> int:
-        required = ("name", "op", "backend", "file", "status")
-        kept = {k: v for k, v in vars(result).items() if k in _FIELDS}
-        return self._append(_line({k: v for k, v in kept.items() if v or k in required}))
+        written = {
+            field: value
+            for field, value in vars(result).items()
+            if field in _REQUIRED or (value and field in _FIELDS)
+        }
+        return self._append(_line(written))
 
     def _append(self, line: bytes) -> int:
         try:
@@ -151,12 +158,11 @@ class Journal:
 
     def _line_at(self, offset: int) -> bytes:
         size = 1024
-        while (
-            b"\n" not in (data := os.pread(self._stream.fileno(), size, offset))
-            and len(data) == size
-        ):
+        while True:
+            line = os.pread(self._stream.fileno(), size, offset).partition(b"\n")[0]
+            if len(line) < size:
+                return line
             size *= 8
-        return data.partition(b"\n")[0]
 
     def close(self) -> None:
         self._stream.close()

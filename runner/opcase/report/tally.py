@@ -4,6 +4,13 @@ from collections import Counter
 
 from opcase.records import Result
 
+# Exit statuses.
+PASSED = 0
+FAILED = 1
+INTERNAL_ERROR = 3
+NOTHING_RAN = 5
+INTERRUPTED = 130
+
 
 class Tally:
     """The results so far, and the exit status that they amount to."""
@@ -35,6 +42,8 @@ class Tally:
         return self.passed + len(self.failed) + len(self.skipped)
 
     def exit_status(self, *, may_be_empty: bool = False) -> int:
+        if self._has_internal_error:
+            return INTERNAL_ERROR
         if self.failed:
-            return 3 if self._has_internal_error else 1
-        return 0 if self.passed > self._compared_nothing or may_be_empty else 5
+            return FAILED
+        return PASSED if self.passed > self._compared_nothing or may_be_empty else NOTHING_RAN

@@ -7,13 +7,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from opcase.records import Result, Test
-from opcase.report.console import Console, Style
+from opcase.records import Result
+from opcase.report.console import Console, Named, Style
 from opcase.report.tally import Tally
 from opcase.report.text import safe
 
+# A run of more tests than this gets a progress bar in place of a line for each.
 _LONG_RUN = 40
 _MOST_REASONS = 10
+_STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 
 
 class Terminal(Console):
@@ -37,7 +39,7 @@ class Terminal(Console):
         else:
             super().write(text)
 
-    def begin(self, tests: Sequence[Test], disabled: Sequence[Test]) -> None:
+    def begin(self, tests: Sequence[Named], disabled: Sequence[Named]) -> None:
         self._is_long = len(tests) > _LONG_RUN and not self.style.verbose
         super().begin(tests, disabled)
         if self._is_long:
@@ -81,17 +83,13 @@ def _table(tally: Tally) -> Table:
     backends = list(dict.fromkeys(backend for _, backend, _ in tally.counts))
     table = Table("op", *(backend or "result" for backend in backends))
     for op in ops:
-        cells = [
-            Text(", ").join(
-                Text(f"{count} {status}", style)
-                for status, style in (
-                    ("passed", "green"),
-                    ("failed", "bold red"),
-                    ("skipped", "yellow"),
-                )
-                if (count := tally.counts[op, backend, status])
-            )
-            for backend in backends
-        ]
-        table.add_row(Text(op), *cells)
+        table.add_row(Text(op), *(_cell(tally, op, backend) for backend in backends))
     return table
+
+
+def _cell(tally: Tally, op: str, backend: str) -> Text:
+    return Text(", ").join(
+        Text(f"{count} {status}", style)
+        for status, style in _STYLES.items()
+        if (count := tally.counts[op, backend, status])
+    )

@@ -9,6 +9,7 @@ from opcase.records import Result
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff\ufffe\uffff]"
 )
+# The elements below which MLU-OPS does not compute a score.
 _FEWEST = {"DIFF4": 100, "DIFF_KL": 1000}
 
 
@@ -23,8 +24,9 @@ def indented(text: str, prefix: str = "  ") -> str:
 
 def failure_text(result: Result) -> str:
     """The cause, and what the kernel printed."""
-    printed = result.extras.get("printed")
-    return safe(result.message + (f"\nthe kernel printed:\n{indented(printed)}" if printed else ""))
+    if printed := result.extras.get("printed"):
+        return safe(f"{result.message}\nthe kernel printed:\n{indented(printed)}")
+    return safe(result.message)
 
 
 def headline(result: Result) -> str:
@@ -34,9 +36,12 @@ def headline(result: Result) -> str:
 
 
 def where_to_look(result: Result) -> list[str]:
-    lines = [f"case: {result.file}"] if result.file else []
-    places = {"saved": result.properties.get("dump"), "rerun": result.extras.get("rerun")}
-    return [safe(line) for line in lines + [f"{k}: {v}" for k, v in places.items() if v]]
+    places = {
+        "case": result.file,
+        "saved": result.properties.get("dump"),
+        "rerun": result.extras.get("rerun"),
+    }
+    return [safe(f"{label}: {place}") for label, place in places.items() if place]
 
 
 def score_text(name: str, value: Any) -> str:

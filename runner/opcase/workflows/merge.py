@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from opcase.errors import UsageError, counted
-from opcase.records import Result, Test, split_name
+from opcase.records import Result, split_name
 from opcase.report.console import Style
+from opcase.report.dialects import dialect_for
 from opcase.report.display import console_for
 from opcase.report.gtest_files import Report
 from opcase.report.journal import STATE_FOLDER, Entry, Journal
 from opcase.report.outputs import Output
-from opcase.report.tally import Tally
+from opcase.report.tally import FAILED, PASSED, Tally
 
 
 def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style) -> int:
@@ -24,7 +25,7 @@ def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style
         journals = [
             stack.enter_context(closing(Journal.for_reading(file))) for file in _files(paths)
         ]
-        contents = {journal: journal.standing() for journal in journals}
+        contents = {journal: journal.entries() for journal in journals}
         merged = _merged(contents)
 
         def results() -> Iterator[Result]:
@@ -32,22 +33,22 @@ def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style
 
         console, tally, seconds = console_for(replace(style, brief=True)), Tally(), 0.0
         stack.callback(console.close)
-        console.begin([Test("", "", "", "", alias=entry.name) for _, entry in merged], [])
+        console.begin([entry for _, entry in merged], [])
         for result in results():
             tally.add(result)
             console.result(result, tally)
             seconds += result.seconds
         headers = [journal.header for journal in journals]
         started = min(header.get("started", time.time()) for header in headers)
-        compat = any(header.get("compat") for header in headers)
+        dialect = dialect_for(any(header.get("compat") for header in headers))
         for output in outputs:
-            output.write(Report(results, started, seconds, compat=compat))
+            output.write(Report(results, started, seconds, dialect))
         console.style = style
         console.end(tally, seconds, 0)
     problems = [*_missing_shards(journals), *_missing_results(contents)]
-    for problem in problems:
-        console.note(f"Incomplete: {problem}.")
-    return tally.exit_status() or int(bool(problems))
+    console.notes(f"Incomplete: {problem}." for problem in problems)
+    status = tally.exit_status()
+    return FAILED if problems and status == PASSED else status
 
 
 def _merged(contents: dict[Journal, dict[str, Entry]]) -> list[tuple[Journal, Entry]]:
@@ -69,13 +70,15 @@ def _merged(contents: dict[Journal, dict[str, Entry]]) -> list[tuple[Journal, En
 def _missing_shards(journals: Sequence[Journal]) -> Iterator[str]:
     """Shards make a whole only if they divided the same list of tests."""
     runs: dict[tuple[int, str], dict[int, Journal]] = defaultdict(dict)
+    present = set()
     for journal in journals:
         index, total = journal.header.get("shard", (0, 1))
-        runs[total, journal.header.get("listing", "")][index] = journal
+        present.add((index, total))
+        runs[total, journal.header.get("division", "")][index] = journal
     for (total, _), shards in runs.items():
         for index in sorted(set(range(total)) - shards.keys()):
             problem = f"shard {index} of {total} has no journal"
-            if any(other == total and index in its for (other, _), its in runs.items()):
+            if (index, total) in present:
                 problem += f" from the same list of tests as {shards[min(shards)].name}"
             yield problem
 

@@ -53,7 +53,7 @@ class RerunCommands:
         else:
             words = [test.task, *self._namesakes(test.suite, stem_of(test.file))]
         # mluop_gtest's names count the tests of every backend.
-        backends = [test.backend] if test.backend and not test.alias else self._options.backends
+        backends = (test.backend,) if test.backend and not test.alias else self._options.backends
         words += [f"--backend={backend}" for backend in backends]
         return shlex.join(["opcase", *words, *self._flags, f"--gtest_filter={test.name}"])
 

@@ -4,11 +4,11 @@ import fnmatch
 import itertools
 import random
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from opcase.records import Test, split_name, upstream_name
+from opcase.records import Test, split_name
 
 MOST_SEED = 99999
 
@@ -26,6 +26,10 @@ class Selection:
     # mluop_gtest's --rand_n: this many case files of each op.
     files_per_op: int = 0
 
+    def seed_for(self, iteration: int) -> int | None:
+        """The seed that shuffles one iteration of a run, if it is shuffled."""
+        return (self.seed - 1 + iteration) % MOST_SEED + 1 if self.shuffle else None
+
 
 def matcher(gtest_filter: str) -> Callable[[str], bool]:
     positive, dash, negative = gtest_filter.partition("-")
@@ -35,8 +39,10 @@ def matcher(gtest_filter: str) -> Callable[[str], bool]:
         listed = (fnmatch.translate(each.replace("[", "[[]")) for each in patterns.split(":"))
         return re.compile("|".join(listed))
 
-    wanted, unwanted = any_of(positive or ("*" if dash else "")), any_of(negative)
-    return lambda name: bool(wanted.match(name)) and not (dash and unwanted.match(name))
+    if dash and not positive:
+        positive = "*"
+    wanted, unwanted = any_of(positive), any_of(negative)
+    return lambda name: bool(wanted.match(name)) and not unwanted.match(name)
 
 
 def is_disabled(name: str) -> bool:
@@ -49,20 +55,14 @@ def this_shard(tests: Sequence[Test], chosen: Selection) -> tuple[list[Test], li
     """The tests to run, and the disabled ones, each of which goes with the next enabled test."""
     enabled, disabled, number = list[Test](), list[Test](), 0
     for test in tests:
-        is_off = not chosen.also_run_disabled and is_disabled(test.name)
-        if number % chosen.total_shards == chosen.shard_index:
-            (disabled if is_off else enabled).append(test)
-        number += not is_off
+        is_ours = number % chosen.total_shards == chosen.shard_index
+        if chosen.also_run_disabled or not is_disabled(test.name):
+            number += 1
+            if is_ours:
+                enabled.append(test)
+        elif is_ours:
+            disabled.append(test)
     return enabled, disabled
-
-
-def with_upstream_names(tests: Sequence[Test]) -> list[Test]:
-    counts: Counter[str] = Counter()
-    named = []
-    for test in tests:
-        named.append(test._replace(alias=upstream_name(test.suite, counts[test.suite])))
-        counts[test.suite] += 1
-    return named
 
 
 def sample_files(tests: Sequence[Test], count: int, seed: int) -> list[Test]:
@@ -79,12 +79,12 @@ def shuffled(tests: Sequence[Test], seed: int) -> list[Test]:
     """Suites, then the tests within each, in the order that gtest gives for the seed."""
     state = seed
 
-    def shuffle(items: list[list[Test]] | list[Test]) -> None:
+    def shuffle(items: list[Any]) -> None:
         nonlocal state
         for last in range(len(items) - 1, 0, -1):
             state = (1103515245 * state + 12345) % 2**31
             other = state % (last + 1)
-            items[last], items[other] = items[other], items[last]  # type: ignore[assignment]
+            items[last], items[other] = items[other], items[last]
 
     in_order = [list(group) for _, group in itertools.groupby(tests, lambda test: test.suite)]
     suites = list(in_order)

@@ -1,0 +1,60 @@
+"""What a run says before its first test and after its summary."""
+
+from collections.abc import Iterator
+
+from opcase.errors import counted
+from opcase.records import LeftOut
+from opcase.report.tally import NOTHING_RAN, Tally
+from opcase.workflows.request import Request
+
+_MOST_LISTED_OPS = 5
+
+
+def opening_notes(request: Request, seed: int | None) -> Iterator[str]:
+    chosen = request.selection
+    if request.style.brief:
+        return
+    if chosen.filter != "*":
+        yield f"Note: Google Test filter = {chosen.filter}"
+    if chosen.total_shards > 1:
+        yield f"Note: This is test shard {chosen.shard_index + 1} of {chosen.total_shards}."
+    if seed is not None:
+        yield f"Note: Randomizing tests' orders with a seed of {seed} ."
+
+
+def closing_notes(
+    request: Request, left_out: LeftOut, tally: Tally, not_run: int | None
+) -> Iterator[str]:
+    """`not_run` is None unless the run was interrupted."""
+    chosen = request.selection
+    if left_out.deselected:
+        tests = counted(left_out.deselected, "test")
+        yield f"Note: {tests} deselected, by tag or for an op that the backend lacks."
+    if left_out.dropped:
+        yield f"Note: {counted(left_out.dropped, 'sweep point')} dropped as invalid for the op."
+    if tally.warned:
+        yield f"Note: {counted(tally.warned, 'test')} with warnings."
+    if tally.failed and request.style.brief:  # where gtest's last line is PASSED
+        yield f"Note: {counted(len(tally.failed), 'test')} failed."
+    if not_run is not None:
+        yield f"Interrupted, with {counted(not_run, 'test')} not run; --resume continues."
+    elif tally.exit_status(may_be_empty=chosen.total_shards > 1) == NOTHING_RAN:
+        if not tally.total and chosen.filter != "*":
+            yield f'WARNING: filter "{chosen.filter}" did not match any test; no tests were run'
+        else:
+            yield f"No test ran: {_why_none_ran(request, left_out, tally)}."
+
+
+def _why_none_ran(request: Request, left_out: LeftOut, tally: Tally) -> str:
+    if tally.passed:
+        return "none compared anything"
+    if tally.skipped:
+        return "all were skipped"
+    if request.only_failed:
+        return "none of these tests has a failure on record"
+    lacking, backends = sorted(left_out.without_kernel), " or ".join(left_out.backends)
+    if not lacking or request.task != "run":
+        return "none was found"
+    if len(lacking) > _MOST_LISTED_OPS:
+        return f"no case is of an op that {backends} has; `opcase new OP` writes one"
+    return f"{backends} has no kernel for {' or '.join(lacking)}; see --plugin and --library"
