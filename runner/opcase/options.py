@@ -67,6 +67,8 @@ class Options:
     all_criteria: bool = False
     perf_repeat: int = 0
     bench_seconds: float = 0.2
+    # Whether results go to a journal, and so must say what they depend on.
+    journaled: bool = False
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

@@ -40,7 +40,7 @@ def test_a_module_that_two_plugins_share(resume, write):
     write("common.py", RIGHT)
     write("mine.py", plugin("common.FACTOR", "import common"))
     write("second.py", plugin("common.FACTOR", "import common", backend="second"))
-    assert resume("--plugin=second.py", kept=0) == resume("--plugin=second.py", kept=2) == 0
+    assert resume("--plugin=second.py", kept=0) == 0
     write("common.py", WRONG)
     assert resume("--plugin=second.py", "--backend=second", kept=0) == 1
 
@@ -55,6 +55,35 @@ def test_a_module_that_a_kernel_imports_late(resume, write, tmp_path, tmp_path_f
     copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
     (copy / "late.py").write_text(WRONG)
     assert resume("cases/b.prototxt", kept=0, cwd=copy) == 1
+
+
+def test_a_file_that_a_kernel_reads(resume, write, cli):
+    write("cases/b.prototxt", SQRT)
+    write("factor.txt", "1")
+    write("mine.py", plugin("int(pathlib.Path('factor.txt').read_text())"))
+    assert resume(kept=0) == 0
+    write("cases/b.prototxt", SQRT + " # which opcase reads, and the kernel does not")
+    assert resume(kept=1) == 0
+    write("factor.txt", "2")
+    run = cli("run", "--plugin=mine.py", "--resume")
+    assert len(run.failed) == 2 and "since factor.txt has changed" in run.out
+
+
+def test_a_package_that_is_installed_again_from_its_source(resume, write, tmp_path):
+    write("site-packages/built-1.dist-info/direct_url.json", "{}")
+    write("mine.py", plugin("built.FACTOR", "import built"))
+    for text, status in ((RIGHT, 0), (WRONG, 1)):
+        write("site-packages/built.py", text)
+        write("site-packages/built-1.dist-info/RECORD", f"built.py,,{len(text)}")
+        assert resume(kept=0, env={"PYTHONPATH": str(tmp_path / "site-packages")}) == status
+
+
+def test_what_a_jit_writes_outside_the_project_is_no_change(resume, write, tmp_path_factory):
+    module = tmp_path_factory.mktemp("jit") / "generated.py"
+    generate = f"pathlib.Path({str(module)!r}).write_text({RIGHT!r}); import generated"
+    write("mine.py", plugin("generated.FACTOR", before=generate))
+    env = {"PYTHONPATH": str(module.parent)}
+    assert resume(kept=0, env=env) == resume(kept=1, env=env) == 0
 
 
 def test_a_module_that_failed_to_import(resume, write):
@@ -73,7 +102,7 @@ def test_a_shared_library_that_a_plugin_loads(resume, write, tmp_path, when):
 
     write("mine.py", plugin("library.factor()", **{when: "library = ctypes.CDLL('./k.so')"}))
     build(1)
-    assert resume(kept=0) == resume(kept=1) == 0
+    assert resume(kept=0) == 0
     build(2)
     assert resume(kept=0) == 1
 

@@ -163,7 +163,9 @@ def bench(arguments: list[str]) -> int:
         check_writable(flags.save)
     baseline = Baseline(flags.baseline)
     options = replace(request.options, bench_seconds=flags.seconds)
-    status = _run(replace(request, options=options, review=baseline.review))
+    # A result that was kept would be missing from the new baseline, and not compared with the old.
+    resume = request.resume and not (flags.save or flags.baseline)
+    status = _run(replace(request, options=options, review=baseline.review, resume=resume))
     if flags.save and status == PASSED and not request.list_only:
         baseline.save(flags.save)
     return status

@@ -1,50 +1,65 @@
 """What a result depends on, so that --resume keeps it only while all of that is unchanged.
 
-A fingerprint covers the case and its data, the options, the op, the kernel, and all the code that
-the plugins loaded. Code that is loaded later cannot be known before a test runs, so the result
-lists those files instead. An empty fingerprint means doubt, and matches nothing.
+A fingerprint covers the case and its data, the options, the op, the kernel, the installed packages,
+and all that the plugins loaded. What is loaded later cannot be known before a test runs, so the
+result lists those files instead. An empty fingerprint means doubt, and matches nothing.
 """
 
 import hashlib
 import os
+import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opcase.call.compiler import cache_folder
 from opcase.case.data_files import locate
 from opcase.errors import CaseError, NotSupported
-from opcase.harness.loaded import LoadedCode
+from opcase.harness.loaded import LoadedCode, installed_packages
 from opcase.harness.plugins import find_kernel
-from opcase.harness.session import Session
 from opcase.ops.op import source_file
 from opcase.ops.registry import registry
+from opcase.options import Options, is_plugin_file
 from opcase.records import NEEDS_ROOM, Result, Test
+
+if TYPE_CHECKING:
+    from opcase.harness.session import Session
 
 # Larger files count as changed when their size or time does.
 _MOST_HASHED = 1 << 26
 # This module is imported before any plugin is.
 _STARTED = time.time_ns()
+# Such a failure may come from what is on no list: a module that is missing, a lack of memory.
+_UNTRACEABLE_CAUSES = ("exception", "reference", "case")
 
 Stamp = tuple[int, ...]
 
 
 class Fingerprints:
-    """The fingerprints of one process's tests. It is made as soon as the plugins have loaded."""
+    """The fingerprints of one process's tests. It is made before the plugins load."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: "Session") -> None:
         self._session = session
-        self._loaded = LoadedCode()
-        self._project = os.path.abspath((os.curdir, *session.options.import_roots)[-1])
+        roots = (os.curdir, *session.options.import_roots)
+        plugin_files = filter(is_plugin_file, session.options.plugins)
+        self._loaded = LoadedCode([*roots, *map(os.path.dirname, plugin_files)])
+        self._project = os.path.join(os.path.abspath(roots[-1]), "")
         # How each case and data file stood before it was first read.
         self._stamps: dict[str, Stamp] = {}
         self._case = cache(self._read_case)
         self._declarations = cache(self._digest_of_declarations)
-        at_start = sorted(map(_code_digest, self._new_code() | registry.library_sources))
-        self._of_run = _joined([_options_text(session), *at_start])
+        self._of_run = ""
+
+    def plugins_have_loaded(self) -> None:
+        options = self._session.options
+        files = {*self._new_code(), *registry.library_sources, *options.protos}
+        digests = sorted(map(self._code_digest, files))
+        packages = map(_package_text, installed_packages())
+        self._of_run = _joined([_options_text(options), *digests, *packages])
 
     def watch(self, files: Iterable[str]) -> None:
         """To be called before the files are read."""
@@ -63,28 +78,36 @@ class Fingerprints:
         """Record what a result depends on. `fingerprint` was taken before the test ran."""
         if result.cause == NEEDS_ROOM:  # such a result is thrown away
             return
-        result.loaded = {self._portable(file): _code_digest(file) for file in self._new_code()}
-        # An exception may come from a module that failed to load, and so is not on any list.
-        if fingerprint and result.cause not in ("exception", "reference"):
+        for file in self._new_code():
+            # Named from the project's root, so that a copy of the project checks its own.
+            result.loaded[file.removeprefix(self._project)] = self._code_digest(file)
+        if fingerprint and result.cause not in _UNTRACEABLE_CAUSES:
             files, _ = self._case(test.file)
             if all(_stamp(file) == self._stamps[file] for file in files):
                 result.fingerprint = fingerprint
 
-    def are_unchanged(self, loaded: Iterable[tuple[str, str]]) -> bool:
-        """Whether the files that earlier results list still have those digests."""
-        return all(
-            digest and digest == _digest(os.path.join(self._project, file))
+    def changed(self, loaded: Iterable[tuple[str, str]]) -> list[str]:
+        """Those of the files that earlier results list which no longer have their digests."""
+        return [
+            file
             for file, digest in loaded
-        )
+            if not digest or digest != _digest(os.path.join(self._project, file))
+        ]
 
     def _new_code(self) -> set[str]:
         """What opcase compiles is left out: it counts as its sources and its kernels' origin."""
         files = self._loaded.new_files()
         return {file for file in files if not Path(file).is_relative_to(cache_folder().resolve())}
 
-    def _portable(self, file: str) -> str:
-        """A project's files are named from its root, so that a copy of it checks its own."""
-        return file.removeprefix(os.path.join(self._project, ""))
+    def _code_digest(self, file: str) -> str:
+        """Empty if the file has changed since this process began, which may run its old code."""
+        digest, file = _digest(file), os.path.abspath(file)
+        if not file.startswith(self._loaded.folders) and _is_scratch(file):
+            return digest
+        with suppress(OSError):
+            if max(os.stat(file).st_ctime_ns, os.lstat(file).st_ctime_ns) < _STARTED:
+                return digest
+        return ""
 
     def _read_case(self, file: str) -> tuple[list[str], str]:
         """A case's files, and their digest."""
@@ -107,7 +130,7 @@ class Fingerprints:
         return _joined(sorted(_digest(file) for file in files if os.path.isfile(file)))
 
 
-def case_files(session: Session, file: str) -> list[str]:
+def case_files(session: "Session", file: str) -> list[str]:
     """A case file and the data files that it names."""
     files = {file: None}
     with suppress(CaseError):
@@ -120,9 +143,8 @@ def case_files(session: Session, file: str) -> list[str]:
     return list(files)
 
 
-def _options_text(session: Session) -> str:
+def _options_text(options: Options) -> str:
     """Plugins and libraries count by their contents, not by their names."""
-    options = session.options
     rest = replace(
         options, plugins=(), libraries=(), backends=(), import_roots=(), unchecked=frozenset()
     )
@@ -137,13 +159,17 @@ def _stamp(file: str) -> Stamp:
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 
-def _code_digest(file: str) -> str:
-    """Empty if the file has changed since this process began, which may then run its old code."""
-    digest = _digest(file)
-    with suppress(OSError):
-        if max(os.stat(file).st_ctime_ns, os.lstat(file).st_ctime_ns) < _STARTED:
-            return digest
-    return ""
+def _is_scratch(file: str) -> bool:
+    """Whether a file is where a JIT, such as Triton, writes code just before it loads it."""
+    return "/." in file or Path(file).is_relative_to(tempfile.gettempdir())
+
+
+def _package_text(dist_info: str) -> str:
+    """A package that was installed from a path may be rebuilt under the same version."""
+    name = os.path.basename(dist_info)
+    if os.path.exists(os.path.join(dist_info, "direct_url.json")):
+        return name + _digest(os.path.join(dist_info, "RECORD"))
+    return name
 
 
 def _digest(file: str) -> str:

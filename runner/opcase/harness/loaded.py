@@ -1,19 +1,22 @@
-"""The files of code that this process has loaded, apart from installed packages."""
+"""What this process's code came from: modules, shared libraries, files it read, and packages."""
 
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from types import FrameType
+from typing import Any
 
+_OPCASE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _INSTALLED_FOLDERS = {"site-packages", "dist-packages"}
 _INSTALLED_ROOTS = tuple(
     os.path.join(spelling, "")
     for root in (
         os.path.dirname(os.__file__),
         os.path.join(sys.base_prefix, "lib"),
-        *("/lib", "/lib64", "/usr/lib", "/usr/lib64"),
-        os.path.dirname(os.path.dirname(__file__)),
+        *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/proc", "/sys"),
+        _OPCASE,
     )
     for spelling in (root, os.path.realpath(root))
 )
@@ -23,15 +26,22 @@ _LIBRARY_SIZE = re.compile(rb"VmLib:.*")
 
 
 class LoadedCode:
-    """Finds the modules and shared libraries that are new since it was last asked."""
+    """Finds the user's files that this process has taken in since it was last asked.
 
-    def __init__(self) -> None:
+    Besides modules and libraries, those are the files in `folders` that the user's Python opens
+    for reading, such as a kernel's source for a JIT, or a table of tile sizes.
+    """
+
+    def __init__(self, folders: Iterable[str]) -> None:
+        self.folders = tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
         self._known = {os.path.realpath(sys.executable)}
+        self._read: set[str] = set()
         self._module_count, self._library_size = 0, [b""]
+        sys.addaudithook(self._on_event)
 
     def new_files(self) -> set[str]:
         """This runs after every test, so it looks closely only when a count has changed."""
-        files = set()
+        files, self._read = self._read, set()
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
             files |= module_files()
@@ -42,6 +52,28 @@ class LoadedCode:
         files -= self._known
         self._known |= files
         return files
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open":
+            return
+        path, _, flags = arguments
+        if isinstance(path, int) or flags & os.O_ACCMODE != os.O_RDONLY:
+            return
+        with suppress(OSError):
+            file = os.path.abspath(os.fsdecode(path))
+            if not file.startswith(self.folders) or _is_installed(file) or file.endswith(".pyc"):
+                return
+            if _is_users_doing(sys._getframe().f_back) and os.path.isfile(file):
+                self._read.add(file)
+
+
+def _is_users_doing(frame: FrameType | None) -> bool:
+    """Whether the user's code is nearer than opcase's, which reads case files, on the stack."""
+    while frame and not frame.f_code.co_filename.startswith(_OPCASE):
+        if os.path.isabs(frame.f_code.co_filename) and not _is_installed(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def module_files() -> set[str]:
@@ -54,12 +86,20 @@ def module_files() -> set[str]:
     }
 
 
+def installed_packages() -> Iterator[str]:
+    """The .dist-info folder of each, whose name has its version."""
+    for folder in sys.path:
+        if os.path.basename(folder) in _INSTALLED_FOLDERS and os.path.isdir(folder):
+            names = (name for name in os.listdir(folder) if name.endswith(".dist-info"))
+            yield from (os.path.join(folder, name) for name in sorted(names))
+
+
 def _is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED_ROOTS) or not _INSTALLED_FOLDERS.isdisjoint(file.split("/"))
 
 
 def _about_process(topic: str) -> bytes:
     """Empty on a system without /proc."""
-    with suppress(OSError):
-        return Path("/proc/self", topic).read_bytes()
+    with suppress(OSError), open(f"/proc/self/{topic}", "rb", buffering=0) as stream:
+        return stream.read()
     return b""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opcase.call.abi import INCLUDE_DIR
 from opcase.harness.collect import Collector
-from opcase.harness.fingerprints import Fingerprints, case_files
+from opcase.harness.fingerprints import case_files
 from opcase.harness.loaded import module_files
 from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
@@ -21,30 +21,29 @@ class Service:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._collector = Collector(session)
-        self._fingerprints = Fingerprints(session)
 
     def tests(self, targets: Sequence[str], task: str) -> Iterator[Test]:
         """`targets` are ops for the task "guard", and files for the others."""
         collector = self._collector = Collector(self.session)
         if task == "guard":
             return collector.guard_tests(targets)
-        self._fingerprints.watch(targets)
+        if self.session.fingerprints:
+            self.session.fingerprints.watch(targets)
         return collector.tests(targets, task)
 
     def census(self) -> LeftOut:
         return self._collector.left_out
 
     def run(self, test: Test) -> Result:
-        fingerprint = self._fingerprints.of(test)
-        result = run_test(self.session, test)
-        self._fingerprints.sign(test, result, fingerprint)
-        return result
+        return run_test(self.session, test)
 
-    def fingerprints(self, tests: Sequence[Test], loaded: Iterable[tuple[str, str]]) -> list[str]:
-        """All are empty if any of the code that an earlier run `loaded` on its way has changed."""
-        if not self._fingerprints.are_unchanged(loaded):
-            return ["" for _ in tests]
-        return [self._fingerprints.of(test) for test in tests]
+    def fingerprints(self, tests: Sequence[Test]) -> list[str]:
+        assert self.session.fingerprints
+        return [self.session.fingerprints.of(test) for test in tests]
+
+    def changed_files(self, loaded: Iterable[tuple[str, str]]) -> list[str]:
+        assert self.session.fingerprints
+        return self.session.fingerprints.changed(loaded)
 
     def kernel_origin(self, op_name: str, backend: str) -> str | None:
         """The file of this process's kernel, or None if it has no such kernel."""

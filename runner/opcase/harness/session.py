@@ -12,6 +12,7 @@ from opcase.engine.rules import OwedRefusal, Rules
 from opcase.engine.trial import CHECKS
 from opcase.errors import UsageError, suggestion
 from opcase.harness.cases import Cases
+from opcase.harness.fingerprints import Fingerprints
 from opcase.harness.plugins import load_plugins
 from opcase.harness.problems import check_memory, problem_from_case
 from opcase.ops.registry import registry
@@ -33,10 +34,13 @@ class Session:
         self.options, self.announce = options, announce
         for name in options.unchecked.difference(CHECKS):
             raise UsageError(f"unknown check {name}{suggestion(name, CHECKS)}")
+        self.fingerprints = Fingerprints(self) if options.journaled else None
         with staying_in_folder(), float_state.default_modes():
             load_plugins(options)
             # The floating-point modes that loading had changed, in words.
             self.modes_changed = float_state.reset()
+        if self.fingerprints:
+            self.fingerprints.plugins_have_loaded()
         # The ops and backends whose tests have warned of that.
         self.warned_of_modes: set[tuple[str, str]] = set()
         self.cases = Cases(options)

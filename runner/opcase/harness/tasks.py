@@ -24,6 +24,7 @@ _TASKS = {
 
 
 def run_test(session: Session, test: Test) -> Result:
+    fingerprint = session.fingerprints.of(test) if session.fingerprints else ""
     started = time.perf_counter()
     with float_state.default_modes() as changed:
         session.modes_changed = changed or session.modes_changed
@@ -39,6 +40,8 @@ def run_test(session: Session, test: Test) -> Result:
     result.seconds = time.perf_counter() - started
     if result.status == "failed":
         attach_case(session, test, result)
+    if session.fingerprints:
+        session.fingerprints.sign(test, result, fingerprint)
     return result
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opcase.errors import UsageError
 from opcase.records import Result, Test
@@ -12,6 +12,14 @@ from opcase.report.failures import Failures
 from opcase.report.journal import STATE_FOLDER, Entry, Journal
 from opcase.schedule.executor import Executor
 from opcase.workflows.request import Request
+
+
+class Resumed(NamedTuple):
+    """What --resume kept: each result's offset in the journal, by its test's index."""
+
+    offsets: dict[int, int]
+    # A file that was loaded in the middle of the earlier run, and whose change left nothing.
+    changed_file: str = ""
 
 
 class History:
@@ -46,8 +54,12 @@ class History:
             header |= {"iteration": iteration, "loaded": sorted(self.journal.loaded)}
         self.journal.restart(header, failed)
 
-    def resume(self, tests: Sequence[Test], started: float, executor: Executor) -> dict[int, int]:
-        """Empty the journal of all but the results that still hold. Returns offsets by index."""
+    def resume(self, tests: Sequence[Test], started: float, executor: Executor) -> Resumed:
+        """Empty the journal of all but the results that still hold."""
+        loaded = sorted(self.journal.loaded)
+        if changed := executor.ask("changed_files", loaded):
+            self.start(len(tests), started, 0)
+            return Resumed({}, changed[0])
         candidates = {
             index: entry
             for index, test in enumerate(tests)
@@ -55,8 +67,7 @@ class History:
             and entry.fingerprint
             and os.path.normpath(entry.file) == os.path.normpath(test.file)
         }
-        loaded = sorted(self.journal.loaded)
-        current = executor.ask("fingerprints", [tests[index] for index in candidates], loaded)
+        current = executor.ask("fingerprints", [tests[index] for index in candidates])
         kept = {
             index: entry.offset
             for (index, entry), fingerprint in zip(candidates.items(), current, strict=True)
@@ -65,7 +76,8 @@ class History:
         header = self._header(len(tests), started)
         if kept:
             header["loaded"] = loaded
-        return dict(zip(kept, self.journal.restart(header, list(kept.values())), strict=True))
+        offsets = self.journal.restart(header, list(kept.values()))
+        return Resumed(dict(zip(kept, offsets, strict=True)))
 
     def add(self, test: Test, result: Result) -> int:
         """Returns the result's offset in the journal."""

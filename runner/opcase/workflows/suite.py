@@ -5,6 +5,7 @@ import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from opcase.errors import counted
 from opcase.records import LeftOut, Result, Test
@@ -27,7 +28,8 @@ _NO_RESULT = -1
 
 def run_suite(request: Request) -> int:
     """Returns the exit status."""
-    with start(request.options, request.schedule) as executor:
+    options = replace(request.options, journaled=not request.list_only)
+    with start(options, request.schedule) as executor:
         tests = executor.ask("tests", request.targets, request.task)
         left_out = executor.ask("census")
         if request.list_only:
@@ -120,11 +122,12 @@ class _Run:
         if iteration or not self.request.resume:
             self.history.start(len(tests), started, iteration)
             return range(len(tests))
-        kept = self.history.resume(tests, started, self.executor)
+        kept, changed_file = self.history.resume(tests, started, self.executor)
         for index, offset in kept.items():
             self.offsets[index] = offset
             self.tally.add(self.history.journal.result_at(offset))
-        self.console.notes([f"Note: Resuming, with {counted(len(kept), 'result')} kept."])
+        reason = f", since {changed_file} has changed" if changed_file else ""
+        self.console.notes([f"Note: Resuming, with {counted(len(kept), 'result')} kept{reason}."])
         return [index for index in range(len(tests)) if index not in kept]
 
     def _run(self, tests: Sequence[Test], waiting: Sequence[int]) -> None:
