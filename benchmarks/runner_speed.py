@@ -17,7 +17,8 @@ import zstandard
 from google.protobuf import text_format
 
 from opcase import schema
-from opcase.case.source import CaseFile, data_field
+from opcase.case.nodes import data_field
+from opcase.case.source import CaseFile
 from opcase.case.values import inline_values
 from opcase.judge.scores import score
 from opcase.options import Limits

@@ -43,7 +43,7 @@ def test_every_public_name_loads():
 
 def test_the_plugin_and_the_command_line_know_the_same_suffixes():
     import pytest_opcase
-    from opcase.workflows.discovery import SUFFIXES
+    from opcase.files import SUFFIXES
 
     assert pytest_opcase._SUFFIXES == SUFFIXES
 

@@ -1,6 +1,7 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
-import codecs
+import io
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,25 +10,15 @@ from typing import IO
 
 from opcase.errors import UsageError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Those of case files.
+SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
 
 
 def decode(raw: bytes) -> str:
-    """Text with plain line ends. Bytes that are not UTF-8 survive as they do in file names."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    if encoding is None and len(raw) >= 4 and raw[:4].count(0) == 2:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    text = (
-        raw.decode(encoding, "replace") if encoding else raw.decode("utf-8-sig", "surrogateescape")
-    )
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.removesuffix("\x1a")
+    """UTF-8, -16 or -32, with any line ends. Other bytes survive as they do in file names."""
+    encoding = json.detect_encoding(raw)
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    return io.TextIOWrapper(io.BytesIO(raw), encoding, errors).read().removesuffix("\x1a")
 
 
 def read_text(path: str | Path, what: str) -> str:
@@ -40,11 +31,12 @@ def read_text(path: str | Path, what: str) -> str:
 def read_lines(path: str | Path, what: str) -> list[str]:
     """The entries of a file that has one a line, without blank lines, comments and quotes."""
     lines = (as_argument(line.strip()) for line in read_text(path, what).split("\n"))
-    return [
-        line[1:-1] if len(line) > 1 and line[0] == line[-1] == '"' else line
-        for line in lines
-        if line and not line.startswith("#")
-    ]
+    return [_unquoted(line) for line in lines if line and not line.startswith("#")]
+
+
+def _unquoted(line: str) -> str:
+    is_quoted = len(line) > 1 and line[0] == line[-1] == '"'
+    return line[1:-1] if is_quoted else line
 
 
 def as_argument(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from io import BufferedReader
 from pathlib import Path
 
-from opcase.case import outline
+from opcase.case import scan
 from opcase.files import decode
 
 _HEAD_BYTES = 1 << 18
@@ -48,7 +48,7 @@ def is_blank(path: Path) -> bool:
 
 
 def _names_op(text: str) -> bool:
-    return bool(_AT_TOP.search(text) or ("op_name" in text and outline.op_name(text, deepest=64)))
+    return bool(_AT_TOP.search(text) or ("op_name" in text and scan.op_name(text, deepest=64)))
 
 
 def _has_node_fields(stream: BufferedReader) -> bool:

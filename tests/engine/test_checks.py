@@ -296,7 +296,8 @@ def test_generated_guards(cli, write, toy_plugin):
     assert not [name for name in run.failed if "careful" in name]
     assert {"product.guard_c_dim1/careful", "product.guard_b_rank_up/careful"} <= {*run.passed}
     assert [name for name in run.failed if "forgets" in name] == [
-        f"product.guard_{name}_dtype/forgets_dtypes" for name in ("a", "a_mixed", "b", "b_mixed")
+        f"product.guard_{name}_dtype/forgets_dtypes"
+        for name in ("F", "a", "a_mixed", "b", "b_mixed")
     ]
     assert "product.guard_valid/refuses_all" in run.failed
 

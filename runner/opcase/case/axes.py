@@ -11,6 +11,7 @@ from opcase.errors import CaseError, counted, suggestion
 from opcase.ops.dtypes import INTEGERS
 from opcase.ops.op import Op
 from opcase.ops.spec import LAYOUT_FROM_SCHEMA, STRIDE_STYLES
+from opcase.records import as_name
 from opcase.schema import Message
 
 _VALUE_FIELDS = (
@@ -36,18 +37,13 @@ _FIELDS_FOR = {
 _ELEMENT = re.compile(r"(\w+)\[(\d{1,2})\]")
 
 
-def slug(text: str) -> str:
-    """Text that is safe in a test's name, where gtest reserves - : * and ?."""
-    return re.sub(r"[^\w]", "_", text)
-
-
 def label_of(value: Any) -> str:
     if isinstance(value, tuple):
         return "x".join(map(label_of, value)) or "none"
     if isinstance(value, int | float) and not isinstance(value, bool):
         text = str(value) if isinstance(value, int) else f"{value:.12g}"
         return text.replace("-", "m").replace("+", "").replace(".", "p")
-    return slug(str(value).lower() if isinstance(value, bool) else str(value))
+    return as_name(str(value).lower() if isinstance(value, bool) else str(value))
 
 
 class Axis:
@@ -64,7 +60,7 @@ class Axis:
             raise CaseError(f"{op.name} has no symbol {self.target} to sweep{hint}", self.at)
         tensor, _, fact = ("" if self.target in own else self.target).rpartition(".")
         self.tensor, self.fact = tensor, fact
-        self._labels = tuple(map(slug, entry.labels))
+        self._labels = tuple(map(as_name, entry.labels))
         try:
             self.values = self._read(entry)
         except ValueError as error:
@@ -125,7 +121,7 @@ class Axis:
 
     def part_of_name(self, position: int) -> str:
         label, value = self.label(position), self.values[position]
-        subject = self.tensor or slug(self.name).rstrip("_")
+        subject = self.tensor or as_name(self.name).rstrip("_")
         if isinstance(value, bool) and not self._labels:
             return subject if value else f"no_{subject}"
         if isinstance(value, int | float | tuple) and not self._labels:

@@ -10,14 +10,20 @@ from functools import cache
 
 import numpy as np
 
-from opcase.case.outline import COMMENT_OR_STRING
+from opcase.case.nodes import all_tensors
+from opcase.case.scan import COMMENT_OR_STRING, GAP
 from opcase.schema import Message
 
+# A field's name, and the text of its entries.
 Run = tuple[str, str]
 
 MARKER = "opcase-run-"
+# The wire type of a packed list.
+_LENGTH_DELIMITED = 2
+# Below these, cutting saves no time.
 _SHORTEST_RUN = 16
-# The repeated groups are atomic for the reason that COMMENT_OR_STRING gives.
+_SHORTEST_TEXT = 1024
+# The repeated groups are atomic for the reason that scan.STRING gives.
 _INTEGER = r"(?:0|-?[1-9][0-9]*+)"
 _VALUES = {
     "value_f": r"(?:-?+(?:0|[1-9][0-9]*+)(?>\.[0-9]*+)?+(?>[eE][-+]?[0-9]++)?+|-?inf|nan)",
@@ -26,6 +32,7 @@ _VALUES = {
 }
 # Every branch starts with a literal, which lets the search skip other text several times faster.
 _START = re.compile(rf"{COMMENT_OR_STRING}|v(?<![^\s{{<,;]v)alue_(?:[fhil]|u[il]):|\"|'")
+_STRING_FOLLOWS = re.compile(rf"""{GAP}["']""")
 
 
 @cache
@@ -37,29 +44,33 @@ def _run_pattern(field: str) -> re.Pattern[str]:
 
 
 def cut_runs(text: str) -> tuple[str, list[Run]]:
+    """The text with markers in the place of its runs, and those runs."""
     pieces: list[str] = []
     runs: list[Run] = []
     kept = position = 0
-    if len(text) < 1024 or MARKER in text:
+    if len(text) < _SHORTEST_TEXT or MARKER in text:
         return text, runs
     while start := _START.search(text, position):
         position = start.end()
         if start[0] in "\"'":  # an open string: protobuf alone knows where it ends
             return text, []
         field = start[0][:-1]
-        if field in _VALUES and (run := _run_pattern(field).match(text, start.start())):
+        run = _run_pattern(field).match(text, start.start()) if field in _VALUES else None
+        if run is None:
+            continue
+        position = run.end()
+        if not _STRING_FOLLOWS.match(text, position):  # which would be part of the last value
             lines = "\n" * run[0].count("\n")
             pieces += text[kept : run.start()], f'value_h:{lines}["{MARKER}{len(runs)}"]'
             runs.append((field, run[0]))
-            kept = position = run.end()
+            kept = position
     return "".join([*pieces, text[kept:]]), runs
 
 
 def restore(node: Message, runs: list[Run]) -> bool:
     """Put the runs back. False means that the text must be parsed whole instead."""
     restored = 0
-    nodes = [node, *node.variant]
-    for tensor in (tensor for each in nodes for tensor in (*each.input, *each.output)):
+    for tensor in all_tensors(node):
         if not any(entry.startswith(MARKER) for entry in tensor.value_h):
             continue
         if not all(entry.startswith(MARKER) for entry in tensor.value_h):
@@ -91,7 +102,8 @@ def _append(tensor: Message, field: str, run: str) -> None:
 
 def extend_floats(tensor: Message, packed: bytes) -> None:
     """Append to value_f through the wire format, which is far quicker than a list."""
-    header, length = bytearray([7 << 3 | 2]), len(packed)
+    number = tensor.DESCRIPTOR.fields_by_name["value_f"].number
+    header, length = bytearray([number << 3 | _LENGTH_DELIMITED]), len(packed)
     while length >= 0x80:
         header.append(length & 0x7F | 0x80)
         length >>= 7

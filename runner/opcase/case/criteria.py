@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opcase import schema
-from opcase.case.outline import Path
+from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, counted, suggestion
 from opcase.judge.scores import Criterion
 from opcase.schema import Message
@@ -13,7 +13,7 @@ _SYNONYMS = {"MAPE": "DIFF1", "MAXAPE": "DIFF3"}
 
 
 def criteria_of(
-    node: Message, output: Message | None, at: Path, is_complex: bool
+    node: Message, output: Message | None, at: FieldPath, is_complex: bool
 ) -> tuple[Criterion, ...]:
     names = node.evaluation_criterion
     real, imaginary = node.evaluation_threshold, node.evaluation_threshold_imag
@@ -31,7 +31,7 @@ def criteria_of(
 
 
 def paired(
-    numbers: Sequence[int], real: Sequence[float], imaginary: Sequence[float], at: Path
+    numbers: Sequence[int], real: Sequence[float], imaginary: Sequence[float], at: FieldPath
 ) -> tuple[Criterion, ...]:
     for thresholds in (real, imaginary or real):
         if len(thresholds) != len(numbers):

@@ -6,15 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from opcase.errors import CaseError
-from opcase.ops.dtypes import Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
 from opcase.ops.spec import Shape
 from opcase.options import Options, byte_size
 
 
-def locate(folder: Path, name: str, options: Options) -> Path:
-    path = folder / name.replace("\\", "/")
+def locate(case: Path, name: str, options: Options) -> Path:
+    """The data file that a case file names."""
+    path = case.parent / name.replace("\\", "/")
     try:
-        if not options.allow_outside_paths and not path.resolve().is_relative_to(folder.resolve()):
+        # In a tree of links, as Bazel builds, the case's real folder is where its link leads.
+        folders = (case.parent.resolve(), case.resolve().parent)
+        is_inside = any(path.resolve().is_relative_to(folder) for folder in folders)
+        if not is_inside and not options.allow_outside_paths:
             raise CaseError(
                 f"the data file {name} is outside the case's folder; "
                 "--allow-outside-paths permits that"
@@ -26,10 +30,10 @@ def locate(folder: Path, name: str, options: Options) -> Path:
     return path
 
 
-def read_data(folder: Path, name: str, dtype: str, shape: Shape, options: Options) -> Array:
+def read_data(case: Path, name: str, dtype: str, shape: Shape, options: Options) -> Array:
     """A flat array with as many elements as `shape` has."""
-    path = locate(folder, name, options)
-    wanted = math.prod(shape) * numpy_dtype(dtype).itemsize
+    path = locate(case, name, options)
+    wanted = DTYPES[dtype].bytes_for(math.prod(shape))
     try:
         if path.suffix.lower() == ".npy":
             return _read_npy(path, dtype, shape)
@@ -49,8 +53,10 @@ def _read_npy(path: Path, dtype: str, shape: Shape) -> Array:
     except Exception as error:  # a damaged header fails in many ways
         raise CaseError(f"{path.name} is not a .npy file of numbers: {error}") from None
     wanted = numpy_dtype(dtype)
-    if array.dtype.kind == "V" and array.itemsize == wanted.itemsize and wanted.isbuiltin != 1:
-        array = array.view(wanted)  # .npy has no names for bfloat16 and the float8 types
+    # .npy has no names for bfloat16 and the float8 types, and saves them as plain bytes.
+    as_bytes = array.dtype.kind == "V" and array.nbytes == DTYPES[dtype].bytes_for(array.size)
+    if as_bytes and wanted.isbuiltin != 1:
+        array = array.view(wanted)
     if array.dtype.newbyteorder("=") != wanted and array.dtype != wanted:
         raise CaseError(f"{path.name} holds {array.dtype.name}, but the tensor is {dtype}")
     if array.shape not in (shape, (math.prod(shape),)):

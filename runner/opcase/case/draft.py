@@ -3,28 +3,31 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from opcase import schema
-from opcase.case.outline import Path
-from opcase.case.source import data_field, unknown_numbers
+from opcase.case.nodes import data_field, unknown_numbers
+from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, counted, suggestion
 from opcase.ops import dtypes
 from opcase.ops.expression import ExpressionError
 from opcase.ops.message import field_value
 from opcase.ops.op import Op
-from opcase.ops.signature import TensorType
+from opcase.ops.signature import TensorType, listed_names
 from opcase.ops.spec import LAYOUT_FROM_SCHEMA, Shape
 from opcase.schema import Message
 
+# NumPy 1 allows no more.
 MOST_AXES = 32
 # NumPy cannot describe more, even where it would take no memory.
 MOST_SPAN = 1 << 56
+_NOT_PARAMETERS = ("test_param", "handle_param")
 
 
 class TensorDraft(NamedTuple):
-    """None stands for "not stated"."""
+    """What a case states about one tensor. None stands for "not stated"."""
 
     shape: Shape | None = None
     # Numbers, or the name of a style.
@@ -35,14 +38,26 @@ class TensorDraft(NamedTuple):
     # The tensor's entry in the file, and the field there that has its data.
     entry: Message = None
     source: str = ""
-    at: Path = ()
+    at: FieldPath = ()
 
 
 UNSTATED = TensorDraft()
+_ABSENT = TensorDraft(present=False)
+
+
+class Mutation(NamedTuple):
+    """How a generated guard came about."""
+
+    # The valid call, whose values the guard keeps so that nothing else is wrong with it.
+    original: "Draft"
+    # The tensor or parameter that was changed.
+    subject: str
 
 
 @dataclass
 class Draft:
+    """What a case states about one call."""
+
     op: Op
     node: Message
     # Every input, and the outputs that have names of their own.
@@ -52,15 +67,18 @@ class Draft:
     # Size symbols, dtype variables and parameters.
     values: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
+    # The case file that the paths of data files start from.
+    file: Path = Path()
+    mutation: Mutation | None = None
 
     def copy(self) -> "Draft":
-        return Draft(self.op, self.node, {**self.tensors}, self.outputs, {**self.values}, self.seed)
+        return replace(self, tensors=dict(self.tensors), values=dict(self.values))
 
     def change(self, name: str, **facts: Any) -> None:
         self.tensors[name] = self.tensors.get(name, UNSTATED)._replace(**facts)
 
 
-def draft_of(op: Op, node: Message) -> Draft:
+def draft_of(op: Op, node: Message, file: Path) -> Draft:
     for name, misread in unknown_numbers(node):
         if misread:
             raise CaseError(f"{name} is not a value that the schema knows")
@@ -68,7 +86,7 @@ def draft_of(op: Op, node: Message) -> Draft:
         raise CaseError(
             "expect_error needs a status: BAD_PARAM or NOT_SUPPORTED", ("expect_error",)
         )
-    draft = Draft(op, node, values=_stated_values(op, node), seed=node.seed)
+    draft = Draft(op, node, values=_stated_values(op, node), seed=node.seed, file=file)
     scope = {name: param.default for name, param in op.params.items()} | draft.values
     draft.tensors = _assigned(op.inputs, node, "input", scope, ())
     scope |= {f"{name}.present": draft.tensors.get(name, UNSTATED).present for name in op.inputs}
@@ -85,6 +103,8 @@ def _stated_values(op: Op, node: Message) -> dict[str, Any]:
         if each.name == op.message:
             stated = block.ListFields()
             values |= {f.name: field_value(f, v) for f, v in stated if f.name in op.params}
+        elif node.reuse and each.name.endswith("_param") and each.name not in _NOT_PARAMETERS:
+            values |= _reused_values(op, each.name, block)
     for kind, known in (("param", op.params), ("size", op.symbols)):
         for index, entry in enumerate(getattr(node, kind)):
             if entry.name not in known:
@@ -95,6 +115,19 @@ def _stated_values(op: Op, node: Message) -> dict[str, Any]:
                 values[entry.name] = converted(op, entry.name, listed)
             except ValueError as error:
                 raise CaseError(str(error), (kind, index)) from None
+    return values
+
+
+def _reused_values(op: Op, message: str, block: Message) -> dict[str, Any]:
+    """The fields of another op's message set the parameters that have their names."""
+    values = {}
+    for each, value in block.ListFields():
+        if each.name not in op.params:
+            raise CaseError(f"{op.name} has no param {each.name}", (message,))
+        try:
+            values[each.name] = converted(op, each.name, field_value(each, value))
+        except ValueError as error:
+            raise CaseError(str(error), (message,)) from None
     return values
 
 
@@ -121,42 +154,53 @@ def _assigned(
     scope: Mapping[str, Any],
     unlisted: Sequence[str],
 ) -> dict[str, TensorDraft]:
-    """Entries bind by position, unless their ids are names and they are in order or incomplete."""
+    """Which of the op's inputs or outputs each entry is. A case need not list the `unlisted`.
+
+    Entries bind by name where their ids allow it. MLU-OPS' cases state every shape and dtype, and
+    bind by position whatever their ids are, so such a case does that here too.
+    """
     entries = [_read(entry, (side, index)) for index, entry in enumerate(getattr(node, side))]
     while len(entries) > len(types) and entries[-1].present is False:
         entries.pop()
     ids = [draft.entry.id for draft in entries]
-    named = len(set(ids)) == len(ids) and all(name in types for name in ids)
-    complete = all(d.present is False or None not in (d.shape, d.dtype) for d in entries)
-    if not named or (complete and ids != [name for name in types if name in ids]):
-        names = _by_position(types, entries, scope, unlisted)
-        if names is not None and (complete or len(names) == len(types)):
-            typos = [d for d in entries if d.shape is None and d.entry.id not in (*types, "")]
-            if not any(typo.present for typo in typos):
-                absent = [name for name in types if name not in (*names, *unlisted)]
-                return dict.fromkeys(absent, TensorDraft(present=False)) | dict(
-                    zip(names, entries, strict=True)
-                )
-    if named:
-        return {
-            name: draft._replace(present=None if _follows_condition(types[name]) else True)
-            for name, draft in zip(ids, entries, strict=True)
-        }
+    are_names = len(set(ids)) == len(ids) and all(name in types for name in ids)
+    are_complete = all(d.present is False or None not in (d.shape, d.dtype) for d in entries)
+    if node.reuse:  # positions are those of another op
+        _reject_unknown_ids(types, [draft for draft in entries if draft.present], side)
+    are_in_order = ids == [name for name in types if name in ids]
+    if are_names and (are_in_order or not are_complete or node.reuse):
+        return _by_name(types, entries)
+    names = _by_position(types, entries, scope, unlisted)
+    has_typo = any(
+        d.present and d.shape is None and d.entry.id not in (*types, "") for d in entries
+    )
+    if names is not None and (are_complete or len(names) == len(types)) and not has_typo:
+        absent = {name: _ABSENT for name in types if name not in (*names, *unlisted)}
+        return absent | dict(zip(names, entries, strict=True))
+    if are_names:
+        return _by_name(types, entries)
+    if not are_complete:
+        _reject_unknown_ids(types, entries, side)
+    problem = f"the case lists {counted(len(entries), side)}, but the op has {len(types)}"
+    raise CaseError(f"{problem}: {listed_names(types)}", (side, 0))
+
+
+def _reject_unknown_ids(
+    types: Mapping[str, TensorType], entries: list[TensorDraft], side: str
+) -> None:
     for draft in entries:
-        if not complete and draft.entry.id not in types:
+        if draft.entry.id not in types:
             hint = suggestion(draft.entry.id, types)
             raise CaseError(f"the op has no {side} {draft.entry.id!r}{hint}", draft.at)
-    raise CaseError(
-        f"the case lists {counted(len(entries), side)}, but the op has {len(types)}: "
-        + ", ".join(
-            f"[{name}]" if t.optional or t.condition else name for name, t in types.items()
-        ),
-        (side, 0),
-    )
 
 
-def _follows_condition(declared: TensorType) -> bool:
-    return declared.condition is not None and not declared.optional
+def _by_name(types: Mapping[str, TensorType], entries: list[TensorDraft]) -> dict[str, TensorDraft]:
+    """A tensor that has a condition is present only where that holds, even if it is named."""
+    named = {draft.entry.id: draft for draft in entries}
+    for name, draft in named.items():
+        follows_condition = types[name].condition is not None and not types[name].optional
+        named[name] = draft._replace(present=None if follows_condition else True)
+    return named
 
 
 def _by_position(
@@ -168,15 +212,19 @@ def _by_position(
     """The tensors that the entries most plausibly are, when optional ones are left out."""
 
     def plausibility(names: list[str]) -> tuple[int, int, int]:
+        """How many conditions, ranks and ids agree."""
         pairs = [(n, d) for n, d in zip(names, entries, strict=True) if d.present]
         presence = {f"{name}.present": name in dict(pairs) for name in types}
         conditions = 0
         for name, declared in types.items():
+            if declared.condition is None:
+                continue
             try:
-                wanted = declared.condition and declared.condition(presence | dict(scope))
+                wanted = declared.condition(presence | dict(scope))
             except ExpressionError:
                 continue
-            conditions += bool(wanted) == (name in names) and declared.condition is not None
+            if bool(wanted) == (name in names):
+                conditions += 1
         ranks = sum(types[name].split(draft.shape or ()) is not None for name, draft in pairs)
         return conditions, ranks, sum(draft.entry.id == name for name, draft in pairs)
 
@@ -190,7 +238,7 @@ def _by_position(
     return max(candidates, key=plausibility, default=None)
 
 
-def _read(entry: Message, at: Path) -> TensorDraft:
+def _read(entry: Message, at: FieldPath) -> TensorDraft:
     if "NULL" in str(entry.id):
         return TensorDraft(present=False, entry=entry, at=at)
     shape = strides = dtype = layout = None
@@ -212,15 +260,16 @@ def geometry_problem(shape: Shape, strides: Shape | None) -> str:
         return f"has the negative dim {min(shape)}"
     if strides is not None and len(strides) != len(shape):
         return f"has {counted(len(shape), 'dim')} but {counted(len(strides), 'stride')}"
-    spans = (math.prod(filter(None, shape)) * (0 in shape), *(strides or ()))
-    if max(spans) > MOST_SPAN:
+    # An empty tensor takes no memory, so the limit on memory would not stop it.
+    empty_span = math.prod(filter(None, shape)) if 0 in shape else 0
+    if max((empty_span, *(strides or ()))) > MOST_SPAN:
         return f"has dims or strides over the limit of {MOST_SPAN}"
     if strides and min(strides) < 0:
         return f"has the negative stride {min(strides)}"
     return ""
 
 
-def dtype_name(schema_name: str, at: Path) -> str:
+def dtype_name(schema_name: str, at: FieldPath) -> str:
     if schema_name in dtypes.FROM_SCHEMA:
         return dtypes.FROM_SCHEMA[schema_name]
     if schema_name in ("DTYPE_INVALID", "DTYPE_UNSET"):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,16 @@ from opcase.case.draft import UNSTATED, Draft, geometry_problem
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, Refusal
 from opcase.ops import binding
-from opcase.ops.dtypes import numpy_dtype, widened_itemsize
+from opcase.ops.call import Call
+from opcase.ops.dtypes import DTYPES
 from opcase.ops.expression import ExpressionError
 from opcase.ops.hook import Hook
 from opcase.ops.op import Op
 from opcase.ops.params import REQUIRED
+from opcase.ops.signature import TensorType
 from opcase.ops.spec import (
     Shape,
+    Spec,
     TensorSpec,
     block_of,
     dense_strides,
@@ -30,45 +34,22 @@ from opcase.ops.spec import (
 _DEFAULT_SIZES = (5, 7, 3, 11, 2, 13)
 
 
-@dataclass
-class Plan:
+@dataclass(kw_only=True)
+class Plan(Call):
+    """A call, with the draft that it was made from."""
+
     draft: Draft
-    spec: dict[str, TensorSpec | None]
-    params: dict[str, Any]
-    # Parameters, symbols and facts about tensors: what expressions and hooks can name.
-    scope: dict[str, Any]
-    # For each output that is in place, its input.
-    aliases: dict[str, str]
-    # What the op's signature has against the call.
-    fault: Refusal | None
-    # For each input that is the same memory as an earlier one, that one.
-    twins: dict[str, str]
-
-    @property
-    def op(self) -> Op:
-        return self.draft.op
-
-    @cached_property
-    def inputs(self) -> dict[str, TensorSpec]:
-        return {name: tensor for name in self.op.inputs if (tensor := self.spec[name])}
-
-    @cached_property
-    def outputs(self) -> dict[str, TensorSpec]:
-        return {name: tensor for name in self.op.outputs if (tensor := self.spec[name])}
-
-    @cached_property
-    def elements(self) -> int:
-        return sum(tensor.size for tensor in self.spec.values() if tensor)
 
     @cached_property
     def memory(self) -> int:
         """An estimate of a test's bytes: three copies as stored, and the reference's wide ones."""
-        return sum(
-            3 * max(storage_length(tensor), tensor.size) * numpy_dtype(tensor.dtype).itemsize
-            + copies * tensor.size * widened_itemsize(tensor.dtype, tensor.size)
-            for tensors, copies in ((self.inputs, 1), (self.outputs, 2))
-            for tensor in tensors.values()
-        )
+        total = 0
+        for tensors, wide_copies in ((self.inputs, 1), (self.outputs, 2)):
+            for tensor in tensors.values():
+                dtype = DTYPES[tensor.dtype]
+                total += 3 * dtype.bytes_for(max(storage_length(tensor), tensor.size))
+                total += wide_copies * dtype.widened_bytes(tensor.size)
+        return total
 
 
 def make_plan(draft: Draft) -> Plan:
@@ -83,26 +64,33 @@ def make_plan(draft: Draft) -> Plan:
         present = _is_present(draft, name, scope)
         scope[f"{name}.present"] = present
         spec[name] = _tensor_spec(draft, name, scope, stated.get(name), spec) if present else None
-    twins = _shared_memory(draft, spec, aliases)
+    shared_inputs = _shared_memory(draft, spec, aliases)
     for name, source in aliases.items():
         if spec[name] and spec[source]:
             _check_in_place(draft, name, spec[source])
             spec[name] = spec[source]
     params = {name: scope[name] for name in op.params}
-    plan = Plan(draft, spec, params, scope, aliases, None, twins)
+    plan = Plan(op, spec, params, scope, aliases, shared_inputs, draft=draft)
     try:
         bound = binding.bind(op, spec, params)
     except Refusal as refusal:
         plan.fault, bound = refusal, {}
         binding.add_tensor_facts(scope, spec)
-    for symbol in op.symbols if stated else ():
-        if symbol in draft.values and bound.get(symbol, scope[symbol]) != scope[symbol]:
-            raise CaseError(f"{symbol} is {scope[symbol]}, but the shapes make it {bound[symbol]}")
+    if stated:
+        _check_stated_sizes(draft, bound)
     scope.update(bound)
     return plan
 
 
+def _check_stated_sizes(draft: Draft, bound: dict[str, Any]) -> None:
+    for symbol in draft.op.symbols:
+        if symbol in draft.values and symbol in bound and bound[symbol] != draft.values[symbol]:
+            stated = draft.values[symbol]
+            raise CaseError(f"{symbol} is {stated}, but the shapes make it {bound[symbol]}")
+
+
 def _initial_scope(draft: Draft) -> dict[str, Any]:
+    """What is known before any size is: parameters, dtypes, and most tensors' presence."""
     op, scope = draft.op, dict(draft.values)
     for name, param in op.params.items():
         if name not in op.defaults and scope.setdefault(name, param.default) is REQUIRED:
@@ -170,31 +158,40 @@ def _choose_sizes(draft: Draft, scope: dict[str, Any], shapes: dict[str, Shape])
     """Solve what the stated shapes determine, and give defaults to the rest, one at a time."""
     op = draft.op
     sizes = itertools.cycle(_DEFAULT_SIZES)
-    unsolved = bool(shapes or op.derived)
-    open_names = [name for name in (*op.defaults, *op.symbols) if name not in scope]
+    has_equations = bool(shapes or op.derived)
+    open_names = [*op.defaults, *op.symbols]
     while True:
-        if unsolved:
+        if has_equations:
             binding.solve(op, scope, shapes)
         open_names = [name for name in open_names if name not in scope]
         if not open_names:
             return
-        ready = (
-            n for n in open_names if not isinstance(d := op.defaults.get(n), Hook) or d.ready(scope)
-        )
-        name = next(ready, open_names[0])
-        value: Any = op.defaults.get(name)
-        if isinstance(value, Hook):
-            try:
-                value = value(scope)
-            except (Refusal, ArithmeticError, LookupError, ValueError):
-                value = None
-        if value is None and name in op.params:
-            value = op.params[name].default
-        elif value is None and name in op.dtypes:
-            value = op.dtypes[name][0]
-        elif value is None:
-            value = (next(sizes), next(sizes)) if name in op.stars else next(sizes)
+        name = next((n for n in open_names if _default_is_ready(op, n, scope)), open_names[0])
+        value = _default(op, name, scope, sizes)
         scope[name] = _fitted(draft, name, value) if name in op.stars else value
+
+
+def _default_is_ready(op: Op, name: str, scope: dict[str, Any]) -> bool:
+    default = op.defaults.get(name)
+    return not isinstance(default, Hook) or default.ready(scope)
+
+
+def _default(op: Op, name: str, scope: dict[str, Any], sizes: Iterator[int]) -> Any:
+    value = op.defaults.get(name)
+    if isinstance(value, Hook):
+        try:
+            value = value(scope)
+        except (Refusal, ArithmeticError, LookupError, ValueError):
+            value = None  # a refusal case's invalid sizes may break the hook
+    if value is not None:
+        return value
+    if name in op.params:
+        return op.params[name].default
+    if name in op.dtypes:
+        return op.dtypes[name][0]
+    if name in op.stars:
+        return next(sizes), next(sizes)
+    return next(sizes)
 
 
 def _fitted(draft: Draft, star: str, default: Shape) -> Shape:
@@ -219,15 +216,11 @@ def _tensor_spec(
     declared = op.tensors[name]
     dtype = tensor.dtype or scope.get(declared.dtype, declared.dtype)
     if declared.dtype in op.derived and dtype == declared.dtype:
-        dtype = "float32"  # underivable, so the call is a refusal and any type will do
+        dtype = "float32"  # it cannot be derived, so the call is invalid and any type will do
     if stated:
         shape, layout = stated.shape, stated.layout
     else:
-        try:
-            shape = tuple(max(dim, 0) for dim in binding.shape_from(declared, scope))
-        except ExpressionError:  # likewise
-            ranks = (len(other.shape) for other in earlier.values() if other)
-            shape = (1,) * (declared.least_rank if declared.star is None else max(ranks, default=1))
+        shape = _derived_shape(declared, scope, earlier)
         layout = _layout(draft, name, len(shape))
         if name in op.layouts:
             shape = tuple(shape[axis] for axis in stated_axes(layout, len(shape)))
@@ -243,11 +236,21 @@ def _tensor_spec(
     return TensorSpec(shape, dtype, layout, strides)
 
 
+def _derived_shape(declared: TensorType, scope: dict[str, Any], earlier: Spec) -> Shape:
+    try:
+        return tuple(max(dim, 0) for dim in binding.shape_from(declared, scope))
+    except ExpressionError:
+        # The call is invalid, so any shape of a plausible rank will do.
+        if declared.star is None:
+            return (1,) * declared.least_rank
+        return (1,) * max((len(other.shape) for other in earlier.values() if other), default=1)
+
+
 def _shared_memory(
     draft: Draft, spec: dict[str, TensorSpec | None], aliases: dict[str, str]
 ) -> dict[str, str]:
-    """Reads `same_as`: an output that has it joins `aliases`, and the inputs are returned."""
-    twins: dict[str, str] = {}
+    """Reads `same_as`. Returns the inputs that have it, and adds such outputs to `aliases`."""
+    shared_inputs: dict[str, str] = {}
     inputs = list(draft.op.inputs)
     for name, tensor in draft.tensors.items():
         if tensor.entry is None or not (source := tensor.entry.same_as) or not spec[name]:
@@ -258,8 +261,11 @@ def _shared_memory(
                 f"{name} can be the same_as only an earlier input of its shape, strides and dtype",
                 (*tensor.at, "same_as"),
             )
-        (twins if name in inputs else aliases)[name] = source
-    return twins
+        if name in inputs:
+            shared_inputs[name] = source
+        else:
+            aliases[name] = source
+    return shared_inputs
 
 
 def _check_in_place(draft: Draft, name: str, source: TensorSpec | None) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from opcase import schema
 from opcase.case.criteria import paired
-from opcase.case.outline import Path
 from opcase.case.plan import Plan
+from opcase.case.scan import FieldPath
 from opcase.case.sweep import checked_expression, evaluated
 from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.judge.scores import Criterion
@@ -62,8 +62,8 @@ class Configured:
                 raise CaseError(f"unknown precision {entry.precision}{hint}", at)
         return settings
 
-    def _matching(self, test: Test, plan: Plan) -> Iterator[tuple[Message, Path]]:
-        entries: list[tuple[Message, Path]] = [
+    def _matching(self, test: Test, plan: Plan) -> Iterator[tuple[Message, FieldPath]]:
+        entries: list[tuple[Message, FieldPath]] = [
             (entry, ("setting", index)) for index, entry in enumerate(plan.draft.node.setting)
         ]
         names = (f"{test.suite}.{test.case}", f"{test.suite}.{test.case}/{test.backend}")

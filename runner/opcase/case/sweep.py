@@ -4,24 +4,26 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from opcase import schema
 from opcase.case import cover
-from opcase.case.axes import Axis, label_of, slug
+from opcase.case.axes import Axis, label_of
 from opcase.case.draft import Draft, draft_of
-from opcase.case.outline import Path
 from opcase.case.plan import make_plan
+from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, suggestion
 from opcase.ops.expression import Expression, ExpressionError, Scope, Unbound, parse_expression
 from opcase.ops.op import Op
 from opcase.options import Limits
+from opcase.records import as_name
 from opcase.schema import Message
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
-def checked_expression(op: Op, text: str, at: Path, limits: Limits) -> Expression:
+def checked_expression(op: Op, text: str, at: FieldPath, limits: Limits) -> Expression:
     if len(text) > limits.expression:
         raise CaseError(
             f"the expression has {len(text)} characters, over the limit of {limits.expression} "
@@ -40,7 +42,7 @@ def checked_expression(op: Op, text: str, at: Path, limits: Limits) -> Expressio
     return expression
 
 
-def evaluated(expression: Expression, scope: Scope, at: Path) -> Any:
+def evaluated(expression: Expression, scope: Scope, at: FieldPath) -> Any:
     try:
         return expression(scope)
     except ExpressionError as error:
@@ -48,9 +50,11 @@ def evaluated(expression: Expression, scope: Scope, at: Path) -> Any:
 
 
 class Sweep:
-    def __init__(self, op: Op, node: Message, limits: Limits) -> None:
+    """The points of one variant. A point is a number, which gives a position on every axis."""
+
+    def __init__(self, op: Op, node: Message, limits: Limits, file: Path) -> None:
         self.node, self.limits = node, limits
-        self.base = draft_of(op, node)
+        self.base = draft_of(op, node, file)
         self.axes = [Axis(op, entry, index) for index, entry in enumerate(node.sweep)]
         self._drops_invalid = schema.enum_name(node, "on_invalid") == "DROP"
         self.dropped = 0
@@ -63,8 +67,13 @@ class Sweep:
             for text in _PLACEHOLDER.findall(node.name_template)
             if text not in [axis.name for axis in self.axes]
         }
+        self._groups = self._zipped_groups()
+        self._lengths = [len(group[0].values) for group in self._groups]
+
+    def _zipped_groups(self) -> list[list[Axis]]:
+        """The axes that advance together. One without `zip` is a group of its own."""
         groups: dict[str | int, list[Axis]] = {}
-        for index, (axis, entry) in enumerate(zip(self.axes, node.sweep, strict=True)):
+        for index, (axis, entry) in enumerate(zip(self.axes, self.node.sweep, strict=True)):
             if axis.name in [other.name for other in self.axes[:index]]:
                 raise CaseError(f"{axis.name} is swept twice", axis.at)
             group = groups.setdefault(entry.zip or index, [])
@@ -75,8 +84,7 @@ class Sweep:
                     axis.at,
                 )
             group.append(axis)
-        self._groups = list(groups.values())
-        self._lengths = [len(group[0].values) for group in self._groups]
+        return list(groups.values())
 
     def _positions(self, point: int) -> Iterator[tuple[Axis, int]]:
         for group, at in zip(self._groups, cover.positions(point, self._lengths), strict=True):
@@ -84,27 +92,33 @@ class Sweep:
                 yield axis, at
 
     def draft(self, point: int) -> Draft:
+        return self._draft(point)
+
+    def labels(self, point: int) -> dict[str, str]:
+        return self._labels(point)
+
+    def _draft(self, point: int) -> Draft:
         draft = self.base.copy()
         for axis, position in self._positions(point):
             axis.apply(draft, position)
         return draft
 
-    def labels(self, point: int) -> dict[str, str]:
+    def _labels(self, point: int) -> dict[str, str]:
         return {axis.name: axis.label(position) for axis, position in self._positions(point)}
 
     def name(self, point: int) -> str:
         """What the variant and the point add to the file's stem."""
         if self.node.name_template:
-            labels = self.labels(point)
+            labels = self._labels(point)
             for text, expression in self._template.items():
                 labels[text] = label_of(self._value(expression, point, ("name_template",)))
             parts = [_PLACEHOLDER.sub(lambda found: labels[found[1]], self.node.name_template)]
         else:
             parts = [axis.part_of_name(position) for axis, position in self._positions(point)]
-        return slug("".join(f"_{part.lstrip('_')}" for part in (self.node.name, *parts) if part))
+        return as_name("".join(f"_{part.lstrip('_')}" for part in (self.node.name, *parts) if part))
 
-    def _value(self, expression: Expression, point: int, at: Path) -> Any:
-        draft = self.draft(point)
+    def _value(self, expression: Expression, point: int, at: FieldPath) -> Any:
+        draft = self._draft(point)
         try:
             # Planning costs far more than the expression, and most name only swept values.
             return expression({"seed": draft.seed} | draft.values)
@@ -121,7 +135,7 @@ class Sweep:
         for index, rule in enumerate(self._where):
             if not self._value(rule, point, ("where", index)):
                 return False
-        if self._drops_invalid and make_plan(self.draft(point)).fault:
+        if self._drops_invalid and make_plan(self._draft(point)).fault:
             self.dropped += 1
             return False
         return True

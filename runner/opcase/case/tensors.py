@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
 from opcase import schema
 from opcase.case.data_files import read_data
+from opcase.case.dialect import dialect_of
 from opcase.case.draft import UNSTATED, TensorDraft
-from opcase.case.plan import Plan
+from opcase.case.plan import Plan, make_plan
 from opcase.case.random_data import default_values, random_values
-from opcase.case.upstream_random import DEFAULT_SEED
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
 from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
@@ -20,20 +19,29 @@ from opcase.ops.reference import Tensors, hook_array, hook_tensors, to_stated_or
 from opcase.ops.rng import Rng
 from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
+from opcase.schema import Message
 
 
-def make_inputs(
-    plan: Plan, folder: Path, options: Options, given: Tensors | None = None
-) -> dict[str, Array]:
+def make_inputs(plan: Plan, options: Options, given: Tensors | None = None) -> dict[str, Array]:
     """Every input's values. Those that the op derives from others follow from the `given` ones."""
-    maker = _Inputs(plan, folder, options)
+    if plan.draft.mutation:
+        return _refitted(make_inputs(make_plan(plan.draft.mutation.original), options), plan)
+    maker = _Inputs(plan, options)
     maker.made.update(given or {})
     return maker.all()
 
 
+def _refitted(valid: Tensors, plan: Plan) -> dict[str, Array]:
+    """A valid call's values, in the shapes and dtypes of a mutation of it."""
+    return {
+        name: narrowed(np.resize(widened(valid[name]) if name in valid else 0, t.shape), t.dtype)
+        for name, t in plan.inputs.items()
+    }
+
+
 def some_inputs(plan: Plan, options: Options, names: Iterable[str]) -> dict[str, Array]:
-    """The values of these inputs alone, for a case without data files."""
-    maker = _Inputs(plan, Path(), options)
+    """The values of these inputs alone."""
+    maker = _Inputs(plan, options)
     return {name: maker.get(name) for name in names}
 
 
@@ -45,10 +53,11 @@ def other_inputs(plan: Plan, inputs: Tensors, options: Options) -> dict[str, Arr
 class _Inputs:
     """Makes each input once, on demand, since the op may derive one from another."""
 
+    # Sets this class's random streams apart from a subclass's.
     salt = 0
 
-    def __init__(self, plan: Plan, folder: Path, options: Options) -> None:
-        self.plan, self.folder, self.options = plan, folder, options
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self.plan, self.options = plan, options
         self.specs = plan.inputs
         self.made: dict[str, Array] = {}
         self.begun: set[str] = set()
@@ -60,8 +69,8 @@ class _Inputs:
         return {name: self.get(name) for name in self.specs}
 
     def get(self, name: str) -> Array:
-        if name in self.plan.twins:
-            return self.get(self.plan.twins[name])
+        if name in self.plan.shared_inputs:
+            return self.get(self.plan.shared_inputs[name])
         if name not in self.made:
             if name in self.begun:
                 raise DeclarationError(f"the data of {name} depends on itself")
@@ -76,15 +85,16 @@ class _Inputs:
         if not stated.source:
             return self._supplied(name, spec)
         data = stated.entry.random_data
-        seed = data.seed if data.HasField("seed") else DEFAULT_SEED if self.options.compat else None
+        seed = data.seed if data.HasField("seed") else dialect_of(self.options).seed
         if stated.source == "random_data" and seed is None:
             return self._drawn(name, spec, stated)
+        # With strides given as numbers, the case's values fill the storage, gaps included.
         is_storage = spec.strides is not None and not isinstance(stated.strides, str)
         shape = (storage_length(spec),) if is_storage else spec.shape
         if stated.source == "random_data":
             flat = self._random(name, spec, stated, seed, math.prod(shape))
         else:
-            flat = _written(stated, spec.dtype, shape, self.folder, self.options)
+            flat = _written(stated, spec.dtype, shape, self.plan, self.options)
         return view_of(spec, flat) if is_storage else flat.reshape(shape)
 
     def _logical_shape(self, name: str) -> Shape:
@@ -106,6 +116,7 @@ class _Inputs:
         return self._from_logical(name, self._random(name, spec, stated, None, spec.size))
 
     def _supplied(self, name: str, spec: TensorSpec) -> Array:
+        """The values of an input whose data the case leaves to the op."""
         op, rng = self.plan.op, Rng(name, self.key)
         if name in op.dims_of and (output := self.plan.spec[op.dims_of[name]]):
             return narrowed(np.resize(np.array(output.shape or 0), spec.shape), spec.dtype)
@@ -113,7 +124,7 @@ class _Inputs:
             try:
                 return self._from_hook(name, spec, rng)
             except Exception:
-                # The op owes no data to a call that breaks its signature.
+                # The hook may fail on a refusal case's invalid shapes. Use default values then.
                 if self.plan.fault is None:
                     raise
         return self._from_logical(name, default_values(rng, spec.dtype, spec.size))
@@ -129,10 +140,12 @@ class _Inputs:
 
 
 class _OtherInputs(_Inputs):
+    """Makes a second set of inputs, for a rerun."""
+
     salt = 1
 
     def __init__(self, plan: Plan, inputs: Tensors, options: Options) -> None:
-        super().__init__(plan, Path(), options)
+        super().__init__(plan, options)
         self.first = inputs
 
     def _values(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
@@ -144,8 +157,8 @@ class _OtherInputs(_Inputs):
             return self._drawn(name, spec, stated)
         if spec.dtype in INTEGERS:
             return self.first[name]
-        # Nothing says what else is valid. Scaling keeps order, zeros and masks. Halving cannot
-        # overflow, not even a long product, and only doubling keeps whole numbers.
+        # The case wrote these values out, and other ones may be invalid. So scale them, which keeps
+        # their order and zeros. Halving cannot overflow, but whole numbers must stay whole.
         values = widened(self.first[name])
         with np.errstate(all="ignore"):
             is_whole = np.array_equal(values, np.round(values), equal_nan=True)
@@ -158,11 +171,9 @@ def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
     return np.empty(spec.shape, numpy_dtype(spec.dtype))
 
 
-def _written(
-    stated: TensorDraft, dtype: str, shape: Shape, folder: Path, options: Options
-) -> Array:
+def _written(stated: TensorDraft, dtype: str, shape: Shape, plan: Plan, options: Options) -> Array:
     if stated.source == "path":
-        return read_data(folder, stated.entry.path, dtype, shape, options)
+        return read_data(plan.draft.file, stated.entry.path, dtype, shape, options)
     listed = len(getattr(stated.entry, stated.source))
     _check_count(stated, listed, math.prod(shape) * (2 if dtype in PARTS else 1))
     return inline_values(stated.entry, stated.source, dtype).view(numpy_dtype(dtype))
@@ -186,19 +197,23 @@ def _about(name: str, stated: TensorDraft) -> Iterator[None]:
         raise CaseError(f"{name}: {error}", (*stated.at, stated.source)) from None
 
 
-def stored_outputs(plan: Plan, folder: Path, options: Options) -> dict[str, Array]:
-    node = plan.draft.node
-    if node.HasField("device"):
-        baseline = schema.enum_name(node, "device")
-    elif node.test_param.HasField("baseline_device"):
-        baseline = schema.enum_name(node.test_param, "baseline_device")
-    else:
-        baseline = "CPU" if options.compat else ""
+def stored_outputs(plan: Plan, options: Options) -> dict[str, Array]:
+    """The expected values that the case holds. A CPU baseline asks for the reference's instead."""
+    if _baseline(plan.draft.node, options) == "CPU":
+        return {}
     stored = {}
     for name, spec in plan.outputs.items():
         listed = plan.draft.outputs.get(name, UNSTATED)
-        if baseline != "CPU" and listed.source not in ("", "random_data"):
+        if listed.source not in ("", "random_data"):
             with _about(name, listed):
-                flat = _written(listed, spec.dtype, spec.shape, folder, options)
+                flat = _written(listed, spec.dtype, spec.shape, plan, options)
             stored[name] = as_stored(spec, flat.reshape(spec.shape))
     return stored
+
+
+def _baseline(node: Message, options: Options) -> str:
+    if node.HasField("device"):
+        return schema.enum_name(node, "device")
+    if node.test_param.HasField("baseline_device"):
+        return schema.enum_name(node.test_param, "baseline_device")
+    return dialect_of(options).baseline

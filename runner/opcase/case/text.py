@@ -5,13 +5,16 @@ import re
 from google.protobuf import text_format
 
 from opcase import schema
-from opcase.case import bulk, outline
+from opcase.case import bulk, scan
 from opcase.errors import CaseError, suggestion
 from opcase.schema import Message
 
-# MLU-OPS' op_type was a string before it became an enum. Nothing reads it.
-_QUOTED_OP_TYPE = re.compile(
-    rf"""\bop_type[ \t]*:[ \t]*["'](\w*)["']|{outline.COMMENT_OR_STRING}"""
+# What protobuf's Python parser refuses and a case may hold: a sign that stands apart from its
+# number, which is valid text format, and MLU-OPS' op_type from when it was a string.
+_RESPELT = re.compile(
+    rf"""\bop_type[ \t]*:[ \t]*["'](?P<op_type>\w*)["']"""
+    rf"|-(?<![\w.+-]-)(?=[\s#])(?P<gap>{scan.GAP})(?=[\w.])"
+    rf"|{scan.COMMENT_OR_STRING}"
 )
 _CONFLICT = re.compile(r"^(<{7}|>{7}) ", re.MULTILINE)
 _HINTS = {
@@ -25,22 +28,22 @@ _HINTS = {
 
 def parse_text(text: str, deepest: int) -> Message:
     reduced, runs = bulk.cut_runs(text)
-    if line := outline.too_deep(reduced, deepest):
+    if line := scan.too_deep(reduced, deepest):
         raise CaseError(f"nesting passes the limit of {deepest} (--max-depth)", line=line)
+    if not runs:
+        return _parse(text)
     try:
         node = _parse(reduced)
     except CaseError as error:
-        if not runs or not ("value_h" in str(error) or bulk.MARKER in str(error)):
-            raise
-    else:
-        if not runs or bulk.restore(node, runs):
-            return node
-    return _parse(text)
+        # A marker in the wrong place must not show in the message.
+        if "value_h" in str(error) or bulk.MARKER in str(error):
+            return _parse(text)
+        raise
+    return node if bulk.restore(node, runs) else _parse(text)
 
 
 def _parse(text: str) -> Message:
-    if "op_type" in text:
-        text = _QUOTED_OP_TYPE.sub(_unquoted, text)
+    text = _RESPELT.sub(_respelt, text)
     try:
         return text_format.Parse(text, schema.node_class()())
     except text_format.ParseError as error:
@@ -49,16 +52,19 @@ def _parse(text: str) -> Message:
         raise CaseError(f"not protobuf text: {error}") from None
 
 
-def _unquoted(match: re.Match[str]) -> str:
-    if match[1] is None:
+def _respelt(match: re.Match[str]) -> str:
+    """Every token stays on its line."""
+    if match["gap"] is not None:
+        return f"{match['gap']}-"
+    if match["op_type"] is None:
         return match[0]
-    known = match[1].upper() in schema.enum("OpType").values_by_name
-    return f"op_type: {match[1].upper()}" if known else ""
+    name = match["op_type"].upper()
+    return f"op_type: {name}" if name in schema.enum("OpType").values_by_name else ""
 
 
 def _explained(error: text_format.ParseError, text: str) -> CaseError:
     if conflict := _CONFLICT.search(text):
-        line = outline.line_at(text, conflict.start())
+        line = scan.line_at(text, conflict.start())
         return CaseError("the file has an unresolved merge conflict", line=line)
     lines = text.split("\n")
     line = error.GetLine() or len(lines)

@@ -9,7 +9,6 @@ import numpy as np
 from opcase.ops.dtypes import Array
 from opcase.ops.rng import log_float32, polar_normals
 
-DEFAULT_SEED = 23
 _MODULUS = 2**31 - 1
 _MULTIPLIER = 16807
 _BLOCK = 1 << 15
@@ -25,6 +24,8 @@ def _powers() -> Array:
 
 
 class UpstreamRng:
+    """The stream of one seed, drawn in float32 or, with `double`, in float64."""
+
     def __init__(self, seed: int, double: bool) -> None:
         self._state = np.uint64(seed % 2**64 % _MODULUS or 1)
         self._type: Any = np.float64 if double else np.float32

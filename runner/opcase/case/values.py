@@ -6,7 +6,7 @@ import numpy as np
 
 from opcase.case.bulk import extend_floats
 from opcase.errors import CaseError
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, bits, narrowed, numpy_dtype
+from opcase.ops.dtypes import DTYPES, INTEGERS, PARTS, Array, bits, narrowed, numpy_dtype
 from opcase.schema import Message
 
 _FIELD_TYPES = {"value_i": "i4", "value_l": "i8", "value_ui": "u4", "value_ul": "u8"}
@@ -17,7 +17,7 @@ def inline_values(tensor: Message, field: str, dtype: str) -> Array:
     """A flat array of the listed numbers; for a complex dtype, of their parts."""
     entries = getattr(tensor, field)
     part = PARTS.get(dtype, dtype)
-    width = numpy_dtype(part).itemsize
+    width = DTYPES[part].bytes_for(1)
     if dtype in INTEGERS:
         if field not in _FIELD_TYPES:
             raise CaseError(f"{field} cannot hold {dtype}; use value_i or value_l")
@@ -28,7 +28,7 @@ def inline_values(tensor: Message, field: str, dtype: str) -> Array:
     if field == "value_h":
         return _hex_patterns(entries[:], width).view(numpy_dtype(part))
     patterns = _as_array(entries, _FIELD_TYPES[field])
-    if (patterns.itemsize == 8) != (width == 8):
+    if (field in ("value_l", "value_ul")) != (width == 8):
         raise CaseError(f"{field} cannot hold {dtype}; use value_f or value_h")
     if field == "value_ui" and int(patterns.max()) >> 8 * width:
         raise CaseError(f"the bit pattern {patterns.max()} does not fit {dtype}")
@@ -50,6 +50,7 @@ def _integers(numbers: Array, dtype: str) -> Array:
 
 
 def _hex_patterns(words: list[str], width: int) -> Array:
+    """All at once where the words are plain digits, and otherwise one by one."""
     digits = 2 * width
     try:
         if set(map(len, words)) == {digits}:
@@ -91,4 +92,5 @@ def store_values(tensor: Message, array: Array, dtype: str) -> None:
     elif flat.size and np.array_equal(flat, single := narrowed(flat, "float32")):
         extend_floats(tensor, single.astype("<f4").tobytes())
     else:
-        tensor.value_h.extend(f"{word:0{2 * flat.itemsize}x}" for word in bits(flat).tolist())
+        digits = DTYPES[part].bits // 4
+        tensor.value_h.extend(f"{word:0{digits}x}" for word in bits(flat).tolist())

@@ -56,8 +56,8 @@ def node_of(
     for name in op.inputs:
         if tensor := plan.spec[name]:
             entry, stated = _add(node.input, name, tensor), plan.draft.tensors.get(name, UNSTATED)
-            if name in plan.twins:
-                entry.same_as = plan.twins[name]
+            if name in plan.shared_inputs:
+                entry.same_as = plan.shared_inputs[name]
             elif name in inputs:
                 _store(entry, _as_storage(tensor, inputs[name]), tensor, side_file)
             elif stated.source == "random_data":

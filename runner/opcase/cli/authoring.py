@@ -2,36 +2,24 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from opcase.case.source import CaseFile
 from opcase.cli.common import Parser, configured
 from opcase.errors import CaseError, Skip, UsageError, counted
-from opcase.files import refuse_existing, write_bytes
+from opcase.files import SUFFIXES, refuse_existing, write_bytes
 from opcase.harness.collect import Collector
 from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.registry import registry
-from opcase.records import Test
 from opcase.report.text import safe
 from opcase.workflows import describe
-from opcase.workflows.discovery import SUFFIXES, case_files
+from opcase.workflows.discovery import case_files
 
 
 def _start(parser: Parser, arguments: list[str]) -> tuple[Session, argparse.Namespace]:
     parser.add_loading_flags()
     flags = parser.read(arguments)
     return Session(configured(flags, getattr(flags, "paths", ())).options), flags
-
-
-@contextmanager
-def _located(session: Session, test: Test) -> Iterator[None]:
-    try:
-        yield
-    except CaseError as error:
-        raise UsageError(session.cases.located(test, error)) from None
 
 
 def ops(arguments: list[str]) -> int:
@@ -49,12 +37,8 @@ def ops(arguments: list[str]) -> int:
     if flags.names or flags.markdown:
         print("\n\n".join(map(describe.page, chosen)))
     else:
-        print(
-            "\n".join(
-                f"{describe.headline(op)}  [{', '.join(registry.backends(op.name))}]"
-                for op in chosen
-            )
-        )
+        for op in chosen:
+            print(f"{describe.headline(op)}  [{', '.join(registry.backends(op.name))}]")
     return 0
 
 
@@ -98,33 +82,38 @@ def expand(arguments: list[str]) -> int:
     parser.add_force()
     session, flags = _start(parser, arguments)
     tests = list(Collector(session).tests(case_files(flags.paths), "check"))
-    for test in () if flags.force else tests:
-        refuse_existing(Path(flags.output, test.suite, f"{test.case}.prototxt"))
+    if not flags.force:
+        for test in tests:
+            refuse_existing(Path(flags.output, test.suite, f"{test.case}.prototxt"))
     left_out = 0
     for test in tests:
         try:
-            with _located(session, test):
-                files = expanded(
-                    session, test, stored=flags.with_outputs, additions=flags.allow_additions
-                )
+            files = expanded(
+                session, test, stored=flags.with_outputs, additions=flags.allow_additions
+            )
+        except CaseError as error:
+            raise UsageError(session.cases.located(test, error)) from None
         except (Inexpressible, Skip) as reason:
             print(safe(f"left out {test.name}: {reason}"), file=sys.stderr)
             left_out += 1
         else:
             _write_all(Path(flags.output), files, flags.force)
     print(f"wrote {counted(len(tests) - left_out, 'case')} to {flags.output}")
-    return 1 if left_out else 0 if tests else 5
+    if not tests:
+        return 5
+    return 1 if left_out else 0
 
 
 def _write_all(folder: Path, files: dict[Path, bytes], force: bool) -> None:
-    for path in () if force else files:
-        refuse_existing(folder / path)
+    if not force:
+        for path in files:
+            refuse_existing(folder / path)
     for path, content in files.items():
         write_bytes(folder / path, content)
 
 
 def convert(arguments: list[str]) -> int:
-    from opcase.workflows.convert import converted
+    from opcase.workflows.convert import convert
 
     parser = Parser(
         "convert",
@@ -138,18 +127,18 @@ def convert(arguments: list[str]) -> int:
     parser.add_force()
     session, flags = _start(parser, arguments)
     source = Path(flags.source)
-    target = Path(
-        flags.target or source.with_suffix(".prototxt" if source.suffix == ".pb" else ".pb")
-    )
+    other_suffix = ".prototxt" if source.suffix.lower() == ".pb" else ".pb"
+    target = Path(flags.target or source.with_suffix(other_suffix))
     for path in (source, target):
         if path.suffix.lower() not in SUFFIXES:
             raise UsageError(f"{path} is not a case file, which ends in {', '.join(SUFFIXES)}")
-    with _located(session, Test("", "", "", flags.source)):
-        content = converted(
-            CaseFile(flags.source, session.options.limits), binary=target.suffix.lower() == ".pb"
-        )
-    write_bytes(target, content, overwrite=flags.force)
-    print(f"wrote {target}")
+    try:
+        written = convert(source, target, session.options, overwrite=flags.force)
+    except CaseError as error:
+        place = f"{source}:{error.line}" if error.line else source
+        raise UsageError(f"{place}: {error}") from None
+    for path in written:
+        print(safe(f"wrote {path}"))
     return 0
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.errors import UsageError, suggestion
-from opcase.files import check_writable, refuse_existing
+from opcase.files import SUFFIXES, check_writable, refuse_existing
 from opcase.records import Test, split_name
 from opcase.report.dialects import dialect_for, is_upstream_name
 from opcase.report.journal import STATE_FOLDER, Journal
-from opcase.workflows.discovery import SUFFIXES, case_files, default_paths
+from opcase.workflows.discovery import case_files, default_paths
 from opcase.workflows.search import fuzz as fuzzing
 from opcase.workflows.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 

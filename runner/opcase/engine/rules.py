@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opcase.errors import NotSupported, Skip
+from opcase.errors import NotSupported, Refusal, Skip
 from opcase.judge.scores import Criterion
 from opcase.ops.call import Call
 from opcase.ops.kernel import Kernel
@@ -18,6 +18,13 @@ class OwedRefusal(NamedTuple):
     words: str = ""
     # What is wrong with the call, where that is known.
     reason: str = ""
+    # Whether the call is also outside the kernel's declaration, so that NOT_SUPPORTED is as right.
+    may_be_unsupported: bool = False
+
+    def is_met_by(self, refusal: Refusal) -> bool:
+        if self.may_be_unsupported and refusal.status == NotSupported.status:
+            return True
+        return refusal.status == self.status and self.words in str(refusal)
 
 
 @dataclass(frozen=True)

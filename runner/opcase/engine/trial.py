@@ -91,7 +91,7 @@ class _Trial:
         try:
             self._call(frame, self._problem, self._problem.inputs)
         except Refusal as refusal:
-            if refusal.status != owed.status or owed.words not in str(refusal):
+            if not owed.is_met_by(refusal):
                 detail = f"{wanted}, but the kernel gave {refusal.status}: {refusal}"
                 raise failure("wrong-refusal", detail, kind=refusal.status) from None
         else:

@@ -1,7 +1,6 @@
 """Feeding a case's check with wrong outputs, to see which of them would pass."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -60,7 +59,7 @@ def audit(session: Session, test: Test) -> Result:
 
 def _checkers(session: Session, test: Test) -> Iterator[Checker]:
     session.cases.sweep(test)
-    for variant in range(len(session.cases.source(test.file, test.content).variants)):
+    for variant in session.cases.variants(test.file, test.content).section_of(test.variant).numbers:
         sweep = session.cases.sweep(test._replace(variant=variant))
         if sweep.node.HasField("expect_error"):
             continue
@@ -69,7 +68,7 @@ def _checkers(session: Session, test: Test) -> Iterator[Checker]:
             check_memory(plan, session.options)
             settings = session.configured.settings(test, plan)
             if not expected_refusal(plan) and settings.skip is None:
-                problem = problem_from_case(plan, Path(test.file).parent, session.options)
+                problem = problem_from_case(plan, session.options)
                 yield Checker(problem, session.rules(settings))
 
 

@@ -5,87 +5,107 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opcase.case.axes import slug
-from opcase.case.plan import make_plan
+from opcase.case.reuse import Section
 from opcase.errors import CaseError, NotSupported
-from opcase.harness.guards import guard_plans
+from opcase.harness.guards import VALID, guard_plans
 from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
-from opcase.records import INVALID, LeftOut, Test
+from opcase.records import INVALID, LeftOut, Test, as_name
 
 
 class Collector:
+    """Lists and names the tests of a session, and counts those that it leaves out."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.left_out = LeftOut(backends=session.backends)
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
-        """Sorted by op and case. "run" gives a test for each backend; other tasks give one."""
+        """Sorted by op and file. "run" gives a test for each backend; other tasks give one."""
         by_op = defaultdict(list)
         for file in files:
             by_op[self.session.cases.op_name(file)].append(file)
         for op_name in sorted(by_op, key=lambda name: name or INVALID):
-            seen: set[int] = set()
-            for stem, file in sorted(_distinct_stems(by_op[op_name])):
-                template = Test(slug(op_name) or INVALID, stem, "", file, task=task)
-                yield from self._file_tests(template, op_name, seen)
+            yield from self._op_tests(op_name, by_op[op_name], task)
 
-    def _file_tests(self, template: Test, op_name: str, seen: set[int]) -> Iterator[Test]:
+    def _op_tests(self, op_name: str, files: list[str], task: str) -> Iterator[Test]:
         op = registry.op(op_name)
-        backends = [b for b in self.session.backends if op is None or _has_kernel(op, b)]
-        lacking = len(self.session.backends) - len(backends)
-        self.left_out.without_kernel.update([op_name] * (not backends))
-        if template.task != "run" or not op_name:
-            lacking = int(template.task == "bench" and not backends)
-            backends = [] if lacking else [""]
-        for suffix, variant, point in self._points(template, op):
-            case = template.case + suffix
-            while hash(case) in seen:
-                case += "_again"
-            seen.add(hash(case))
-            self.left_out.deselected += lacking
-            for backend in backends:
-                test = Test(
-                    template.suite, case, backend, template.file, variant, point, template.task
-                )
-                if op is None or self._has_tags(test):
-                    yield test
-                else:
-                    self.left_out.deselected += 1
+        backends, lacking = self._backends(op_name, op, task)
+        suite = as_name(op_name) or INVALID
+        taken: set[int] = set()  # hashes, which take less memory than the names
+        for stem, file in sorted(_distinct_stems(files)):
+            whole_file = Test(suite, stem, "", file, task=task)
+            for case, variant, point in self._points(whole_file, op):
+                while hash(case) in taken:
+                    case += "_again"
+                taken.add(hash(case))
+                self.left_out.deselected += lacking
+                for backend in backends:
+                    test = Test(suite, case, backend, file, variant, point, task)
+                    if op is None or self._has_tags(test):
+                        yield test
+                    else:
+                        self.left_out.deselected += 1
 
-    def _points(self, template: Test, op: Op | None) -> Iterator[tuple[str, int, int]]:
-        """A case that cannot be expanded is one test, whose point is -1 and which reports why."""
-        if op is None or template.task == "audit":
-            yield "", 0, 0
-            return
+    def _backends(self, op_name: str, op: Op | None, task: str) -> tuple[list[str], int]:
+        """Those of a case's tests ("" for none), and how many it loses for want of a kernel."""
+        asked = self.session.backends
+        able = [backend for backend in asked if op is None or _has_kernel(op, backend)]
+        if not able:
+            self.left_out.without_kernel.add(op_name)
+        if task == "run" and op_name:
+            return able, len(asked) - len(able)
+        if task == "bench" and not able:
+            return [], 1
+        return [""], 0
+
+    def _points(self, whole_file: Test, op: Op | None) -> Iterator[tuple[str, int, int]]:
+        """Each case's name, variant and point. A file that cannot be expanded is one test."""
+        sections = self._sections(whole_file.file) if op else []
+        if not sections:
+            yield whole_file.case, 0, 0
+        for section in sections:
+            stem = whole_file.case
+            if section.entry is not None:
+                stem = as_name(_in_utf8(section.source.path).stem)
+            if whole_file.task == "audit":
+                yield stem, section.numbers.start, 0
+                continue
+            for variant in section.numbers:
+                test = whole_file._replace(variant=variant)
+                for suffix, point in self._variant_points(test):
+                    yield stem + suffix, variant, point
+
+    def _sections(self, file: str) -> list[Section]:
         try:
-            source = self.session.cases.source(template.file)
-            variants = [] if source.is_plain else source.variants
+            variants = self.session.cases.variants(file)
+            return [] if variants.source.is_plain else variants.sections
         except CaseError:
-            variants = []
-        if not variants:
-            yield "", 0, 0
-        for variant, node in enumerate(variants):
-            try:
-                sweep = self.session.cases.sweep(template._replace(variant=variant))
-                for point in sweep.points():
-                    yield sweep.name(point), variant, point
-                self.left_out.dropped += sweep.dropped
-            except CaseError:
-                yield slug(node.name and f"_{node.name}"), variant, -1
+            return []
+
+    def _variant_points(self, test: Test) -> Iterator[tuple[str, int]]:
+        """A variant that cannot be expanded is one test, whose point is -1, which reports why."""
+        cases = self.session.cases
+        try:
+            sweep = cases.sweep(test)
+            for point in sweep.points():
+                yield sweep.name(point), point
+            self.left_out.dropped += sweep.dropped
+        except CaseError:
+            name = cases.variants(test.file).node(test.variant).name
+            yield as_name(name and f"_{name}"), -1
 
     def _has_tags(self, test: Test) -> bool:
         wanted = self.session.options.tags
         if not wanted:
             return True
         try:
-            plan = make_plan(self.session.cases.sweep(test).draft(max(test.point, 0)))
-            tags = self.session.configured.settings(test, plan).tags
+            tags = self.session.configured.settings(test, self.session.cases.plan(test)).tags
         except CaseError:
-            return True
+            return True  # a broken case fails, whatever its tags
         chosen = [tag for tag in wanted if not tag.startswith("!")]
         excluded = any(f"!{tag}" in wanted for tag in tags)
         return not excluded and (not chosen or any(tag in chosen for tag in tags))
@@ -97,11 +117,12 @@ class Collector:
                     kernel = find_kernel(op, backend)
                     names = list(guard_plans(kernel)) if kernel else []
                 except (NotSupported, CaseError):
-                    names = ["valid"]  # which reports why
-                self.left_out.deselected += not names
+                    names = [VALID]  # which reports why
+                if not names:
+                    self.left_out.deselected += 1
                 for name in names:
                     yield Test(
-                        op.name, f"guard_{slug(name)}", backend, "", task="guard", detail=name
+                        op.name, f"guard_{as_name(name)}", backend, "", task="guard", detail=name
                     )
 
 
@@ -112,26 +133,27 @@ def _has_kernel(op: Op, backend: str) -> bool:
         return True  # its tests are skipped, with the reason
 
 
+def _in_utf8(path: Path) -> Path:
+    """Read as UTF-8 whatever the locale, so that a test has one name everywhere."""
+    return Path(os.fsencode(path).decode(errors="surrogateescape"))
+
+
 def _distinct_stems(files: Sequence[str]) -> list[tuple[str, str]]:
     """Each file's stem, with as much of its path as tells it from the others."""
-    # Read as UTF-8 whatever the locale, so that a test has one name everywhere.
-    paths = {
-        file: Path(os.fsencode(Path(file).absolute()).decode(errors="surrogateescape"))
-        for file in files
-    }
-    names = {file: slug(path.stem) for file, path in paths.items()}
+    paths = {file: _in_utf8(Path(file).absolute()) for file in files}
+    names = {file: as_name(path.stem) for file, path in paths.items()}
     in_folder = Counter((paths[file].parent, name) for file, name in names.items())
     for file, path in paths.items():
         if in_folder[path.parent, names[file]] > 1:
-            names[file] = slug(path.name)
+            names[file] = as_name(path.name)
     for depth in range(max(len(path.parents) for path in paths.values()) - 1):
         folders = defaultdict(set)
         for file, name in names.items():
-            folders[name].add(slug(str(paths[file].parent)))
+            folders[name].add(as_name(str(paths[file].parent)))
         clashing = [file for file, name in names.items() if len(folders[name]) > 1]
         if not clashing:
             break
         for file in clashing:
             if depth < len(paths[file].parents):
-                names[file] = f"{slug(paths[file].parents[depth].name)}_{names[file]}"
+                names[file] = f"{as_name(paths[file].parents[depth].name)}_{names[file]}"
     return [(name, file) for file, name in names.items()]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from opcase.case.axes import slug
 from opcase.case.plan import Plan
 from opcase.engine.problem import Problem
 from opcase.engine.trial import Observer
@@ -17,14 +16,14 @@ from opcase.harness.session import Announce, Session
 from opcase.ops.dtypes import Array, bits, widened
 from opcase.ops.reference import Tensors
 from opcase.options import Options
-from opcase.records import Result, Test
+from opcase.records import Result, Test, as_name
 
 _MOST_CASE_CHARACTERS = 4000
 
 
 def attach_case(session: Session, test: Test, result: Result) -> None:
     with suppress(CaseError):
-        text = session.cases.source(test.file, test.content).text if test.file else None
+        text = session.cases.text(test) if test.file else None
         if text is not None:
             cut = "\n..." if len(text) > _MOST_CASE_CHARACTERS else ""
             result.extras["case"] = text[:_MOST_CASE_CHARACTERS] + cut
@@ -52,7 +51,7 @@ class Witness(Observer):
     def save_dumps(self, options: Options, test: Test, plan: Plan, result: Result) -> None:
         with _harmless(result):
             if self._calls and options.dump and result.status == "failed":
-                _dump_arrays(*self._calls["latest"], Path(options.dump, slug(test.name)), result)
+                _dump_arrays(*self._calls["latest"], Path(options.dump, as_name(test.name)), result)
             if self._calls and options.dump_text:
                 _dump_text(plan, *self._calls["first"])
 
@@ -61,7 +60,7 @@ def dump_case(session: Session, test: Test) -> Result:
     """The task for a test whose kernel took its process down: all but the outputs."""
     problem, result = session.problem(test), Result.of(test)
     with _harmless(result):
-        folder = Path(session.options.dump, slug(test.name))
+        folder = Path(session.options.dump, as_name(test.name))
         _dump_arrays(problem, problem.inputs, {}, folder, result)
     return result
 
@@ -99,7 +98,7 @@ def _dump_text(plan: Plan, problem: Problem, inputs: Tensors, outputs: Tensors) 
     ):
         for name, values in tensors.items():
             entry = stated[name].entry if name in stated else None
-            label = slug(entry.id) if entry is not None and entry.id else name
+            label = as_name(entry.id) if entry is not None and entry.id else name
             files = {f"baseline_{label}_0": widened(values).reshape(-1).tolist()}
             if name in kernel_side:
                 seen = np.ascontiguousarray(kernel_side[name]).reshape(-1)

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opcase.call.compiler import cache_folder
-from opcase.case.data_files import locate
-from opcase.errors import CaseError, NotSupported
+from opcase.errors import NotSupported
 from opcase.harness.loaded import LoadedCode, installed_packages
 from opcase.harness.plugins import find_kernel
 from opcase.ops.op import source_file
@@ -114,7 +113,7 @@ class Fingerprints:
         if not file:
             return [], "generated"
         self.watch([file])
-        files = case_files(self._session, file)
+        files = self._session.cases.files(file)
         self.watch(files)
         return files, _joined([_digest(each) for each in files])
 
@@ -128,19 +127,6 @@ class Fingerprints:
                     if kernel := find_kernel(op, name):
                         files.add(kernel.origin)
         return _joined(sorted(_digest(file) for file in files if os.path.isfile(file)))
-
-
-def case_files(session: "Session", file: str) -> list[str]:
-    """A case file and the data files that it names."""
-    files = {file: None}
-    with suppress(CaseError):
-        source = session.cases.source(file)
-        nodes = source.variants if source.text is None or "path" in source.text else []
-        for tensor in (tensor for node in nodes for tensor in (*node.input, *node.output)):
-            with suppress(CaseError):
-                if tensor.HasField("path"):
-                    files[str(locate(Path(file).parent, tensor.path, session.options))] = None
-    return list(files)
 
 
 def _options_text(options: Options) -> str:

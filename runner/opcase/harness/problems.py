@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from opcase import schema
 from opcase.case.criteria import criteria_of
@@ -13,15 +12,10 @@ from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal
 from opcase.errors import CaseError, Refusal
 from opcase.judge.scores import Criterion
-from opcase.ops.call import Call
 from opcase.ops.declare import find_op
 from opcase.ops.dtypes import PARTS
 from opcase.ops.reference import Tensors
 from opcase.options import Options, byte_size
-
-
-def call_of(plan: Plan) -> Call:
-    return Call(plan.op, plan.spec, plan.params, plan.scope, plan.aliases, plan.twins, plan.fault)
 
 
 def check_memory(plan: Plan, options: Options) -> None:
@@ -36,10 +30,10 @@ def check_memory(plan: Plan, options: Options) -> None:
         )
 
 
-def problem_from_case(plan: Plan, folder: Path, options: Options) -> Problem:
-    """With the values that the case states or draws. Its data files are in `folder`."""
-    problem = problem_with(plan, make_inputs(plan, folder, options), options)
-    problem.stored = stored_outputs(plan, folder, options)
+def problem_from_case(plan: Plan, options: Options) -> Problem:
+    """With the values that the case states or draws."""
+    problem = problem_with(plan, make_inputs(plan, options), options)
+    problem.stored = stored_outputs(plan, options)
     return problem
 
 
@@ -55,7 +49,7 @@ def problem_with(plan: Plan, inputs: Tensors, options: Options) -> Problem:
     if plan.op.forward:
         make_forward = partial(_forward_problem, plan, inputs, options)
     return Problem(
-        call_of(plan),
+        plan,
         inputs,
         criteria=criteria,
         ignored=plan.outputs.keys() - criteria.keys(),
@@ -80,7 +74,7 @@ def _forward_problem(backward: Plan, inputs: Tensors, options: Options) -> Probl
     if plan.fault or not all(tensor.size for tensor in (plan.inputs | plan.outputs).values()):
         return None
     shared = {n: x for n, x in inputs.items() if n in plan.inputs and n not in plan.outputs}
-    return Problem(call_of(plan), make_inputs(plan, Path(), options, shared))
+    return Problem(plan, make_inputs(plan, options, shared))
 
 
 def expected_refusal(plan: Plan) -> OwedRefusal | None:

@@ -1,20 +1,20 @@
 """The tasks of `opcase run`, `guards` and `check`."""
 
 from opcase.call import float_state
-from opcase.case.plan import Plan
+from opcase.case.plan import Plan, make_plan
 from opcase.case.settings import Settings
 from opcase.engine import trial
 from opcase.engine.checker import Checker
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
-from opcase.errors import Refusal, Skip
+from opcase.errors import Skip
 from opcase.findings import Failure, Finding
 from opcase.harness import guards
 from opcase.harness.evidence import Witness
 from opcase.harness.plugins import usable_kernel
-from opcase.harness.problems import call_of, expected_refusal, problem_with
+from opcase.harness.problems import expected_refusal, problem_from_case
 from opcase.harness.session import Session
 from opcase.harness.weak import weak_points
-from opcase.ops.binding import bind
+from opcase.ops.binding import input_fault
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
 from opcase.ops.registry import REFERENCE, registry
@@ -35,7 +35,7 @@ def run_guard(session: Session, test: Test) -> Result:
     options = session.options
     kernel = usable_kernel(find_op(test.suite), test.backend, options)
     plan = guards.guard_plans(kernel)[test.detail]
-    problem = problem_with(plan, guards.guard_inputs(plan, kernel, options), options)
+    problem = problem_from_case(plan, options)
     return trial.run(problem, kernel, session.rules(Settings()), Witness(session.announce))
 
 
@@ -49,7 +49,7 @@ def run_case(session: Session, test: Test) -> Result:
     session.modes_changed = float_state.reset() or session.modes_changed
     rules = session.rules(settings, _refusal_for(plan, kernel))
     # Asked before the tensors are made, so that a skip costs nothing.
-    owes_outputs = owed_refusal(call_of(plan), kernel, rules) is None
+    owes_outputs = owed_refusal(plan, kernel, rules) is None
 
     problem, witness = session.problem(test), Witness(session.announce)
     result = trial.run(problem, kernel, rules, witness)
@@ -74,22 +74,20 @@ def run_case(session: Session, test: Test) -> Result:
 def _refusal_for(plan: Plan, kernel: Kernel) -> OwedRefusal | None:
     """A conformance case is for kernels that promise guards, and its words bind only ours."""
     refusal = expected_refusal(plan)
-    if refusal is None or not plan.draft.node.conformance:
+    is_conformance, mutation = plan.draft.node.conformance, plan.draft.mutation
+    if refusal is None or not (is_conformance or mutation):
         return refusal
-    if not kernel.guards:
+    if is_conformance and not kernel.guards:
         raise Skip("a refusal case, for kernels that declare guards=True")
-    if plan.fault and not kernel.sees_outputs and _inputs_are_valid(plan):
+    if plan.fault and not kernel.sees_outputs and not input_fault(plan.op, plan.spec, plan.params):
         raise Skip("the fault is in an output, and the kernel takes neither `out` nor `spec`")
+    if mutation:
+        if not kernel.sees(mutation.subject):
+            raise Skip(f"the fault is in {mutation.subject}, which the kernel does not take")
+        valid = make_plan(mutation.original)
+        return refusal._replace(may_be_unsupported=bool(kernel.rules_out(valid.spec, valid.scope)))
     is_ours = kernel.backend in _OWN_BACKENDS and registry.is_installed(kernel)
     return refusal if is_ours or kernel.backend == REFERENCE else refusal._replace(words="")
-
-
-def _inputs_are_valid(plan: Plan) -> bool:
-    try:
-        bind(plan.op, {name: plan.spec[name] for name in plan.op.inputs}, plan.params)
-    except Refusal:
-        return False
-    return True
 
 
 def _measure(session: Session, test: Test, kernel: Kernel, rules: Rules, result: Result) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from opcase.call.abi import INCLUDE_DIR
 from opcase.harness.collect import Collector
-from opcase.harness.fingerprints import case_files
 from opcase.harness.loaded import module_files
 from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
@@ -52,7 +51,7 @@ class Service:
         return os.path.realpath(kernel.origin) if kernel else None
 
     def case_files(self, file: str) -> list[str]:
-        return case_files(self.session, file)
+        return self.session.cases.files(file)
 
     def code_files(self) -> list[str]:
         """The user's files that the plugins and libraries were loaded from."""

@@ -1,7 +1,6 @@
 """One process's view of a run: its plugins, its open cases and the latest case's tensors."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from opcase.call import float_state
 from opcase.call.isolation import staying_in_folder
@@ -67,7 +66,7 @@ class Session:
         plan = self.plan(test)
         if self._latest is None or self._latest[0] is not plan:
             self.release()
-            self._latest = plan, problem_from_case(plan, Path(test.file).parent, self.options)
+            self._latest = plan, problem_from_case(plan, self.options)
         return self._latest[1]
 
     def release(self) -> None:

@@ -2,7 +2,6 @@
 
 import itertools
 from contextlib import suppress
-from pathlib import Path
 
 from opcase.case.plan import make_plan
 from opcase.case.sweep import Sweep
@@ -32,7 +31,7 @@ def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
         strong[key] = True
     elif key not in strong:
         most = max(checker.problem.call.elements, session.options.limits.rerun_elements)
-        strong[key] = _has_strong_point(sweep, most, Path(test.file).parent, session.options)
+        strong[key] = _has_strong_point(sweep, most, session.options)
     return [] if strong[key] else reasons
 
 
@@ -51,12 +50,12 @@ def spread_points(sweep: Sweep, most: int) -> list[int]:
     return points[:: -(-len(points) // most) | 1]
 
 
-def _has_strong_point(sweep: Sweep, most_elements: int, folder: Path, options: Options) -> bool:
+def _has_strong_point(sweep: Sweep, most_elements: int, options: Options) -> bool:
     for point in spread_points(sweep, _MOST_TRIED):
         with suppress(CaseError):
             plan = make_plan(sweep.draft(point))
             if plan.fault or plan.elements > most_elements:
                 continue
-            if reasons_of(problem_from_case(plan, folder, options)) == []:
+            if reasons_of(problem_from_case(plan, options)) == []:
                 return True
     return False

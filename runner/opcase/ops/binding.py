@@ -94,6 +94,15 @@ def bind(op: Op, spec: Spec, params: Mapping[str, Any]) -> dict[str, Any]:
     return dict(_bound(op, tuple(spec.items()), tuple(params.items())))
 
 
+def input_fault(op: Op, spec: Spec, params: Mapping[str, Any]) -> Refusal | None:
+    """What is wrong with a call, to a kernel that does not see its outputs."""
+    try:
+        bind(op, {name: spec[name] for name in op.inputs}, params)
+    except Refusal as refusal:
+        return refusal
+    return None
+
+
 # The points of a sweep, their backends and their reruns ask about the same few calls.
 @lru_cache(maxsize=64)
 def _bound(

@@ -87,10 +87,6 @@ def float_limits(name: str) -> tuple[float, float, float]:
     return float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
 
 
-def widened_itemsize(name: str, count: int) -> int:
-    return DTYPES[name].widened_bytes(count) // max(count, 1)
-
-
 def widened(array: Array, *, single: bool = False) -> Array:
     """A fresh copy in the types a reference takes: float64 or float32, their complex, int64."""
     name = name_of(array.dtype)

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
 from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.keywords import Function, KernelKeywords
 from opcase.ops.op import Op
 from opcase.ops.spec import LAYOUTS, Spec
 
-FRAMEWORKS = ("numpy", "torch", "jax")
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 
 
@@ -48,9 +48,11 @@ class Kernel(KernelKeywords):
         self._known("parameter", self.params, op.params)
         if self.precision:
             self._known("precision", [self.precision], PRECISIONS)
-        self._known("framework", [self.framework], (*FRAMEWORKS, "c"))
-        if self.framework == "jax" and self.takes_out:
-            self._reject("JAX arrays are immutable, so the kernel returns its outputs")
+        self._known("framework", [self.framework], FRAMEWORKS)
+        if self.takes_out and not FRAMEWORKS[self.framework].sees_memory:
+            self._reject(
+                f"{self.framework} arrays are immutable, so the kernel returns its outputs"
+            )
         try:
             where = parse_expression(self.where or "1")
         except ExpressionError as error:
@@ -88,6 +90,12 @@ class Kernel(KernelKeywords):
     @property
     def sees_outputs(self) -> bool:
         return self.takes_out or "spec" in self.keywords
+
+    def sees(self, name: str) -> bool:
+        """Whether a call shows the kernel this tensor's description, or this parameter."""
+        if name in self.op.params:
+            return name in self.keywords
+        return name in self.op.inputs or self.sees_outputs
 
     def rules_out(self, spec: Spec, scope: Mapping[str, Any]) -> str:
         """Why a call is outside the kernel's declaration; empty if it is inside."""

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from opcase.errors import DeclarationError, NotSupported, UsageError
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Function, Op, source_file
 
@@ -18,6 +19,8 @@ _KERNEL_MODULE = "_kernel"
 
 
 class Registry:
+    """Ops and kernels by name. What a user declares takes the place of what is installed."""
+
     def __init__(self) -> None:
         self._ops: dict[str, Op] = {}
         self._kernels: dict[tuple[str, str], Kernel] = {}
@@ -65,7 +68,7 @@ class Registry:
             )
         self._kernels[key] = kernel
         self._installed_kernels.discard(key)
-        if kernel.framework != "c":
+        if FRAMEWORKS[kernel.framework].package:
             self.user_files[kernel.origin] = None
         if kernel.backend not in self.user_backends:
             self.user_backends.append(kernel.backend)

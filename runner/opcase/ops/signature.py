@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opcase.errors import DeclarationError
@@ -56,3 +57,10 @@ def parse_type(text: str) -> TensorType:
     except (SyntaxError, ValueError, RecursionError) as error:
         raise DeclarationError(f"cannot read the tensor type {text!r}: {error}") from None
     return TensorType(text, dtype, dims, stars[0] if stars else None, bool(optional), when)
+
+
+def listed_names(types: Mapping[str, TensorType]) -> str:
+    """As in "x, w, [bias]", with brackets around those that may be absent."""
+    return ", ".join(
+        f"[{name}]" if t.optional or t.condition else name for name, t in types.items()
+    )

@@ -11,15 +11,13 @@ from opcase.ops.dtypes import TO_SCHEMA
 from opcase.ops.op import Op
 from opcase.ops.params import REQUIRED
 from opcase.ops.registry import registry
+from opcase.ops.signature import listed_names
 
 _EXAMPLE_VALUES = {int: 1, float: 1.0, bool: False, str: ""}
 
 
 def headline(op: Op) -> str:
-    def listed(types: dict[str, Any]) -> str:
-        return ", ".join(f"[{n}]" if t.optional or t.condition else n for n, t in types.items())
-
-    return f"{op.name}({listed(op.inputs)}) -> {listed(op.outputs)}"
+    return f"{op.name}({listed_names(op.inputs)}) -> {listed_names(op.outputs)}"
 
 
 def page(op: Op) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opcase.errors import UsageError
-
-SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
+from opcase.files import SUFFIXES
 
 
 def bundled_cases() -> Path:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opcase.case.axes import slug
 from opcase.case.writer import node_of, plan_of_call, text_of
 from opcase.errors import CaseError, NotSupported, Refusal, UsageError
 from opcase.ops.declare import find_op
 from opcase.ops.dtypes import NAMES, Array, name_of
 from opcase.ops.registry import registry
 from opcase.ops.spec import TensorSpec
+from opcase.records import as_name
 
 
 def onnx_cases() -> tuple[dict[Path, bytes], dict[str, str]]:
@@ -35,7 +35,7 @@ def onnx_cases() -> tuple[dict[Path, bytes], dict[str, str]]:
         if len(nodes) == 1 and nodes[0].op_type in translators:
             try:
                 op, content = _translated(onnx, test, model, translators[nodes[0].op_type][0])
-                files[Path(op, f"{slug(test.name.removeprefix('test_'))}.prototxt")] = content
+                files[Path(op, f"{as_name(test.name.removeprefix('test_'))}.prototxt")] = content
             except (Refusal, CaseError) as reason:
                 left_out[test.name] = str(reason)
     return files, left_out

@@ -98,7 +98,7 @@ class Recorder:
         if plan.fault:
             raise plan.fault
         for name, source in same_as.items():
-            (plan.twins if name in plan.inputs else plan.aliases)[name] = source
+            (plan.shared_inputs if name in plan.inputs else plan.aliases)[name] = source
         fits = self._data and sum(tensors[name].nbytes for name in plan.inputs) < self._room
         data = {n: frame_of(tensors[n]).to_host(tensors[n]) for n in plan.inputs if fits}
         files = _files(path, plan, data)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +91,7 @@ class Recipe:
         }
 
     def inputs(self, plan: Plan, options: Options) -> dict[str, Array]:
-        return make_inputs(plan, Path(), options, self.given(plan))
+        return make_inputs(plan, options, self.given(plan))
 
     def fixing(self, plan: Plan, values: Tensors) -> "Recipe":
         logical = {

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from opcase import schema
 from opcase.case.plan import Plan
+from opcase.case.tensors import make_inputs
 from opcase.case.writer import text_of
 from opcase.engine.checker import Checker
 from opcase.errors import CaseError, UsageError, counted
-from opcase.files import write_bytes
+from opcase.files import SUFFIXES, write_bytes
 from opcase.findings import Blame, blame_for
 from opcase.harness import guards
 from opcase.harness.plugins import usable_kernel
@@ -24,7 +25,6 @@ from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
 from opcase.schedule.executor import Executor, Schedule, start
-from opcase.workflows.discovery import SUFFIXES
 from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.search.lessons import lessons_of
 from opcase.workflows.search.recipe import Recipe, recipe_of
@@ -89,7 +89,7 @@ class Workbench:
         if test.task == "guard":
             kernel = usable_kernel(find_op(test.suite), test.backend, self.options)
             plan = guards.guard_plans(kernel)[test.detail]
-            inputs = guards.guard_inputs(plan, kernel, self.options)
+            inputs = make_inputs(plan, self.options)
         else:
             plan, inputs = session.plan(test), dict(session.problem(test).inputs)
             settings = session.configured.settings(test, plan)
@@ -100,7 +100,8 @@ class Workbench:
                 verdict.setting.add(**declared)
         if plan.fault:
             verdict.expect_error.status = plan.fault.status
-        recipe = recipe_of(plan, inputs, verdict, keep_values=test.task == "guard")
+        is_guard = test.task == "guard" or plan.draft.mutation is not None
+        recipe = recipe_of(plan, inputs, verdict, keep_values=is_guard)
         if plan.draft.node.conformance:
             verdict.conformance = True
         return replace(recipe, criteria=criteria)
