@@ -61,6 +61,7 @@ def reseeded(files, seed, folder):
             copies.append(file)
             continue
         copies.append(folder / f"{file.parent.name}_{file.stem}_seed{seed}.prototxt")
+        text = text.replace('reuse: "', f'reuse: "{file.parent}/')
         copies[-1].write_text(f"{text}\nseed: {seed}\n")
     return opcase.load(*copies)
 

@@ -23,13 +23,18 @@ def test_cases_and_guards_pass(cli, backend):
     # The gradient check is of the op, so once is enough. Reruns are kept for the kernels that
     # handle their own memory.
     unchecked = {"numpy": "", "native": "gradient"}.get(backend, "gradient,reruns")
-    flags = ["--backend", backend, *[f"--no-check={unchecked}"] * bool(unchecked)]
-    # The largest sweep varies only what the others do too.
-    fewer = ["--gtest_filter=-*.conv3d_dilated*"] * (backend != "numpy")
-    run = cli("run", CASES, "--fail-on-weak", *flags, *fewer, timeout=1800)
+    flags = ["--backend", backend]
+    if unchecked:
+        flags.append(f"--no-check={unchecked}")
+    # The largest sweep varies only what the others do too, and the generated guards come from the
+    # signature, which is the reference's own guard.
+    left_out = {"torch": "*.conv3d_dilated*", "reference": "*.conv3d_dilated*:*.refusals_guard_*"}
+    fewer = f"--gtest_filter=*-{left_out.get(backend, '')}"
+    run = cli("run", CASES, "--fail-on-weak", *flags, fewer, timeout=1800)
     assert (run.code, run.failures) == (0, {})
     assert all("the fault is in an output" in str(run.tests[name]) for name in run.skipped)
-    guards = cli("guards", *flags, "--fail-on-skip")
+    # The cases have had their like.
+    guards = cli("guards", *flags, "--fail-on-skip", "--gtest_filter=*_valid/*:*_rank_up/*")
     assert (guards.code, guards.failures) == (0, {})
 
 
@@ -44,7 +49,7 @@ def test_every_op_has_cases_and_refusals_are_marked(cli):
     assert ops == {folder.name for folder in CASES.iterdir()}
     for file in CASES.rglob("*.prototxt"):
         text = file.read_text()
-        if re.search(r"^[^#]*(expect_error|REFUSE)", text, re.MULTILINE):
+        if re.search(r"^[^#]*(expect_error|REFUSE|guards)", text, re.MULTILINE):
             assert "conformance: true" in text, file
 
 

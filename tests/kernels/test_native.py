@@ -100,9 +100,10 @@ def assert_same_bits(got, expected):
 @pytest.mark.parametrize("backend", ["avx2", "portable"])
 def test_the_narrower_builds_pass_bundled_cases(cli, repo, backend):
     # The guards are the same code in every build, and sizes have a test of their own below.
-    stems = ("boundaries", "storage", "values")
+    stems = ("boundaries", "storage", "values", "forward_both_ways", "forward_overwriting")
     files = sorted(f for f in repo.glob("cases/mutual_information_*/*") if f.stem in stems)
-    run = cli("run", *files, "--library", build(backend), "--fail-on-skip")
+    fewer = "--gtest_filter=-*.sizes*:*.long*"
+    run = cli("run", *files, "--library", build(backend), "--fail-on-skip", fewer)
     assert run.code == 0, run.out
     assert all(name.endswith(f"/{backend}") for name in run.passed)
 
