@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opcase.call import abi
-from opcase.call.compiler import TOOLCHAINS, compiled
+from opcase.call.compiler import compiled
 from opcase.call.crash import install_crash_handler
+from opcase.call.toolchain import TOOLCHAINS
 from opcase.errors import UsageError
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
