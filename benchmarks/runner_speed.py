@@ -60,7 +60,7 @@ def peak_memory(*words):
     process, peaks = psutil.Popen(words, stdout=subprocess.DEVNULL), {}
     while process.poll() is None:
         try:
-            for each in (process, *process.children()):
+            for each in (process, *process.children(recursive=True)):
                 peaks[each.pid] = max(peaks.get(each.pid, 0), each.memory_info().rss)
         except psutil.Error:
             pass

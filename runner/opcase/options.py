@@ -2,26 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
+
+from opcase.machine import machine_memory
 
 # The name of the device that is this machine itself.
 HOST = "cpu"
-
-
-def machine_memory() -> int:
-    """Bytes of memory on this machine, or in this container if that has less."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            return min(total, int(Path(limit).read_text()))
-        except (OSError, ValueError):
-            continue
-    return total
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def byte_size(count: float) -> str:
@@ -41,12 +27,19 @@ class Limits:
     points: int = 1_000_000
     expression: int = 2000
     decompressed: int = 16 << 30
-    memory: int = field(default_factory=lambda: machine_memory() * 9 // 10)
+    # None leaves it to the machine that runs the test, which may not be the one that asked.
+    memory: int | None = None
     rerun_elements: int = 1 << 22
+
+    @property
+    def usable_memory(self) -> int:
+        return machine_memory() * 9 // 10 if self.memory is None else self.memory
 
 
 @dataclass(frozen=True)
 class Options:
+    """The code to load, and the settings that bear on a verdict."""
+
     plugins: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     protos: tuple[str, ...] = ()

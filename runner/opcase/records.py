@@ -115,6 +115,15 @@ class Result:
         self.status, self.cause, self.message, self.finding = "passed", "", "", None
         self.extras.pop("heat_map", None)
 
+    def expect_failure(self, reason: str) -> None:
+        """Apply an xfail mark: a failure is excused, and a pass is a failure."""
+        if self.status == "failed":
+            self.extras["xfail"] = self.message
+            self.warn(f"expected failure: {reason}")
+            self.excuse()
+        else:
+            self.record(Finding("xpass", f"the test passed, but is expected to fail: {reason}"))
+
     def fail(self, cause: str, message: str) -> None:
         self.status, self.cause, self.message = "failed", cause, message
 

@@ -1,12 +1,8 @@
 """One suite gives the same verdicts however it is spread out."""
 
-import json
-import os
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
 
 import junitparser
 import psutil
@@ -66,47 +62,9 @@ def test_under_xdist(suite, tmp_path):
     assert verdicts(tmp_path / "r.xml") == EXPECTED
 
 
-@contextmanager
-def cluster_in(tmp_path, *flags):
-    """A scheduler and two workers on loopback, which work in a folder of their own."""
-    folder, dask = tmp_path / "elsewhere", str(Path(sys.executable).with_name("dask"))
-    folder.mkdir()
-    env = {**os.environ, "TOY_LOG": str(tmp_path / "calls.log"), "TMPDIR": str(folder)}
-    common = [
-        "--scheduler-file=s.json",
-        "--host=127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address=127.0.0.1:0",
-        *flags,
-    ]
-
-    def start(*arguments):
-        return subprocess.Popen(
-            [dask, *arguments, *common], cwd=folder, env=env, stderr=subprocess.DEVNULL
-        )
-
-    processes = [start("scheduler", "--port=0")]
-    processes += [start("worker", "--nthreads=1", "--no-nanny") for _ in range(2)]
-    try:
-        wait_until(
-            lambda: (folder / "s.json").exists() and (folder / "s.json").read_text().endswith("}")
-        )
-        yield json.loads((folder / "s.json").read_text())["address"], processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with cluster_in(tmp_path) as started:
-        yield started
-
-
 @pytest.mark.extras
-def test_on_dask_with_a_worker_killed_halfway(background, cli, suite, cluster, tmp_path):
-    address, workers = cluster
+def test_on_dask_with_a_worker_killed_halfway(background, cli, suite, start_cluster, tmp_path):
+    address, _, workers = start_cluster(workers=2)
     client = background("run", suite, "--scheduler", address, "--gtest_output=xml:r.xml", calls=100)
     wait_until(lambda: psutil.Process(workers[0].pid).children())
     shipped = {file.name for file in (tmp_path / "elsewhere").rglob("*")}
@@ -124,7 +82,7 @@ def test_on_dask_with_a_worker_killed_halfway(background, cli, suite, cluster, t
 
 
 @pytest.mark.extras
-def test_on_dask_over_tls(cli, stunts, toy_plugin, tmp_path):
+def test_on_dask_over_tls(cli, stunts, toy_plugin, start_cluster, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
     subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
@@ -132,9 +90,9 @@ def test_on_dask_over_tls(cli, stunts, toy_plugin, tmp_path):
     variables = {"CA_FILE": certificate, "CLIENT__CERT": certificate, "CLIENT__KEY": key}
     env = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(path) for name, path in variables.items()}
     stunts(3, {1: "wrong"})
-    with cluster_in(tmp_path, "--protocol=tls", *flags) as (address, _):
-        assert address.startswith("tls://")
-        run = cli("run", toy_plugin, "--scheduler", address, env=env)
-        assert (len(run.passed), run.failed) == (2, ["stunt.s_1/toy"]), run.out
-        without = cli("run", toy_plugin, "--scheduler", address)
-        assert without.code == 2 and "TLS" in without.out
+    address, _, _ = start_cluster("--protocol=tls", *flags)
+    assert address.startswith("tls://")
+    run = cli("run", toy_plugin, "--scheduler", address, env=env)
+    assert (len(run.passed), run.failed) == (2, ["stunt.s_1/toy"]), run.out
+    without = cli("run", toy_plugin, "--scheduler", address)
+    assert without.code == 2 and "TLS" in without.out

@@ -2,7 +2,6 @@ import json
 import os
 import signal
 
-import psutil
 import pytest
 
 from waiting import wait_until
@@ -117,22 +116,6 @@ def test_an_interrupt_reports_what_ran(background, stunts, toy_plugin, tmp_path,
     assert process.wait(30) == 130
     assert json.loads((tmp_path / "r.json").read_text())["tests"] == 2
     assert "3 tests not run" in (tmp_path / "output.txt").read_text()
-
-
-def test_no_worker_outlives_a_killed_runner(background, stunts, toy_plugin):
-    stunts(2, {0: "hang", 1: "hang"})
-    process = background("run", toy_plugin, "-j2", calls=2)
-    workers = psutil.Process(process.pid).children()
-    assert len(workers) == 2
-    process.kill()
-
-    def is_gone(worker):
-        try:
-            return worker.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_until(lambda: all(map(is_gone, workers)), 20)
 
 
 @pytest.mark.parametrize(

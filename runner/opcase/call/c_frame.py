@@ -11,9 +11,9 @@ from opcase.call.frame import Frame
 from opcase.call.isolation import isolated
 from opcase.errors import BadParam, NotSupported
 from opcase.findings import failure
+from opcase.machine import machine_memory, usable_cores
 from opcase.ops.dtypes import DTYPES
 from opcase.ops.spec import TensorSpec, dense_strides
-from opcase.options import machine_memory, usable_cores
 
 _REFUSALS = {abi.BAD_PARAM: BadParam, abi.NOT_SUPPORTED: NotSupported}
 

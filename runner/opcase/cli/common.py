@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from opcase.config import LIMIT_KEYS, Config, config_file, read_config, with_flags
 from opcase.errors import UsageError, suggestion
-from opcase.options import usable_cores
+from opcase.machine import usable_cores
 from opcase.schedule.executor import Schedule
 
 _LIMIT_HELP = {

@@ -44,6 +44,8 @@ def main() -> int:
     # A CI system that cancels a job sends SIGTERM, and should still get a report.
     for interrupt in (signal.SIGINT, signal.SIGTERM):
         signal.signal(interrupt, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()
@@ -79,15 +81,13 @@ def _dispatch(arguments: list[str]) -> int:
         listed = "".join(f"  {name:12} {text}\n" for name, (_, text) in _COMMANDS.items())
         print(f"usage: opcase COMMAND [ARGUMENT...]\n\ncommands:\n{listed}{_EXAMPLES}")
         return 0
-    command, *rest = arguments if arguments and arguments[0][:1] != "-" else ["run", *arguments]
+    if not arguments or arguments[0].startswith("-"):
+        arguments = ["run", *arguments]
+    command, *rest = arguments
     if command not in _COMMANDS:
-        hint = (
-            f"; to run it: opcase run {command}"
-            if os.path.exists(command)
-            else suggestion(command, _COMMANDS)
-        )
-        raise UsageError(f"unknown command {command}{hint}")
-    module = import_module(f"opcase.cli.{_COMMANDS[command][0]}")
-    return int(
-        getattr(module, {"import": "import_cases"}.get(command, command.replace("-", "_")))(rest)
-    )
+        if os.path.exists(command):
+            raise UsageError(f"unknown command {command}; to run it: opcase run {command}")
+        raise UsageError(f"unknown command {command}{suggestion(command, _COMMANDS)}")
+    module, _ = _COMMANDS[command]
+    function = "import_cases" if command == "import" else command.replace("-", "_")
+    return int(getattr(import_module(f"opcase.cli.{module}"), function)(rest))

@@ -33,15 +33,15 @@ def attach_case(session: Session, test: Test, result: Result) -> None:
 class Witness(Observer):
     """Announces each call of a kernel, and keeps the tensors of the first and the latest."""
 
-    def __init__(self, announce: Announce) -> None:
-        self._announce = announce
+    def __init__(self, announce: Announce, xfail: str | None = None) -> None:
+        self._announce, self._xfail = announce, xfail
         self.first_outputs: Tensors = {}
         # For each of the two calls: its problem, its inputs and its outputs.
         self._calls: dict[str, tuple[Problem, Tensors, Tensors]] = {}
 
     def call_starts(self, stage: Stage, problem: Problem, inputs: Tensors) -> None:
         self._calls["latest"] = problem, inputs, {}
-        self._announce(stage.words)
+        self._announce(stage, self._xfail)
 
     def call_ends(self, outputs: Tensors) -> None:
         self._announce(None)

@@ -19,12 +19,12 @@ from opcase.options import Options, byte_size
 
 
 def check_memory(plan: Plan, options: Options) -> None:
-    if plan.memory > options.limits.memory:
+    if plan.memory > options.limits.usable_memory:
         tensors = plan.inputs | plan.outputs
         largest = max(tensors, key=lambda name: tensors[name].size)
         raise CaseError(
             f"the test would need about {byte_size(plan.memory)}, over the limit of "
-            f"{byte_size(options.limits.memory)} (--max-memory); "
+            f"{byte_size(options.limits.usable_memory)} (--max-memory); "
             f"{largest} has shape {list(tensors[largest].shape)}",
             plan.draft.tensors.get(largest, UNSTATED).at,
         )

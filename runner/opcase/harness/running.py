@@ -51,7 +51,7 @@ def run_case(session: Session, test: Test) -> Result:
     # Asked before the tensors are made, so that a skip costs nothing.
     owes_outputs = owed_refusal(plan, kernel, rules) is None
 
-    problem, witness = session.problem(test), Witness(session.announce)
+    problem, witness = session.problem(test), Witness(session.announce, settings.xfail)
     result = trial.run(problem, kernel, rules, witness)
     checker = Checker(problem, rules, kernel)
     if owes_outputs:
@@ -65,7 +65,7 @@ def run_case(session: Session, test: Test) -> Result:
     _warn_of_ids(plan, result)
     _warn_of_modes(session, test, result)
     if settings.xfail is not None:
-        _expect_failure(settings.xfail, result)
+        result.expect_failure(settings.xfail)
     elif owes_outputs and result.status == "passed":
         _look_for_weakness(session, test, checker, result)
     return result
@@ -125,15 +125,6 @@ def _warn_of_modes(session: Session, test: Test, result: Result) -> None:
             "loading a plugin or library changed the floating-point state, as -ffast-math does: "
             f"{session.modes_changed}; tests run in the default state"
         )
-
-
-def _expect_failure(reason: str, result: Result) -> None:
-    if result.status == "failed":
-        result.extras["xfail"] = result.message
-        result.warn(f"expected failure: {reason}")
-        result.excuse()
-    else:
-        result.record(Finding("xpass", f"the test passed, but is expected to fail: {reason}"))
 
 
 def _look_for_weakness(session: Session, test: Test, checker: Checker, result: Result) -> None:

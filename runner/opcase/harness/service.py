@@ -1,6 +1,7 @@
 """What a scheduler may ask of a session, in this process or in a worker."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -52,6 +53,9 @@ class Service:
 
     def case_files(self, file: str) -> list[str]:
         return self.session.cases.files(file)
+
+    def import_path(self) -> list[str]:
+        return sys.path
 
     def code_files(self) -> list[str]:
         """The user's files that the plugins and libraries were loaded from."""

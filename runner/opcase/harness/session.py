@@ -1,6 +1,6 @@
 """One process's view of a run: its plugins, its open cases and the latest case's tensors."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 from opcase.call import float_state
 from opcase.call.isolation import staying_in_folder
@@ -10,6 +10,7 @@ from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal, Rules
 from opcase.engine.trial import CHECKS
 from opcase.errors import UsageError, suggestion
+from opcase.findings import Stage
 from opcase.harness.cases import Cases
 from opcase.harness.fingerprints import Fingerprints
 from opcase.harness.plugins import load_plugins
@@ -18,8 +19,16 @@ from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Test
 
-# Told of each call as it starts, and None as it ends, to time it and to explain a crash.
-Announce = Callable[[str | None], None]
+
+class Announce(Protocol):
+    """Is told of each call as it starts, and None as it ends, to time it and explain a crash."""
+
+    def __call__(self, stage: Stage | None, xfail: str | None = None) -> None:
+        """`xfail` is the reason, if the test is expected to fail."""
+
+
+def _to_nobody(stage: Stage | None, xfail: str | None = None) -> None:
+    pass
 
 
 class NeedsRoom(Exception):
@@ -29,7 +38,7 @@ class NeedsRoom(Exception):
 class Session:
     """What the tests of one process share. Making it loads the plugins."""
 
-    def __init__(self, options: Options, announce: Announce = lambda stage: None) -> None:
+    def __init__(self, options: Options, announce: Announce = _to_nobody) -> None:
         self.options, self.announce = options, announce
         for name in options.unchecked.difference(CHECKS):
             raise UsageError(f"unknown check {name}{suggestion(name, CHECKS)}")

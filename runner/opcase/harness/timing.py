@@ -13,7 +13,7 @@ from opcase.engine.checker import Checker
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
 from opcase.errors import Refusal, Skip
-from opcase.findings import Failure, failure
+from opcase.findings import Failure, Stage, failure
 from opcase.harness.evidence import Witness
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.problems import expected_refusal
@@ -39,7 +39,7 @@ class Stopwatch:
 
     def lap(self) -> float:
         self._frame.restore_in_place()
-        self._announce(_TIMED)
+        self._announce(Stage(words=_TIMED))
         try:
             with _prefixed(f"{_TIMED}, "):
                 self._returned = self._frame.launch()

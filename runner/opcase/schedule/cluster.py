@@ -1,202 +1,220 @@
-"""Running tests on a Dask cluster whose workers share no folder with the client.
-
-Each Dask thread drives one worker process of ours, so a kernel's crash never reaches Dask.
-"""
+"""Running tests on a Dask cluster, whose workers may come and go and share no folder with us."""
 
 import itertools
+import logging
 import os
-import shutil
-import tempfile
-import threading
+import queue
+import sys
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
+import dask
+import distributed
+
+from opcase.call.toolchain import build_variables
 from opcase.errors import UsageError
-from opcase.files import write_bytes
-from opcase.options import Options, is_plugin_file
+from opcase.findings import Finding
+from opcase.options import Options
 from opcase.records import Result, Test
-from opcase.schedule.executor import Executor, Results, Schedule
+from opcase.schedule import shipping
+from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.mirror import Batch, Job, forget
 from opcase.schedule.pool import Pool
+from opcase.schedule.worker import InternalError
 
 GPU_RESOURCE = "GPU"
-_PATIENCE = 30
 _LARGEST_BATCH = 24
+# Enough that no worker idles, and that an adaptive cluster sees a reason to grow.
+_BATCHES_PER_THREAD = 3
+# Seconds between looks at the cluster, while no result comes.
+_TICK = 1.0
+# Seconds in which to connect, or to fetch a result.
+_CONNECTING = 10
+# Seconds after which a scheduler that does not answer counts as lost.
+_SILENCE = 60
+# Dask's own setting for how long to wait for a worker, and our default for it.
+_WAIT_SETTING = "distributed.scheduler.no-workers-timeout"
+_USUAL_WAIT = "5 minutes"
+# These would log tracebacks for a lost scheduler, which the results already tell of.
+_DASK_LOGGERS = ("distributed", "distributed.client", "tornado.application")
+_CONNECTION_ERRORS = (distributed.comm.CommClosedError, TimeoutError)
 
-# Contents by the client's absolute path.
-Files = dict[str, bytes]
 
-
-@dataclass(frozen=True)
-class _Job:
-    """What all the batches of one run share."""
-
-    key: str
-    options: Options
-    timeout: float
-    folder: str
-    code: Files
+class _ClusterLost(Exception):
+    """No further test can run. The message says why."""
 
 
 class Cluster(Executor):
+    """Sends batches of tests to Dask. Those that the cluster can no longer run are failed."""
+
     is_serial = False
 
     def __init__(self, options: Options, schedule: Schedule) -> None:
-        try:
-            import distributed
-        except ModuleNotFoundError:
-            raise UsageError(
-                "--scheduler needs Dask, which opcase's `dask` extra installs"
-            ) from None
-        try:
-            self._client = distributed.Client(schedule.scheduler, timeout=10, set_as_default=False)
-            self._client.wait_for_workers(1, timeout=_PATIENCE)
-        except (OSError, ValueError, TypeError, RuntimeError) as error:
-            raise UsageError(f"cannot use the scheduler at {schedule.scheduler}: {error}") from None
+        self._options, self._schedule = options, schedule
+        self._key = _new_key()
         self._resources = None if options.device == "cpu" else {GPU_RESOURCE: 1}
-        offered = (
-            self._client.run(_resources_of).values() if self._resources else [{GPU_RESOURCE: 1}]
-        )
-        if not any(GPU_RESOURCE in resources for resources in offered):
+        # By address: whether a worker has the resources.
+        self._suitable: dict[str, bool] = {}
+        self._without_workers_since: float | None = None
+        for name in _DASK_LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            self._client = distributed.Client(
+                schedule.scheduler, timeout=_CONNECTING, set_as_default=False
+            )
+            has_only_unsuitable_workers = not self._threads() and self._suitable
+        except (OSError, ValueError, TypeError, RuntimeError, _ClusterLost) as error:
+            raise UsageError(f"cannot use the scheduler at {schedule.scheduler}: {error}") from None
+        if has_only_unsuitable_workers:
             self._client.close()
             raise UsageError(
                 f"--device {options.device} needs a worker with --resources {GPU_RESOURCE}=1"
             )
         # The client lists the tests itself, and need not have the device.
         self._local = Pool(replace(options, device="cpu"), Schedule(timeout=schedule.timeout))
-        self._job = _Job(uuid.uuid4().hex, options, schedule.timeout, os.getcwd(), {})
 
     def ask(self, method: str, *arguments: Any) -> Any:
         return self._local.ask(method, *arguments)
 
     def run(self, tests: Sequence[Test]) -> Results:
-        import distributed
+        unanswered = dict(enumerate(tests))
+        try:
+            for index, result in self._results(tests):
+                del unanswered[index]
+                yield index, result
+        except _ClusterLost as reason:
+            for index, test in unanswered.items():
+                yield index, _failed(test, "cluster", f"the test has no result: {reason}")
 
-        job = replace(
-            self._job, code=_contents([*self.ask("code_files"), *_proto_files(self._job.options)])
-        )
-        threads = max(sum(self._client.nthreads().values()), 1)
-        batches = _batches(tests, min(max(len(tests) // (8 * threads), 1), _LARGEST_BATCH))
-        running: dict[Any, list[int]] = {}
-        finished = distributed.as_completed(loop=self._client.loop)
+    def _results(self, tests: Sequence[Test]) -> Results:
+        job, threads = self._job(), self._threads()
+        batches = _batches(len(tests), threads)
+        running: dict[Any, range] = {}
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        next_look = 0.0
         try:
             while True:
-                for indices in itertools.islice(batches, 3 * threads - len(running)):
+                room = _BATCHES_PER_THREAD * max(threads, 1) - len(running)
+                for indices in itertools.islice(batches, max(room, 0)):
                     future = self._submit(job, [tests[index] for index in indices])
+                    future.add_done_callback(ended.put)
                     running[future] = indices
-                    finished.add(future)
                 if not running:
                     return
-                future = next(finished)
-                indices = running.pop(future)
+                if ended.empty() and time.monotonic() > next_look:
+                    threads = self._threads()
+                    self._mind_the_wait(has_workers=threads > 0)
+                    next_look = time.monotonic() + _TICK
                 try:
-                    results = future.result()
-                except distributed.KilledWorker as error:
-                    results = [Result.of(tests[i], "failed", "crash", str(error)) for i in indices]
-                yield from zip(indices, results, strict=True)
+                    future = ended.get(timeout=_TICK)
+                except queue.Empty:
+                    continue
+                if results := self._fetch(future, [tests[index] for index in running[future]]):
+                    yield from zip(running.pop(future), results, strict=True)
+                else:
+                    future.add_done_callback(ended.put)
         finally:
-            with suppress(Exception):
-                self._client.cancel(list(running))
+            for future in running:
+                future.release()
 
-    def _submit(self, job: _Job, batch: list[Test]) -> Any:
-        named = {test.file for test in batch if test.file}
-        files = _contents([file for case in named for file in self.ask("case_files", case)])
-        return self._client.submit(
-            _Batch(job, files, batch), key=f"opcase-{uuid.uuid4().hex}", resources=self._resources
+    def _job(self) -> Job:
+        code = shipping.code(self._options, self.ask("code_files"), self.ask("import_path"))
+        return Job(
+            self._key,
+            self._options,
+            self._schedule.timeout,
+            os.getcwd(),
+            code,
+            shipping.python_path(),
+            build_variables(),
         )
+
+    def _submit(self, job: Job, tests: list[Test]) -> Any:
+        cases = {test.file for test in tests if test.file}
+        files = shipping.contents(file for case in cases for file in self.ask("case_files", case))
+        with self._asking_dask():
+            return self._client.submit(
+                Batch(job, files, tests), key=_new_key(), resources=self._resources
+            )
+
+    def _fetch(self, future: Any, tests: list[Test]) -> list[Result]:
+        """Empty if the results were lost with their worker, in which case Dask runs them again."""
+        with self._asking_dask():
+            try:
+                return list(future.result(timeout=_CONNECTING))
+            except distributed.KilledWorker as error:
+                return [_failed(test, "crash", str(error)) for test in tests]
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                return []
+
+    def _threads(self) -> int:
+        """How many threads the cluster has now that can run our tests."""
+        with self._asking_dask():
+            threads = self._client.nthreads(callback_timeout=_SILENCE)
+            if self._resources is None:
+                return int(sum(threads.values()))
+            if new := [address for address in threads if address not in self._suitable]:
+                self._suitable |= self._client.run(_has_gpu, workers=new, on_error="ignore")
+        return sum(count for address, count in threads.items() if self._suitable.get(address))
+
+    def _mind_the_wait(self, has_workers: bool) -> None:
+        """Say that the run is waiting for a worker, and give up after a while."""
+        wait = dask.utils.parse_timedelta(dask.config.get(_WAIT_SETTING, None) or _USUAL_WAIT)
+        if has_workers:
+            self._without_workers_since = None
+        elif self._without_workers_since is None:
+            self._without_workers_since = time.monotonic()
+            print(f"opcase: the cluster has no worker; waiting up to {wait:g} s", file=sys.stderr)
+        elif time.monotonic() - self._without_workers_since > wait:
+            raise _ClusterLost(f"the cluster had no worker for {wait:g} s")
+
+    @contextmanager
+    def _asking_dask(self) -> Iterator[None]:
+        """Whatever goes wrong in Dask ends the run with a report, and not with a traceback."""
+        lost = _ClusterLost(f"the scheduler at {self._schedule.scheduler} was lost")
+        if self._client.status != "running":
+            raise lost
+        try:
+            yield
+        except (UsageError, InternalError):
+            raise
+        except Exception as error:
+            if self._client.status != "running" or isinstance(error, _CONNECTION_ERRORS):
+                raise lost from None
+            raise _ClusterLost(f"Dask raised {type(error).__name__}: {error}") from None
 
     def close(self) -> None:
         self._local.close()
+        with suppress(Exception), self._asking_dask():
+            self._client.run(
+                forget, self._key, on_error="ignore", wait=False, callback_timeout=_CONNECTING
+            )
         with suppress(Exception):
-            self._client.run(_forget, self._job.key, on_error="ignore", wait=False)
-        self._client.close()
+            self._client.close(timeout=_TICK)
 
 
-def _batches(tests: Sequence[Test], size: int) -> Iterator[list[int]]:
-    for start in range(0, len(tests), size):
-        yield list(range(start, min(start + size, len(tests))))
+def _new_key() -> str:
+    return f"opcase-{uuid.uuid4().hex}"
 
 
-def _proto_files(options: Options) -> list[str]:
-    """A fork's schema may import any of the files beside it."""
-    return [str(file) for proto in options.protos for file in Path(proto).parent.rglob("*.proto")]
+def _failed(test: Test, cause: str, detail: str) -> Result:
+    result = Result.of(test)
+    result.record(Finding(cause, detail))
+    return result
 
 
-def _contents(files: Sequence[str]) -> Files:
-    """A file that cannot be read is left out, and its test then says that it is missing."""
-    contents = {}
-    for file in files:
-        with suppress(OSError):
-            contents[os.path.abspath(file)] = Path(file).read_bytes()
-    return contents
+def _batches(count: int, threads: int) -> Iterator[range]:
+    """About eight for each thread, so that all end at much the same time."""
+    size = min(max(count // (8 * max(threads, 1)), 1), _LARGEST_BATCH)
+    for start in range(0, count, size):
+        yield range(start, min(start + size, count))
 
 
-# The rest runs on Dask's workers.
-
-_mirrors: dict[tuple[str, int], "_Mirror"] = {}
-
-
-class _Mirror:
-    """A private folder that stands in for the client's file system, and a worker process in it."""
-
-    def __init__(self, job: _Job) -> None:
-        self.root, self._folder = os.path.realpath(tempfile.mkdtemp(prefix="opcase-")), job.folder
-        self.add(job.code)
-        options = replace(
-            job.options,
-            plugins=tuple(self.path(p) if is_plugin_file(p) else p for p in job.options.plugins),
-            libraries=tuple(map(self.path, job.options.libraries)),
-            protos=tuple(map(self.path, job.options.protos)),
-            import_roots=tuple(map(self.path, job.options.import_roots)),
-        )
-        self.pool = Pool(options, Schedule(timeout=job.timeout), threads=1)
-
-    def path(self, theirs: str) -> str:
-        return self.root + os.path.normpath(os.path.join(self._folder, theirs))
-
-    def add(self, files: Files) -> None:
-        for file, content in files.items():
-            if not os.path.exists(self.path(file)):
-                write_bytes(self.path(file), content)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """A callable rather than arguments, which Dask would search for its own keys."""
-
-    job: _Job
-    files: Files
-    tests: list[Test]
-
-    def __call__(self) -> list[Result]:
-        key = (self.job.key, threading.get_ident())
-        for stale in [other for other in _mirrors if other[1] == key[1] and other != key]:
-            _close(stale)
-        mirror = _mirrors[key] = _mirrors.get(key) or _Mirror(self.job)
-        mirror.add(self.files)
-        moved = [test._replace(file=test.file and mirror.path(test.file)) for test in self.tests]
-        results = []
-        for index, result in mirror.pool.run(moved):
-            result.file = self.tests[index].file
-            message = result.message.replace(moved[index].file, result.file)
-            result.message = message.replace(mirror.root, "")
-            results.append(result)
-        return results
-
-
-def _resources_of(dask_worker: Any) -> dict[str, float]:
-    return dict(dask_worker.state.total_resources)
-
-
-async def _forget(job: str) -> None:
-    for key in [key for key in _mirrors if key[0] == job]:
-        _close(key)
-
-
-def _close(key: tuple[str, int]) -> None:
-    if mirror := _mirrors.pop(key, None):
-        mirror.pool.close()
-        shutil.rmtree(mirror.root, ignore_errors=True)
+def _has_gpu(dask_worker: Any) -> bool:
+    return GPU_RESOURCE in dask_worker.state.total_resources

@@ -1,57 +1,33 @@
-"""Where tests run: the interface, and running them in this process."""
+"""Choosing where tests run, and running them in this process."""
 
-from abc import ABC, abstractmethod
+import os
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from importlib.util import find_spec
+from typing import Any
 
+from opcase.errors import UsageError
+from opcase.findings import Stage
 from opcase.options import Options
-from opcase.records import Result, Test
+from opcase.records import Test
+from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.keeper import exit_if_forked
+from opcase.schedule.pool import Pool
 
-Results = Generator[tuple[int, Result], None, None]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    jobs: int = 1
-    # Seconds for one call of a kernel.
-    timeout: float = 300.0
-    in_process: bool = False
-    scheduler: str = ""
-
-
-class Executor(ABC):
-    # Whether each test starts when the one before it has ended.
-    is_serial = True
-
-    @abstractmethod
-    def ask(self, method: str, *arguments: Any) -> Any:
-        """Call a method of the Service. An iterator comes back as a list."""
-
-    @abstractmethod
-    def run(self, tests: Sequence[Test]) -> Results:
-        """Each test's index and result, as it ends."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def run_one(self, test: Test) -> Result:
-        ((_, result),) = self.run([test])
-        return result
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+__all__ = ["Executor", "InProcess", "Schedule", "start"]
 
 
 class InProcess(Executor):
+    """Runs tests here, where a debugger can follow them and a crash ends the run."""
+
     def __init__(self, options: Options) -> None:
         from opcase.harness.service import Service
         from opcase.harness.session import Session
 
-        self.service = Service(Session(options))
+        self._pid = os.getpid()
+        self.service = Service(Session(options, self._announce))
+
+    def _announce(self, stage: Stage | None, xfail: str | None = None) -> None:
+        exit_if_forked(self._pid)
 
     def ask(self, method: str, *arguments: Any) -> Any:
         answer = getattr(self.service, method)(*arguments)
@@ -59,7 +35,10 @@ class InProcess(Executor):
 
     def run(self, tests: Sequence[Test]) -> Results:
         for index, test in enumerate(tests):
-            yield index, self.service.run(test)
+            self._pid = os.getpid()  # the caller may fork between tests, as pytest-forked does
+            result = self.service.run(test)
+            exit_if_forked(self._pid)
+            yield index, result
 
     def close(self) -> None:
         self.service.session.release()
@@ -67,11 +46,11 @@ class InProcess(Executor):
 
 def start(options: Options, schedule: Schedule) -> Executor:
     if schedule.scheduler:
+        if find_spec("distributed") is None:
+            raise UsageError("--scheduler needs Dask, which opcase's `dask` extra installs")
         from opcase.schedule.cluster import Cluster
 
         return Cluster(options, schedule)
     if schedule.in_process:
         return InProcess(options)
-    from opcase.schedule.pool import Pool
-
     return Pool(options, schedule)

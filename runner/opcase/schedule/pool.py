@@ -1,105 +1,116 @@
 """Long-lived worker processes. A crash or a hang costs one test and one worker."""
 
-import select
+import os
+import shutil
+import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
+from multiprocessing.connection import wait
 from typing import Any
 
-from opcase.options import Options, usable_cores
+from opcase.machine import cpu_quota, usable_cores
+from opcase.options import Options
 from opcase.records import NEEDS_ROOM, Result, Test
-from opcase.schedule.executor import Executor, Results, Schedule
-from opcase.schedule.worker import Worker
+from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.worker import Surroundings, Worker
 
+# Seconds between looks at whether a worker is overdue.
 _TICK = 0.05
 _LARGEST_BATCH = 32
 
 
 class Pool(Executor):
-    def __init__(self, options: Options, schedule: Schedule, threads: int | None = None) -> None:
+    """Shares tests among workers, and replaces those that die or wear out."""
+
+    def __init__(
+        self, options: Options, schedule: Schedule, surroundings: Surroundings | None = None
+    ) -> None:
         self._options, self._schedule = options, schedule
         self.is_serial = schedule.jobs == 1
-        self._threads = threads if self.is_serial else max(usable_cores() // schedule.jobs, 1)
+        self._owns_surroundings = surroundings is None
+        self._surroundings = surroundings or _usual_surroundings(schedule.jobs)
         # They start together, so that their imports overlap.
         self._workers = [self._new_worker() for _ in range(min(schedule.jobs, usable_cores()))]
 
     def _new_worker(self) -> Worker:
-        return Worker(self._options, self._threads, self._schedule.timeout)
+        return Worker(self._options, self._schedule, self._surroundings)
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        self._workers = self._workers or [self._new_worker()]
-        worker, parts = self._workers[0], []
-        try:
-            if not worker.is_ready:
-                self._next_message(worker)
-            worker.send(method, *arguments)
-            while (message := self._next_message(worker))[0] == "part":
-                parts += message[1]
-        except EOFError:
-            raise worker.failed_start() from None
-        return parts or message[1]
-
-    def _next_message(self, worker: Worker) -> tuple[str, Any]:
+        if not self._workers:
+            self._workers.append(self._new_worker())
+        worker = self._workers[0]
+        if not worker.is_ready:
+            _next_message(worker)
+        worker.send(method, *arguments)
+        parts: list[Any] = []
         while True:
-            # Asked before the wait, so that a worker's last words are read before it is given up.
-            has_exited = worker.has_exited
-            if select.select([worker], [], [], _TICK)[0]:
-                return worker.receive()
-            if (overdue := "" if worker.is_ready else worker.overdue()) or has_exited:
-                raise worker.failed_start(overdue)
+            kind, payload = _next_message(worker)
+            if kind != "part":
+                return parts or payload
+            parts += payload
 
     def run(self, tests: Sequence[Test]) -> Results:
-        jobs, large = self._schedule.jobs, []
-        share = None if jobs == 1 else self._options.limits.memory // jobs
+        jobs = self._schedule.jobs
+        share = None if jobs == 1 else self._options.limits.usable_memory // jobs
+        too_large_to_share = []
         try:
             for index, result in self._drain(_Queue(tests, range(len(tests))), jobs, share):
                 if result.cause == NEEDS_ROOM:
-                    large.append(index)
+                    too_large_to_share.append(index)
                 else:
                     yield index, result
-            yield from self._drain(_Queue(tests, large), 1, None)
+            yield from self._drain(_Queue(tests, too_large_to_share), 1, None)
         finally:
             for worker in [worker for worker in self._workers if worker.pending]:
                 self._retire(worker)
 
     def _drain(self, queue: "_Queue", jobs: int, share: int | None) -> Iterator[tuple[int, Result]]:
         while queue or any(worker.pending for worker in self._workers):
-            while len(self._workers) < min(jobs, len(queue)):
-                self._workers.append(self._new_worker())
-            for worker in self._workers[:jobs]:
-                # One batch ahead, so that a worker never waits for its parent.
-                may_take = len(worker.pending) <= (len(queue) > 4 * _LARGEST_BATCH * jobs)
-                if queue and worker.is_ready and may_take:
-                    worker.give(queue.take(jobs), share)
+            self._hand_out(queue, jobs, share)
             busy = [worker for worker in self._workers if worker.pending or not worker.is_ready]
-            readable = select.select(busy, [], [], _TICK)[0]
+            readable = wait([worker.fileno() for worker in busy], _TICK)
             for worker in busy:
-                if ended := self._attend(worker, worker in readable, queue):
+                if ended := self._attend(worker, worker.fileno() in readable, queue):
                     yield ended
 
+    def _hand_out(self, queue: "_Queue", jobs: int, share: int | None) -> None:
+        while len(self._workers) < min(jobs, len(queue)):
+            self._workers.append(self._new_worker())
+        # While much is left, a worker gets its next batch early and never waits for its parent.
+        most_pending = 1 if len(queue) > 4 * _LARGEST_BATCH * jobs else 0
+        for worker in self._workers[:jobs]:
+            if queue and worker.is_ready and len(worker.pending) <= most_pending:
+                worker.give(queue.take(jobs), share)
+
     def _attend(self, worker: Worker, readable: bool, queue: "_Queue") -> tuple[int, Result] | None:
-        overdue = ""
+        """The test that has ended in this worker, if one has."""
+        if not readable:
+            overdue = worker.overdue()
+            # The caller may have kept us waiting while the worker went on, so look again.
+            if (overdue or worker.has_exited) and not worker.has_spoken():
+                return self._bury(worker, overdue, queue)
+            return None
         try:
-            if readable:
-                kind, result = worker.receive()
-                if kind != "result":
-                    return None
-                index, _ = worker.pending.popleft()
-                if result.spoils_process(self._options.device):
-                    self._retire(worker, queue)
-                return index, result
-            suspect = (overdue := worker.overdue()) or worker.has_exited
-            # The caller may have kept us waiting while the worker went on.
-            if not suspect or select.select([worker], [], [], 0)[0]:
+            if not worker.is_ready:
+                worker.receive()
                 return None
+            index, result, is_last = worker.receive_result()
         except EOFError:
-            pass
+            return self._bury(worker, "", queue)
+        if is_last:
+            self._retire(worker, queue)
+        return index, result
+
+    def _bury(self, worker: Worker, overdue: str, queue: "_Queue") -> tuple[int, Result]:
+        """Fail the test that a dead or overdue worker was running."""
         if not worker.is_ready:
             raise worker.failed_start(overdue)
         index, test = worker.pending.popleft()
         result = worker.failed_result(test, overdue)
         self._retire(worker, queue)
         if self._options.dump and test.task == "run":
-            with Pool(self._options, Schedule(timeout=self._schedule.timeout)) as spare:
+            alone = Schedule(timeout=self._schedule.timeout)
+            with Pool(self._options, alone, self._surroundings) as spare:
                 dumped = spare.run_one(test._replace(task="dump"))
             result.properties, result.warnings = dumped.properties, dumped.warnings
         return index, result
@@ -113,9 +124,36 @@ class Pool(Executor):
     def close(self) -> None:
         while self._workers:
             self._workers.pop().close()
+        if self._owns_surroundings:
+            shutil.rmtree(self._surroundings.builds, ignore_errors=True)
+
+
+def _usual_surroundings(jobs: int) -> Surroundings:
+    # The first worker that compiles something makes this folder.
+    builds = os.path.join(tempfile.gettempdir(), f"opcase-{os.urandom(12).hex()}")
+    # Numerical libraries count the cores themselves, but see neither a quota nor other workers.
+    if jobs == 1 and cpu_quota() is None:
+        return Surroundings(builds)
+    return Surroundings(builds, threads=max(usable_cores() // jobs, 1))
+
+
+def _next_message(worker: Worker) -> tuple[str, Any]:
+    while True:
+        # Asked before the wait, so that a worker's last words are read before it is given up.
+        has_exited = worker.has_exited
+        if worker.has_spoken(_TICK):
+            try:
+                return worker.receive()
+            except EOFError:
+                raise worker.failed_start() from None
+        overdue = "" if worker.is_ready else worker.overdue()
+        if overdue or has_exited:
+            raise worker.failed_start(overdue)
 
 
 class _Queue:
+    """The tests that wait for a worker. Those that a retired worker never began go first."""
+
     def __init__(self, tests: Sequence[Test], order: Sequence[int]) -> None:
         self._tests, self._order, self._next = tests, order, 0
         self.returned: deque[int] = deque()
@@ -125,15 +163,16 @@ class _Queue:
 
     def take(self, jobs: int) -> list[tuple[int, Test]]:
         """A batch that shrinks towards the end, and keeps the backends of one case together."""
-        size, batch = min(max(len(self) // (4 * jobs), 1), _LARGEST_BATCH), list[tuple[int, Test]]()
-        while self:
+        size = min(max(len(self) // (4 * jobs), 1), _LARGEST_BATCH)
+        batch: list[tuple[int, Test]] = []
+        case = None
+        while self and len(batch) < 2 * _LARGEST_BATCH:
             index = self.returned[0] if self.returned else self._order[self._next]
             test = self._tests[index]
-            if len(batch) >= size and (
-                test[:2] != batch[-1][1][:2] or len(batch) >= 2 * _LARGEST_BATCH
-            ):
+            if len(batch) >= size and (test.suite, test.case) != case:
                 break
             batch.append((index, test))
+            case = (test.suite, test.case)
             if self.returned:
                 self.returned.popleft()
             else:

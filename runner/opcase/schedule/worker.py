@@ -3,20 +3,23 @@
 import fcntl
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Pipe
 from typing import Any
 
 from opcase.errors import UsageError
 from opcase.options import Options
 from opcase.records import Result, Test
-from opcase.schedule.channel import Board, Channel, take_printed
-from opcase.schedule.postmortem import describe_death
+from opcase.schedule.interface import Schedule
+from opcase.schedule.postmortem import Death
+from opcase.schedule.traces import CurrentCall, take_printed
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -24,130 +27,152 @@ _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_DAMAGE_SIGNALS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 
 
 class InternalError(Exception):
     """opcase itself failed in a worker."""
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What a worker starts in. What is left out is as in this process."""
+
+    # The folder in which the workers of one run tell each other what they have compiled.
+    builds: str
+    threads: int | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    import_path: Sequence[str] = field(default_factory=lambda: sys.path)
+
+    def environment(self) -> dict[str, str]:
+        # Left to itself, JAX in the first worker takes most of a GPU's memory from the others.
+        defaults = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        if self.threads:
+            defaults |= dict.fromkeys(_THREAD_VARIABLES, str(self.threads))
+        return {**defaults, **os.environ, **self.variables}
+
+
 class Worker:
-    def __init__(self, options: Options, threads: int | None, timeout: float) -> None:
+    """Starts a worker, talks to it, and explains its death."""
+
+    def __init__(self, options: Options, schedule: Schedule, surroundings: Surroundings) -> None:
         # The tests that were sent and have no result yet, with their indices.
         self.pending: deque[tuple[int, Test]] = deque()
-        self.is_ready, self._previous = False, ""
-        self.last_heard = time.monotonic()
-        self._timeout, self._options = timeout, options
-        self._printed, self._board_file = _scratch_file(), _scratch_file()
+        self.is_ready = False
+        self._options, self._schedule = options, schedule
+        self._previous_test = ""
+        self._last_heard = time.monotonic()
+        self._printed = _scratch_file()
         fcntl.fcntl(self._printed, fcntl.F_SETFL, os.O_APPEND)
-        self._board = Board(self._board_file)
-        limits = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
-        # Left to itself, JAX in the first worker takes most of a GPU's memory from the others.
-        limits["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        ours, theirs = socket.socketpair()
-        with theirs:
-            shared = (theirs.fileno(), self._board_file)
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-uPm",
-                    "opcase.schedule.worker_main",
-                    *map(str, (*shared, os.getpid())),
-                ],
+        self._connection, theirs = Pipe()
+        with theirs, tempfile.TemporaryFile() as current_call:
+            self._current_call = CurrentCall(current_call.fileno())
+            shared = (theirs.fileno(), current_call.fileno())
+            arguments = map(str, (*shared, os.getpid()))
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-uPm", "opcase.schedule.worker_main", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._printed,
                 stderr=self._printed,
                 pass_fds=shared,
-                env=limits | dict(os.environ),
+                env=surroundings.environment(),
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
-        self.channel = Channel(ours)
-        self.send(options, sys.path)
+        self.send(options, list(surroundings.import_path), surroundings.builds)
 
     def fileno(self) -> int:
-        return self.channel.socket.fileno()
+        return self._connection.fileno()
+
+    def has_spoken(self, seconds: float = 0) -> bool:
+        """Whether `receive` would return or raise at once."""
+        return self._connection.poll(seconds)
 
     def send(self, *message: Any) -> None:
         with suppress(ConnectionError):  # the next receive finds out why
-            self.channel.send(*message)
+            self._connection.send(message)
 
     def give(self, batch: list[tuple[int, Test]], memory_share: int | None) -> None:
         if not self.pending:
-            self.last_heard = time.monotonic()
+            self._last_heard = time.monotonic()
         self.pending += batch
-        self.send("run", [test for _, test in batch], memory_share)
+        self.send("run", batch, memory_share)
 
     def receive(self) -> tuple[str, Any]:
-        """Raises EOFError if the process has died."""
-        kind, payload = self.channel.receive()
-        self.last_heard = time.monotonic()
+        """Raises EOFError if the process has died, or can no longer be believed."""
+        try:
+            kind, payload = self._connection.recv()
+        except Exception as error:  # unpickling stray bytes may raise anything
+            raise EOFError from error
+        self._last_heard = time.monotonic()
         if kind == "misuse":
             raise UsageError(payload)
         if kind == "broken":
             raise InternalError(payload)
-        if kind == "result":
-            self._previous = payload.name
         self.is_ready = True
         return kind, payload
 
+    def receive_result(self) -> tuple[int, Result, bool]:
+        """The oldest pending test's index and result, and whether the worker must be replaced."""
+        kind, payload = self.receive()
+        index, test = self.pending[0]
+        if kind != "result" or payload[0] != index:
+            raise EOFError
+        _, result, is_last = payload
+        self.pending.popleft()
+        self._previous_test = test.name
+        return index, result, is_last
+
     @property
     def has_exited(self) -> bool:
-        return self._process.poll() is not None
+        return self._keeper.poll() is not None
 
     def overdue(self) -> str:
         """What has run past its time, if anything."""
-        now, (started, _) = time.monotonic(), self._board.read()
-        # Imports and references are not the kernel's time, yet they too may hang.
-        patience = max(60.0, 10 * self._timeout)
-        if self._timeout and started and now - started > self._timeout:
-            return f"the kernel did not return within the timeout of {self._timeout:g} s"
-        if self._timeout and not started and now - self.last_heard > patience:
+        timeout, patience = self._schedule.timeout, self._schedule.patience
+        started = self._current_call.started
+        now = time.monotonic()
+        if started and timeout and now - started > timeout:
+            return f"the kernel did not return within the timeout of {timeout:g} s"
+        if not started and now - self._last_heard > patience:
             return f"no progress outside the kernel for {patience:g} s, ten times the timeout"
         return ""
 
-    def postmortem(self, overdue: str = "") -> tuple[str, str]:
-        """End the process if need be. Returns what happened, and what it had printed."""
-        started, stage = self._board.read()
-        if overdue:
-            self._process.send_signal(signal.SIGABRT)  # which makes it print its stack
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self._kill()
-        who = "the kernel" if started else "the worker"
-        return describe_death(
-            who, self._process.returncode, overdue, stage, take_printed(self._printed)
-        )
-
     def failed_result(self, test: Test, overdue: str) -> Result:
-        seconds, in_kernel = time.monotonic() - self.last_heard, self._board.read()[0]
-        message, printed = self.postmortem(overdue)
-        is_damaged = not overdue and -self._process.returncode in _DAMAGE_SIGNALS
-        if is_damaged and self._previous and not in_kernel:
-            message += (
-                "\nno kernel was running, so an earlier call may have damaged the process's "
-                f"memory; the test before this one was {self._previous}"
-            )
-        result = Result.of(test, "failed", "timeout" if overdue else "crash", message)
-        result.seconds = seconds
-        if printed:
-            result.extras["printed"] = printed
+        """End the process if need be, and say what became of the test that it was running."""
+        result = Result.of(test)
+        result.seconds = time.monotonic() - self._last_heard
+        _, xfail = self._current_call.read()
+        death = self._end(overdue)
+        result.record(death.finding())
+        if death.printed:
+            result.extras["printed"] = death.printed
+        if xfail is not None:
+            result.expect_failure(xfail)
         return result
 
     def failed_start(self, overdue: str = "") -> UsageError:
-        message, printed = self.postmortem(overdue)
+        death = self._end(overdue)
         loading = " ".join((*self._options.plugins, *self._options.libraries)) or "its plugins"
-        return UsageError(f"while loading {loading}, {message}\n{printed}".rstrip())
+        message = f"while loading {loading}, {death.finding().describe()}\n{death.printed}"
+        return UsageError(message.rstrip())
+
+    def _end(self, overdue: str) -> Death:
+        stage = self._current_call.read()[0] if self._current_call.started else None
+        if overdue:
+            self._keeper.send_signal(signal.SIGABRT)  # which makes the worker print its stack
+        with suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(1)
+        self._kill()
+        output = take_printed(self._printed)
+        return Death(self._keeper.returncode, overdue, output, stage, self._previous_test)
 
     def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._keeper.terminate()
+        self._keeper.wait()
 
     def close(self) -> None:
         self._kill()
-        self.channel.socket.close()
+        self._connection.close()
         os.close(self._printed)
-        os.close(self._board_file)
 
 
 def _scratch_file() -> int:

@@ -2,90 +2,172 @@
 
 import ctypes
 import faulthandler
+import io
 import itertools
 import os
-import signal
-import socket
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import NoReturn
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from opcase.errors import UsageError
-from opcase.schedule.channel import Board, Channel, take_printed
+from opcase.findings import Stage
+from opcase.schedule.keeper import exit_if_forked, fork_worker
+from opcase.schedule.traces import CurrentCall, take_printed
+from opcase.schedule.wear import Wear
 
-_PR_SET_PDEATHSIG = 1
+if TYPE_CHECKING:
+    from opcase.harness.service import Service
+    from opcase.records import Test
+
 _UNBUFFERED = 2
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+# Programs write to descriptors up to this one by number, without having opened them.
+_LAST_CUSTOMARY = 9
+_FIRST_PRIVATE = 64
+_ITEMS_IN_A_PART = 2000
 
 
-def main(connection: int, board: int, parent: int) -> NoReturn:
-    libc = ctypes.CDLL(None)
-    _die_with(parent, libc)
-    faulthandler.enable()
+class _Parent:
+    """The ways to reach the parent, on descriptors that a kernel will not use by accident."""
+
+    def __init__(self, connection: int, current_call: int) -> None:
+        self._pid = os.getpid()
+        self._streams = {"stdout": sys.stdout, "stderr": sys.stderr}
+        with _low_descriptors_taken():
+            self._connection = Connection(os.dup(connection))
+            self._current_call = CurrentCall(current_call)
+            self._printed = os.dup(sys.stdout.fileno())
+            for inherited in (connection, current_call):
+                with open(os.devnull, "wb") as null:
+                    os.dup2(null.fileno(), inherited, inheritable=False)
+        faulthandler.enable(self._printed)
+
+    def receive(self) -> Any:
+        return self._connection.recv()
+
+    def send(self, kind: str, payload: object) -> None:
+        exit_if_forked(self._pid)
+        self._connection.send((kind, payload))
+
+    def announce(self, stage: Stage | None, xfail: str | None = None) -> None:
+        exit_if_forked(self._pid)
+        if stage is not None:
+            self._current_call.begin(stage, xfail)
+            return
+        try:
+            self._restore_streams()
+        except OSError:
+            _give_up()
+        self._current_call.end()
+
+    def _restore_streams(self) -> None:
+        """Undo whatever a kernel did to the standard output and error."""
+        for descriptor, name in ((1, "stdout"), (2, "stderr")):
+            os.dup2(self._printed, descriptor)
+            if self._streams[name].closed:
+                raw = io.FileIO(descriptor, "w", closefd=False)
+                self._streams[name] = io.TextIOWrapper(
+                    raw, errors="backslashreplace", write_through=True
+                )
+            setattr(sys, name, self._streams[name])
+
+    def take_printed(self) -> str:
+        exit_if_forked(self._pid)
+        return take_printed(self._printed)
+
+
+@contextmanager
+def _low_descriptors_taken() -> Iterator[None]:
+    """What its body opens gets a high number. The customary numbers stay on /dev/null."""
+    taken = [os.open(os.devnull, os.O_RDWR)]
+    while taken[-1] < _FIRST_PRIVATE - 1:
+        taken.append(os.dup(taken[0]))
+    yield
+    for descriptor in taken:
+        if descriptor > _LAST_CUSTOMARY:
+            os.close(descriptor)
+
+
+def main(connection: int, current_call: int, runner: int) -> None:
+    fork_worker(runner)
     os.environ["OPCASE_WORKER"] = str(os.getpid())
+    _tune_libc()
+    parent = _Parent(connection, current_call)
+    try:
+        _serve(parent)
+    except UsageError as error:
+        parent.send("misuse", str(error))
+    except (EOFError, ConnectionError):
+        pass
+    except Exception:
+        try:
+            parent.send("broken", traceback.format_exc())
+        except OSError:
+            _give_up()
+
+
+def _give_up() -> NoReturn:
+    """The parent fails the test, and shows these words with it."""
+    with suppress(OSError):
+        os.write(2, b"the worker's own file descriptors were closed\n")
+    os._exit(1)
+
+
+def _tune_libc() -> None:
+    libc = ctypes.CDLL(None)
     with suppress(ValueError, AttributeError):
         # What a kernel prints just before it crashes must not be lost in a buffer.
         libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _UNBUFFERED, ctypes.c_size_t(0))
         # Giving each freed array back to the system costs a page fault for every page of the next.
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 27)
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 25)
-    os.set_inheritable(connection, False)
-    channel = Channel(socket.socket(fileno=connection))
-    try:
-        _serve(channel, Board(board))
-    except UsageError as error:
-        channel.send("misuse", str(error))
-    except (EOFError, ConnectionError):
-        pass
-    except Exception:
-        channel.send("broken", traceback.format_exc())
-    sys.exit(0)
 
 
-def _die_with(parent: int, libc: ctypes.CDLL) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    if sys.platform == "linux" and libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL) == 0:
-        if os.getppid() != parent:
-            os._exit(1)
-    else:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _serve(channel: Channel, board: Board) -> None:
+def _serve(parent: _Parent) -> None:
+    from opcase.call.compiler import share_builds
     from opcase.harness.service import Service
     from opcase.harness.session import Session
 
-    options, sys.path[:] = channel.receive()
-    service = Service(Session(options, board.post))
-    channel.send("ready", take_printed(1))
+    options, sys.path[:], builds = parent.receive()
+    share_builds(builds)
+    service = Service(Session(options, parent.announce))
+    wear = Wear(service.session.release)
+    parent.send("ready", parent.take_printed())
     while True:
-        method, *arguments = channel.receive()
-        if method == "run":
-            tests, service.session.memory_share = arguments
-            for test in tests:
-                result = service.run(test)
-                if printed := take_printed(1):
-                    result.extras["printed"] = printed
-                channel.send("result", result)
-                if result.spoils_process(options.device):
-                    return
-            service.session.release()
+        method, *arguments = parent.receive()
+        if method != "run":
+            _answer(parent, getattr(service, method)(*arguments))
             continue
-        answer = getattr(service, method)(*arguments)
-        if isinstance(answer, Iterator):
-            while chunk := list(itertools.islice(answer, 2000)):
-                channel.send("part", chunk)
-            answer = []
-        take_printed(1)
-        channel.send("answer", answer)
+        batch, service.session.memory_share = arguments
+        for index, test in batch:
+            if _run(parent, service, wear, index, test):
+                return
+        service.session.release()
+
+
+def _run(parent: _Parent, service: "Service", wear: Wear, index: int, test: "Test") -> bool:
+    """Returns whether this process is now unfit for another test."""
+    options = service.session.options
+    result = service.run(test)
+    if printed := parent.take_printed():
+        result.extras["printed"] = printed
+    share = service.session.memory_share or options.limits.usable_memory
+    is_last = result.spoils_process(options.device) or wear.is_excessive(test.backend, share)
+    parent.send("result", (index, result, is_last))
+    return is_last
+
+
+def _answer(parent: _Parent, answer: object) -> None:
+    if isinstance(answer, Iterator):
+        while part := list(itertools.islice(answer, _ITEMS_IN_A_PART)):
+            parent.send("part", part)
+        answer = []
+    parent.take_printed()
+    parent.send("answer", answer)
 
 
 if __name__ == "__main__":

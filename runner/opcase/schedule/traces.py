@@ -1,0 +1,61 @@
+"""What a worker leaves for its parent to read after a crash: its current call, and its output."""
+
+import json
+import mmap
+import os
+import struct
+import time
+
+from opcase.findings import Stage
+
+# When the call began, and the length of the JSON that follows.
+_HEAD = struct.Struct("dI")
+_SIZE = 1 << 16
+_MOST_REASON_CHARACTERS = 2000
+_MOST_PRINTED = 1 << 15
+
+
+class CurrentCall:
+    """Which call of a kernel a worker is in, and since when, in memory that its parent shares."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.ftruncate(descriptor, _SIZE)
+        self._memory = mmap.mmap(descriptor, _SIZE)
+
+    def begin(self, stage: Stage, xfail: str | None) -> None:
+        """`xfail` is the reason, if the test is expected to fail."""
+        facts = json.dumps([stage, xfail and xfail[:_MOST_REASON_CHARACTERS]]).encode()
+        self._memory[_HEAD.size : _HEAD.size + len(facts)] = facts
+        _HEAD.pack_into(self._memory, 0, time.monotonic(), len(facts))
+
+    def end(self) -> None:
+        _HEAD.pack_into(self._memory, 0, 0, 0)
+
+    @property
+    def started(self) -> float:
+        """0 between calls."""
+        return float(_HEAD.unpack_from(self._memory)[0])
+
+    def read(self) -> tuple[Stage, str | None]:
+        """What `begin` was given."""
+        _, length = _HEAD.unpack_from(self._memory)
+        try:
+            stage, xfail = json.loads(self._memory[_HEAD.size : _HEAD.size + length])
+            return Stage(*stage), xfail
+        except (ValueError, TypeError):  # no call was running, or it wrote over this memory
+            return Stage(), None
+
+
+def take_printed(descriptor: int) -> str:
+    """Empty the file that a worker prints to. Of a flood, both ends are kept."""
+    size = os.fstat(descriptor).st_size
+    if not size:
+        return ""
+    if size <= 2 * _MOST_PRINTED:
+        text = os.pread(descriptor, size, 0)
+    else:
+        head = os.pread(descriptor, _MOST_PRINTED, 0)
+        tail = os.pread(descriptor, _MOST_PRINTED, size - _MOST_PRINTED)
+        text = b"%s\n... %d bytes left out ...\n%s" % (head, size - 2 * _MOST_PRINTED, tail)
+    os.ftruncate(descriptor, 0)
+    return text.decode(errors="replace").rstrip()
