@@ -45,7 +45,8 @@ def test_a_fault_is_caught(pool_for, fault):
     pool, seen = pool_for(fault.plugin), []
 
     def tests(target, task):
-        return [test for test in pool.ask("tests", target, task) if test.backend == fault.backend]
+        tests, _ = pool.list_tests(target, task)
+        return [test for test in tests if test.backend == fault.backend]
 
     cases = tests(case_files([str(fault.cases)]), "run")
     random.Random(0).shuffle(cases)  # a sweep's neighbours tend to pass together

@@ -9,6 +9,7 @@ import pytest
 
 from opcase.config import read_config, with_flags
 from opcase.errors import NotSupported, UsageError
+from opcase.harness import queries
 from opcase.harness.plugins import find_kernel
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
@@ -44,7 +45,7 @@ class Runner:
         config.add_cleanup(self._close)
 
     def tests(self, targets: Sequence[str], task: str) -> list[Test]:
-        tests: list[Test] = self._local.ask("tests", targets, task)
+        tests, _ = self._local.list_tests(targets, task)
         return tests
 
     def rerun_commands(self, files: Sequence[str], tests: Sequence[Test]) -> RerunCommands:
@@ -71,13 +72,13 @@ class Runner:
     def _obstacle(self, kernel: Kernel) -> str:
         """A worker must have this very kernel, or it would skip the test or run another."""
         try:
-            origin = self._workers().ask("kernel_origin", kernel.op.name, kernel.backend)
+            files = self._workers().ask(queries.kernel_files, kernel.op.name, kernel.backend)
         except UsageError as error:
             self._close()
             return f"a worker could not start: {error}"
         # Each process may build a library of its own.
         is_compiled = not FRAMEWORKS[kernel.framework].package
-        if origin and (is_compiled or origin == os.path.realpath(kernel.origin)):
+        if files and (is_compiled or os.path.realpath(kernel.origin) in files):
             return ""
         return "a worker lacks the kernel, which no file declares as it is imported"
 

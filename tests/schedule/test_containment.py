@@ -146,6 +146,6 @@ def test_a_crash_is_a_finding_with_its_signal_and_stage(stunts, write, repo):
     case = stunts(1, {0: "kept.append(1); len(kept) == 2 and os.abort()"})
     plugins = (str(repo / "tests" / "toy.py"), str(write("unruly.py", UNRULY)))
     with start(Options(plugins=plugins, backends=("unruly",)), Schedule()) as executor:
-        (test,) = executor.ask("tests", [os.fspath(case)], "run")
+        (test,), _ = executor.list_tests([os.fspath(case)])
         finding = executor.run_one(test).finding
     assert (finding.cause, finding.kind, finding.stage.rerun) == ("crash", "SIGABRT", "repeat")

@@ -69,7 +69,7 @@ def shrink(arguments: list[str]) -> int:
 
 def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[str]) -> Test:
     if os.path.isfile(flags.test):
-        tests: list[Test] = bench.executor.ask("tests", case_files([flags.test]), "run")
+        tests, _ = bench.executor.list_tests(case_files([flags.test]))
         if not tests:
             raise UsageError(f"{flags.test} has no test for {', '.join(bench.session.backends)}")
         with closing(bench.executor.run(tests)) as results:
@@ -86,7 +86,7 @@ def _find_test(bench: Workbench, flags: argparse.Namespace, usual_paths: list[st
         searches.append((case_files(usual_paths), "run"))
     names = []
     for targets, task in searches:
-        tests = bench.executor.ask("tests", targets, task)
+        tests, _ = bench.executor.list_tests(targets, task)
         for test in dialect.named(tests):
             if flags.test in (test.name, f"{test.suite}.{test.case}"):
                 return test

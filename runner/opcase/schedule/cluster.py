@@ -18,10 +18,11 @@ import distributed
 from opcase.call.toolchain import build_variables
 from opcase.errors import UsageError
 from opcase.findings import Finding
+from opcase.harness import queries
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule import shipping
-from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.interface import Arguments, Executor, Item, Query, Results, Schedule
 from opcase.schedule.mirror import Batch, Job, forget
 from opcase.schedule.pool import Pool
 from opcase.schedule.worker import InternalError
@@ -77,8 +78,10 @@ class Cluster(Executor):
         # The client lists the tests itself, and need not have the device.
         self._local = Pool(replace(options, device="cpu"), Schedule(timeout=schedule.timeout))
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        return self._local.ask(method, *arguments)
+    def ask(
+        self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> list[Item]:
+        return self._local.ask(query, *args, **kwargs)
 
     def run(self, tests: Sequence[Test]) -> Results:
         unanswered = dict(enumerate(tests))
@@ -122,7 +125,9 @@ class Cluster(Executor):
                 future.release()
 
     def _job(self) -> Job:
-        code = shipping.code(self._options, self.ask("code_files"), self.ask("import_path"))
+        code = shipping.code(
+            self._options, self.ask(queries.code_files), self.ask(queries.import_path)
+        )
         return Job(
             self._key,
             self._options,
@@ -135,7 +140,9 @@ class Cluster(Executor):
 
     def _submit(self, job: Job, tests: list[Test]) -> Any:
         cases = {test.file for test in tests if test.file}
-        files = shipping.contents(file for case in cases for file in self.ask("case_files", case))
+        files = shipping.contents(
+            file for case in cases for file in self.ask(queries.case_files, case)
+        )
         with self._asking_dask():
             return self._client.submit(
                 Batch(job, files, tests), key=_new_key(), resources=self._resources

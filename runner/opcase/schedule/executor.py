@@ -1,15 +1,14 @@
 """Choosing where tests run, and running them in this process."""
 
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any
 
 from opcase.errors import UsageError
 from opcase.findings import Stage
 from opcase.options import Options
 from opcase.records import Test
-from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.interface import Arguments, Executor, Item, Query, Results, Schedule
 from opcase.schedule.keeper import exit_if_forked
 from opcase.schedule.pool import Pool
 
@@ -20,28 +19,30 @@ class InProcess(Executor):
     """Runs tests here, where a debugger can follow them and a crash ends the run."""
 
     def __init__(self, options: Options) -> None:
-        from opcase.harness.service import Service
         from opcase.harness.session import Session
 
         self._pid = os.getpid()
-        self.service = Service(Session(options, self._announce))
+        self._session = Session(options, self._announce)
 
     def _announce(self, stage: Stage | None, xfail: str | None = None) -> None:
         exit_if_forked(self._pid)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
-        answer = getattr(self.service, method)(*arguments)
-        return list(answer) if isinstance(answer, Generator) else answer
+    def ask(
+        self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> list[Item]:
+        return list(query(self._session, *args, **kwargs))
 
     def run(self, tests: Sequence[Test]) -> Results:
+        from opcase.harness.tasks import run_test
+
         for index, test in enumerate(tests):
             self._pid = os.getpid()  # the caller may fork between tests, as pytest-forked does
-            result = self.service.run(test)
+            result = run_test(self._session, test)
             exit_if_forked(self._pid)
             yield index, result
 
     def close(self) -> None:
-        self.service.session.release()
+        self._session.release()
 
 
 def start(options: Options, schedule: Schedule) -> Executor:

@@ -1,13 +1,20 @@
 """What every way of running tests has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from opcase.records import Result, Test
+from opcase.harness import queries
+from opcase.records import LeftOut, Result, Test
+
+if TYPE_CHECKING:
+    from opcase.harness.session import Session
 
 Results = Generator[tuple[int, Result], None, None]
+Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
+Query = Callable[Concatenate["Session", Arguments], Iterable[Item]]
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,10 @@ class Executor(ABC):
     is_serial = True
 
     @abstractmethod
-    def ask(self, method: str, *arguments: Any) -> Any:
-        """Call a method of the Service. An iterator comes back as a list."""
+    def ask(
+        self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> list[Item]:
+        """Call a function of harness/queries.py where the session is."""
 
     @abstractmethod
     def run(self, tests: Sequence[Test]) -> Results:
@@ -42,6 +51,12 @@ class Executor(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def list_tests(self, targets: Sequence[str], task: str = "run") -> tuple[list[Test], LeftOut]:
+        """`targets` are ops for the task "guard", and case files for the others."""
+        tests = self.ask(queries.listing, targets, task)
+        left_out = tests.pop()
+        return cast(list[Test], tests), cast(LeftOut, left_out)
 
     def run_one(self, test: Test) -> Result:
         ((_, result),) = self.run([test])

@@ -11,7 +11,7 @@ from typing import Any
 from opcase.machine import cpu_quota, usable_cores
 from opcase.options import Options
 from opcase.records import NEEDS_ROOM, Result, Test
-from opcase.schedule.interface import Executor, Results, Schedule
+from opcase.schedule.interface import Arguments, Executor, Item, Query, Results, Schedule
 from opcase.schedule.worker import Surroundings, Worker
 
 # Seconds between looks at whether a worker is overdue.
@@ -35,19 +35,19 @@ class Pool(Executor):
     def _new_worker(self) -> Worker:
         return Worker(self._options, self._schedule, self._surroundings)
 
-    def ask(self, method: str, *arguments: Any) -> Any:
+    def ask(
+        self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> list[Item]:
         if not self._workers:
             self._workers.append(self._new_worker())
         worker = self._workers[0]
         if not worker.is_ready:
             _next_message(worker)
-        worker.send(method, *arguments)
-        parts: list[Any] = []
-        while True:
-            kind, payload = _next_message(worker)
-            if kind != "part":
-                return parts or payload
-            parts += payload
+        worker.send("ask", query, args, kwargs)
+        items: list[Item] = []
+        while part := _next_message(worker)[1]:
+            items += part
+        return items
 
     def run(self, tests: Sequence[Test]) -> Results:
         jobs = self._schedule.jobs

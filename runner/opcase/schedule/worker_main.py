@@ -19,8 +19,8 @@ from opcase.schedule.traces import CurrentCall, take_printed
 from opcase.schedule.wear import Wear
 
 if TYPE_CHECKING:
-    from opcase.harness.service import Service
-    from opcase.records import Test
+    from opcase.harness.session import Session
+    from opcase.records import Result
 
 _UNBUFFERED = 2
 _M_TRIM_THRESHOLD = -1
@@ -129,45 +129,44 @@ def _tune_libc() -> None:
 
 def _serve(parent: _Parent) -> None:
     from opcase.call.compiler import share_builds
-    from opcase.harness.service import Service
     from opcase.harness.session import Session
+    from opcase.harness.tasks import run_test
 
     options, sys.path[:], builds = parent.receive()
     share_builds(builds)
-    service = Service(Session(options, parent.announce))
-    wear = Wear(service.session.release)
+    session = Session(options, parent.announce)
+    wear = Wear(session.release)
     parent.send("ready", parent.take_printed())
     while True:
-        method, *arguments = parent.receive()
-        if method != "run":
-            _answer(parent, getattr(service, method)(*arguments))
+        kind, *arguments = parent.receive()
+        if kind == "ask":
+            query, args, kwargs = arguments
+            _answer(parent, iter(query(session, *args, **kwargs)))
             continue
-        batch, service.session.memory_share = arguments
+        batch, session.memory_share = arguments
         for index, test in batch:
-            if _run(parent, service, wear, index, test):
+            if _report(parent, session, wear, index, run_test(session, test)):
                 return
-        service.session.release()
+        session.release()
 
 
-def _run(parent: _Parent, service: "Service", wear: Wear, index: int, test: "Test") -> bool:
+def _report(parent: _Parent, session: "Session", wear: Wear, index: int, result: "Result") -> bool:
     """Returns whether this process is now unfit for another test."""
-    options = service.session.options
-    result = service.run(test)
+    options = session.options
     if printed := parent.take_printed():
         result.extras["printed"] = printed
-    share = service.session.memory_share or options.limits.usable_memory
-    is_last = result.spoils_process(options.device) or wear.is_excessive(test.backend, share)
+    share = session.memory_share or options.limits.usable_memory
+    is_last = result.spoils_process(options.device) or wear.is_excessive(result.backend, share)
     parent.send("result", (index, result, is_last))
     return is_last
 
 
-def _answer(parent: _Parent, answer: object) -> None:
-    if isinstance(answer, Iterator):
-        while part := list(itertools.islice(answer, _ITEMS_IN_A_PART)):
-            parent.send("part", part)
-        answer = []
+def _answer(parent: _Parent, items: Iterator[object]) -> None:
+    """In parts, so that a long listing is never whole in this process. An empty part ends it."""
+    while part := list(itertools.islice(items, _ITEMS_IN_A_PART)):
+        parent.send("part", part)
     parent.take_printed()
-    parent.send("answer", answer)
+    parent.send("part", [])
 
 
 if __name__ == "__main__":

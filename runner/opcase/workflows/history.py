@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opcase.errors import UsageError
+from opcase.harness import queries
 from opcase.records import Result, Test
 from opcase.report.failures import Failures
 from opcase.report.journal import STATE_FOLDER, Entry, Journal
@@ -57,7 +58,7 @@ class History:
     def resume(self, tests: Sequence[Test], started: float, executor: Executor) -> Resumed:
         """Empty the journal of all but the results that still hold."""
         loaded = sorted(self.journal.loaded)
-        if changed := executor.ask("changed_files", loaded):
+        if changed := executor.ask(queries.changed_files, loaded):
             self.start(len(tests), started, 0)
             return Resumed({}, changed[0])
         candidates = {
@@ -67,7 +68,7 @@ class History:
             and entry.fingerprint
             and os.path.normpath(entry.file) == os.path.normpath(test.file)
         }
-        current = executor.ask("fingerprints", [tests[index] for index in candidates])
+        current = executor.ask(queries.fingerprints, [tests[index] for index in candidates])
         kept = {
             index: entry.offset
             for (index, entry), fingerprint in zip(candidates.items(), current, strict=True)

@@ -30,8 +30,7 @@ def run_suite(request: Request) -> int:
     """Returns the exit status."""
     options = replace(request.options, journaled=not request.list_only)
     with start(options, request.schedule) as executor:
-        tests = executor.ask("tests", request.targets, request.task)
-        left_out = executor.ask("census")
+        tests, left_out = executor.list_tests(request.targets, request.task)
         if request.list_only:
             _list(_selected(tests, request), request)
             return PASSED

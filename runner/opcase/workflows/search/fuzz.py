@@ -89,7 +89,7 @@ def _tests(
 ) -> Iterator[tuple[Recipe | None, Test]]:
     """A kernel that promises guards meets them first."""
     if kernel.guards:
-        guard_tests = bench.executor.ask("tests", [kernel.op.name], "guard")
+        guard_tests, _ = bench.executor.list_tests([kernel.op.name], "guard")
         yield from ((None, test) for test in guard_tests if test.backend == kernel.backend)
     draws = Draws(kernel.op, kernel, budget.seed, bench.options)
     for attempt in itertools.count() if budget.count is None else range(budget.count):

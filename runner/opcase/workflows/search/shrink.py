@@ -17,7 +17,7 @@ from opcase.engine.checker import Checker
 from opcase.errors import CaseError, UsageError, counted
 from opcase.files import SUFFIXES, write_bytes
 from opcase.findings import Blame, blame_for
-from opcase.harness import guards
+from opcase.harness import guards, queries
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.session import Session
 from opcase.ops.declare import find_op
@@ -45,7 +45,7 @@ class Workbench:
         self.options = replace(options, fail_on_weak=False, fail_on_skip=False, dump="")
         self.schedule = replace(schedule, jobs=1, scheduler="")
         self.executor: Executor = start(self.options, self.schedule)
-        self.executor.ask("census")  # a plugin that crashes on import does so over there
+        self.executor.ask(queries.backends)  # a plugin that crashes on import does so over there
         self.session = Session(self.options)
 
     def close(self) -> None:
