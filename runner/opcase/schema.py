@@ -13,7 +13,9 @@ from opcase.errors import UsageError
 # The schema's classes exist only at run time.
 Message = Any
 
+# The newest `format_version` that this release reads.
 FORMAT_VERSION = 1
+# Our own fields and enum values take numbers that MLU-OPS leaves free: in Node, these alone.
 FIRST_ADDED_NUMBER = 1000
 ADDED_NODE_NUMBERS = range(2_000_000, 19_000_000)
 

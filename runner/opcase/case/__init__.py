@@ -1,1 +1,1 @@
-"""From a file to a Case, and back."""
+"""Case files: from text to a Node, a draft, a plan and its tensors, and back to text."""

@@ -15,16 +15,10 @@ from opcase.records import as_name
 from opcase.schema import Message
 
 _VALUE_FIELDS = (
-    "ints",
-    "floats",
-    "bools",
-    "strings",
-    "dtypes",
-    "layouts",
-    "lists",
-    "data",
-    "range",
+    *("ints", "floats", "bools", "strings", "range"),
+    *("dtypes", "layouts", "lists", "data"),
 )
+# The fields that can hold the values of each fact.
 _FIELDS_FOR = {
     "dtype": ("dtypes",),
     "layout": ("layouts",),
@@ -38,28 +32,28 @@ _ELEMENT = re.compile(r"(\w+)\[(\d{1,2})\]")
 
 
 def label_of(value: Any) -> str:
+    """A value as it appears in a test's name: -0.5 is "m0p5", and (2, 3) is "2x3"."""
     if isinstance(value, tuple):
         return "x".join(map(label_of, value)) or "none"
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
         text = str(value) if isinstance(value, int) else f"{value:.12g}"
         return text.replace("-", "m").replace("+", "").replace(".", "p")
-    return as_name(str(value).lower() if isinstance(value, bool) else str(value))
+    return as_name(str(value))
 
 
 class Axis:
+    """One `sweep` entry. It varies a value of the op, a fact about tensors, or the seed."""
+
     def __init__(self, op: Op, entry: Message, index: int) -> None:
         self.op, self.name, self.at = op, entry.name, ("sweep", index)
+        # For "stride[0]": "stride", and 0.
         element = _ELEMENT.fullmatch(entry.name)
         self.target: str = element[1] if element else entry.name
         self.index = int(element[2]) if element else None
-        tensor_facts = {f"{t}.{fact}" for t in op.tensors for fact in _FIELDS_FOR if fact != "seed"}
-        own = {*op.symbols, *op.dtypes, *op.params}
-        known = {*own, *tensor_facts, "data", "strides", "seed"}
-        if self.target not in known:
-            hint = suggestion(self.target, sorted(known))
-            raise CaseError(f"{op.name} has no symbol {self.target} to sweep{hint}", self.at)
-        tensor, _, fact = ("" if self.target in own else self.target).rpartition(".")
-        self.tensor, self.fact = tensor, fact
+        # For "x.dtype": "x", and "dtype". A fact without a tensor is about all that can take it.
+        self.tensor, self.fact = self._tensor_and_fact()
         self._labels = tuple(map(as_name, entry.labels))
         try:
             self.values = self._read(entry)
@@ -69,30 +63,51 @@ class Axis:
             labels, values = counted(len(self._labels), "label"), counted(len(self.values), "value")
             raise CaseError(f"the sweep over {self.name} has {labels} for {values}", self.at)
 
+    def _tensor_and_fact(self) -> tuple[str, str]:
+        op = self.op
+        values = {*op.symbols, *op.dtypes, *op.params}
+        if self.target in values:
+            return "", ""
+        facts = {f"{t}.{fact}" for t in op.tensors for fact in _FIELDS_FOR if fact != "seed"}
+        facts |= {"data", "strides", "seed"}
+        if self.target not in facts:
+            hint = suggestion(self.target, sorted(values | facts))
+            raise CaseError(f"{op.name} has no symbol {self.target} to sweep{hint}", self.at)
+        tensor, _, fact = self.target.rpartition(".")
+        return tensor, fact
+
     def _read(self, entry: Message) -> Sequence[Any]:
-        used = [field.name for field, _ in entry.ListFields() if field.name in _VALUE_FIELDS]
+        field = self._value_field(entry)
+        if field == "range":  # which may be too long to list
+            numbers = range(entry.range.start, entry.range.stop, entry.range.step)
+            if not numbers:
+                raise ValueError(f"the range of {self.name} is empty, so the sweep has no points")
+            self._converted(numbers[0])
+            return numbers
+        return [self._converted(self._plain(field, value)) for value in getattr(entry, field)]
+
+    def _value_field(self, entry: Message) -> str:
+        used: list[str] = [f.name for f, _ in entry.ListFields() if f.name in _VALUE_FIELDS]
         allowed = ("dtypes",) if self.target in self.op.dtypes else _FIELDS_FOR.get(self.fact)
         if len(used) != 1 or used[0] not in (allowed or _VALUE_FIELDS):
             fields = " or ".join(allowed) if allowed else "exactly one field"
             raise ValueError(f"the sweep over {self.name} needs values, in {fields}")
-        values: Sequence[Any] = list(getattr(entry, used[0])) if used != ["range"] else ()
-        if used == ["range"]:
-            values = range(entry.range.start, entry.range.stop, entry.range.step)
-            if not values:
-                raise ValueError(f"the range of {self.name} is empty, so the sweep has no points")
-            self._converted(values[0])
-            return values
-        if used == ["lists"]:
-            values = [tuple(item.ints) for item in values]
-        elif used == ["layouts"]:
-            names = schema.enum("TensorLayout").values_by_number
-            values = [LAYOUT_FROM_SCHEMA[names[number].name] for number in values]
-        elif used == ["dtypes"]:
-            values = [schema.enum("DataType").values_by_number[number].name for number in values]
-            if self.target not in self.op.params:
-                absent = "DTYPE_UNSET" if self.tensor else ""
-                values = [None if v == absent else dtype_name(v, self.at) for v in values]
-        return [self._converted(value) for value in values]
+        return used[0]
+
+    def _plain(self, field: str, value: Any) -> Any:
+        """Lists as tuples, and enums by the runner's names. None is an absent tensor."""
+        if field == "lists":
+            return tuple(value.ints)
+        if field == "layouts":
+            return LAYOUT_FROM_SCHEMA[schema.enum("TensorLayout").values_by_number[value].name]
+        if field != "dtypes":
+            return value
+        name = schema.enum("DataType").values_by_number[value].name
+        if self.target in self.op.params:
+            return name
+        if self.tensor and name == "DTYPE_UNSET":
+            return None
+        return dtype_name(name, self.at)
 
     def _converted(self, value: Any) -> Any:
         op = self.op
@@ -111,29 +126,28 @@ class Axis:
         if self._labels:
             return self._labels[position]
         value = self.values[position]
-        if self.fact != "data":
-            return "absent" if value is None else label_of(value)
-        gaussian, settings = distribution_of(value)
-        extras = [f"with_{label_of(sprinkle.value)}" for sprinkle in value.sprinkle]
-        extras += [f"seed{label_of(value.seed)}"] if value.HasField("seed") else []
-        numbers = [label_of(float(f"{number:.6g}")) for number in settings]
-        return "_".join(["gaussian" if gaussian else "uniform", *numbers, *extras])
+        if self.fact == "data":
+            return _data_label(value)
+        return "absent" if value is None else label_of(value)
 
     def part_of_name(self, position: int) -> str:
+        """A word stands alone, as "float16" does. A number or a bool says what it is of."""
         label, value = self.label(position), self.values[position]
+        if self._labels or not isinstance(value, int | float | tuple):
+            return f"{self.tensor}_{label}" if self.tensor else label
         subject = self.tensor or as_name(self.name).rstrip("_")
-        if isinstance(value, bool) and not self._labels:
+        if isinstance(value, bool):
             return subject if value else f"no_{subject}"
-        if isinstance(value, int | float | tuple) and not self._labels:
-            subject += "_strides" if self.tensor and self.fact == "strides" else ""
-            return subject + ("_" if subject[-1].isdigit() or len(subject) > 2 else "") + label
-        return f"{self.tensor}_{label}" if self.tensor else label
+        if self.tensor and self.fact == "strides":
+            subject += "_strides"
+        is_short = len(subject) <= 2 and not subject[-1].isdigit()
+        return f"{subject}{label}" if is_short else f"{subject}_{label}"
 
     def apply(self, draft: Draft, position: int) -> None:
         value = self.values[position]
         if self.index is not None:
             entries = list(draft.values.get(self.target, ()))
-            entries += [value] * (self.index + 1 - len(entries))
+            entries += [value] * (self.index + 1 - len(entries))  # if the list is too short
             entries[self.index] = value
             draft.values[self.target] = tuple(entries)
         elif self.fact == "seed":
@@ -166,6 +180,16 @@ class Axis:
             draft.change(name, present=False)
         else:
             draft.change(name, **{self.fact: value})
-        mentioned = self.tensor and self.op.tensors[name].optional
-        if mentioned and draft.tensors[name].present is None:
+        # An optional tensor is present once an axis names it.
+        if self.tensor and self.op.tensors[name].optional and draft.tensors[name].present is None:
             draft.change(name, present=True)
+
+
+def _data_label(data: Message) -> str:
+    is_gaussian, settings = distribution_of(data)
+    words = ["gaussian" if is_gaussian else "uniform"]
+    words += [label_of(float(f"{number:.6g}")) for number in settings]
+    words += [f"with_{label_of(sprinkle.value)}" for sprinkle in data.sprinkle]
+    if data.HasField("seed"):
+        words.append(f"seed{label_of(data.seed)}")
+    return "_".join(words)

@@ -4,8 +4,9 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
+# A pair of values is given up once this many points that hold it have been rejected.
 _TRIES_FOR_A_PAIR = 300
 
 
@@ -43,9 +44,14 @@ def sampled(
 
 
 def pairwise(lengths: Sequence[int], keep: Callable[[int], bool]) -> list[int]:
-    """Few kept points that between them hold each pair of values that a kept point can hold."""
+    """Few kept points that between them hold each pair of values that a kept point can hold.
+
+    Each pair that is still missing starts a point, whose other positions are chosen one axis at a
+    time to hold the most missing pairs. If `keep` rejects that point, random ones are tried.
+    """
     keep = cache(keep)
     axes = range(len(lengths))
+    # Each is (axis, position, later axis, position).
     missing = dict.fromkeys(
         (first, i, second, j)
         for first, second in itertools.combinations(axes, 2)
@@ -66,7 +72,7 @@ def pairwise(lengths: Sequence[int], keep: Callable[[int], bool]) -> list[int]:
         greedy = dict(fixed)
         for axis in free:
             order = _shuffled(lengths[axis], (pair, axis))
-            greedy[axis] = max((gain(greedy, axis, at), -n, at) for n, at in enumerate(order))[2]
+            greedy[axis] = max(order, key=partial(gain, greedy, axis))
         yield greedy
         sizes = [lengths[axis] for axis in free]
         for rest in itertools.islice(_shuffled(math.prod(sizes), pair), _TRIES_FOR_A_PAIR):
@@ -74,7 +80,9 @@ def pairwise(lengths: Sequence[int], keep: Callable[[int], bool]) -> list[int]:
 
     points = []
     for pair in list(missing):
-        for chosen in candidates(pair) if pair in missing else ():
+        if pair not in missing:
+            continue
+        for chosen in candidates(pair):
             if keep(point := _point([chosen[axis] for axis in axes], lengths)):
                 points.append(point)
                 for first, second in itertools.combinations(axes, 2):

@@ -1,5 +1,6 @@
 """The whole-tensor criteria that a case sets, in any of MLU-OPS' three ways."""
 
+import math
 from collections.abc import Sequence
 
 from opcase import schema
@@ -15,18 +16,21 @@ _SYNONYMS = {"MAPE": "DIFF1", "MAXAPE": "DIFF3"}
 def criteria_of(
     node: Message, output: Message | None, at: FieldPath, is_complex: bool
 ) -> tuple[Criterion, ...]:
-    names = node.evaluation_criterion
+    """One output's: from `test_param`, else the Node's own thresholds, else the output's."""
+    test, names = node.test_param, node.evaluation_criterion
     real, imaginary = node.evaluation_threshold, node.evaluation_threshold_imag
-    if node.test_param.error_func or node.test_param.error_threshold:
-        test, at = node.test_param, ("test_param",)
+    if test.error_func or test.error_threshold:
+        at = ("test_param",)
         names, real, imaginary = test.error_func, test.error_threshold, test.error_threshold_imag
-    elif real or output is None:
-        at = ("evaluation_threshold",) if real else ("evaluation_criterion",)
-        if not real and any(listed.HasField("thresholds") for listed in node.output):
-            return ()
-    else:
+    elif real:
+        at = ("evaluation_threshold",)
+    elif output is not None:
         real = output.thresholds.evaluation_threshold
         imaginary = output.thresholds.evaluation_threshold_imag
+    elif any(listed.HasField("thresholds") for listed in node.output):
+        return ()  # they are for the outputs that the case lists
+    else:
+        at = ("evaluation_criterion",)
     return paired(names, real, imaginary if is_complex else (), at)
 
 
@@ -46,7 +50,7 @@ def paired(
         name = _SYNONYMS.get(name, name)
         if name not in CRITERIA:
             raise CaseError(f"the criterion {name} is not defined{suggestion('', CRITERIA)}", at)
-        if any(limit != limit for limit in limits):
+        if any(map(math.isnan, limits)):
             raise CaseError(f"the threshold of {name} is not a number", at)
         found.setdefault(name, Criterion(name, *limits))
     return tuple(found[name] for name in CRITERIA if name in found)

@@ -9,15 +9,16 @@ from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
 from opcase.ops.rng import Rng
 from opcase.schema import Message
 
+# Values are drawn in float64, so a large tensor is filled this many at a time.
 _BLOCK = 1 << 18
+# float8_e8m0fnu has neither sign nor zero.
+_OWN_BOUNDS = {"bool": (0, 2), "float8_e8m0fnu": (0, 8)}
 
 
 def default_values(rng: Rng, dtype: str, count: int) -> Array:
     """Floats in [-1, 1), integers from 0 to 9, or an even mix of true and false."""
-    low, high = (0, 2) if dtype == "bool" else (0, 10) if dtype in INTEGERS else (-1, 1)
-    if dtype == "float8_e8m0fnu":  # it has neither sign nor zero
-        low, high = 0, 8
-    return _drawn(rng, False, (low, high), dtype, count, "FLOOR")
+    usual = (0, 10) if dtype in INTEGERS else (-1, 1)
+    return _drawn(rng, False, _OWN_BOUNDS.get(dtype, usual), dtype, count, "FLOOR")
 
 
 def random_values(
@@ -32,9 +33,8 @@ def random_values(
     for sprinkle in data.sprinkle:
         if dtype in INTEGERS and not np.isfinite(sprinkle.value):
             raise CaseError(f"{dtype} cannot hold {sprinkle.value}")
-        values[rng.uniform(0, 1, count) < sprinkle.share] = narrowed(
-            np.array(sprinkle.value), dtype
-        )
+        chosen = rng.uniform(0, 1, count) < sprinkle.share
+        values[chosen] = narrowed(np.array(sprinkle.value), dtype)
     return values
 
 
@@ -61,7 +61,7 @@ def _drawn(
     values = np.empty(count, numpy_dtype(dtype))
     part = PARTS.get(dtype, dtype)
     numbers = values.view(numpy_dtype(part))
-    # The polar method draws ahead, so it cannot stop and go on.
+    # Gaussian values are drawn in one go: their method discards spare draws at the end of a call.
     draw, block = (source.normal, max(numbers.size, 1)) if gaussian else (source.uniform, _BLOCK)
     with np.errstate(all="ignore"):
         for start in range(0, numbers.size, block):

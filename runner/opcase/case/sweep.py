@@ -21,6 +21,8 @@ from opcase.records import as_name
 from opcase.schema import Message
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+# For each point of a sample, how many may be drawn and rejected.
+_TRIES_FOR_A_SAMPLE = 1000
 
 
 def checked_expression(op: Op, text: str, at: FieldPath, limits: Limits) -> Expression:
@@ -141,6 +143,7 @@ class Sweep:
         return True
 
     def points(self) -> Iterator[int]:
+        """Those that the case keeps, in order. `dropped` counts the invalid ones on the way."""
         self.dropped = 0
         points = self._chosen()
         first = next(points, None)
@@ -151,27 +154,26 @@ class Sweep:
         return itertools.chain([first], points)
 
     def _chosen(self) -> Iterator[int]:
-        total, limit = math.prod(self._lengths), self.limits.points
-        pairwise = schema.enum_name(self.node, "cover") == "PAIRWISE" and len(self._lengths) > 2
-        sample = self.node.sample if self.node.HasField("sample") else None
-        work = total if sample is None else min(sample, total)
-        if pairwise:
-            work = sum(a * b for a, b in itertools.combinations(self._lengths, 2))
-        if work > limit:
-            raise CaseError(
-                f"the sweep has {work} {'pairs' if pairwise else 'points'}, over the limit of "
-                f"{limit} (--max-points)",
-                ("sweep", 0),
-            )
-        if pairwise:
+        node, limit = self.node, self.limits.points
+        total = math.prod(self._lengths)
+        if schema.enum_name(node, "cover") == "PAIRWISE" and len(self._lengths) > 2:
+            pairs = sum(a * b for a, b in itertools.combinations(self._lengths, 2))
+            self._check_size(pairs, "pairs")
             points = cover.pairwise(self._lengths, self._keeps)
-            if sample is None:
+            if not node.HasField("sample"):
                 return iter(points)
             chosen = cover.sampled(
-                len(points), sample, self.node.sample_seed, lambda _: True, limit
+                len(points), node.sample, node.sample_seed, lambda _: True, limit
             )
             return (points[index] for index in chosen)
-        if sample is not None:
-            tries = min(limit, 1000 * sample)
-            return iter(cover.sampled(total, sample, self.node.sample_seed, self._keeps, tries))
+        if node.HasField("sample"):
+            self._check_size(min(node.sample, total), "points")
+            tries = min(limit, _TRIES_FOR_A_SAMPLE * node.sample)
+            return iter(cover.sampled(total, node.sample, node.sample_seed, self._keeps, tries))
+        self._check_size(total, "points")
         return filter(self._keeps, range(total))
+
+    def _check_size(self, count: int, unit: str) -> None:
+        if count > self.limits.points:
+            problem = f"the sweep has {count} {unit}, over the limit of {self.limits.points}"
+            raise CaseError(f"{problem} (--max-points)", ("sweep", 0))

@@ -21,7 +21,9 @@ from opcase.schema import Message
 # Saves a tensor's bytes beside the case, and returns the file's name.
 SideFile = Callable[[str, bytes], str]
 
+# Larger tensors go to files of their own, where the caller allows that.
 MOST_INLINE = 4096
+# A short block with no blocks inside it, which reads better on one line.
 _FLAT_BLOCK = re.compile(r"^( *\w+) \{\n((?: *\w+: [^\n{]{0,60}\n){1,5}) *\}$", re.MULTILINE)
 # The field of a `param` or a `size` for values of each type.
 VALUE_FIELDS = {bool: "bools", int: "ints", float: "floats", str: "strings"}
@@ -108,6 +110,7 @@ def _store(entry: Message, values: Array, tensor: TensorSpec, side_file: SideFil
 
 
 def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
+    """`every_param` is for mluop_gtest: all of its message's fields, even at their defaults."""
     op = plan.op
     block: Message = getattr(node, op.message) if op.message else None
     fields = block.DESCRIPTOR.fields_by_name if block is not None else {}
@@ -117,10 +120,7 @@ def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
         is_upstreams = field is not None and field.number < schema.FIRST_ADDED_NUMBER
         if value is None or (is_usual and not (every_param and is_upstreams)):
             continue
-        is_float32 = field is not None and field.cpp_type == field.CPPTYPE_FLOAT
-        if field is not None and (
-            every_param or not is_float32 or float(np.float32(value)) == value
-        ):
+        if field is not None and (every_param or _holds_exactly(field, value)):
             block.MergeFrom(type(block)(**{name: value}))
         else:
             _add_value(node.param, name, value)
@@ -130,9 +130,15 @@ def _add_params(node: Message, plan: Plan, every_param: bool) -> None:
             _add_value(node.size, symbol, plan.scope[symbol])
 
 
+def _holds_exactly(field: Any, value: Any) -> bool:
+    return bool(field.cpp_type != field.CPPTYPE_FLOAT or float(np.float32(value)) == value)
+
+
 def _add_value(entries: Any, name: str, value: Any) -> None:
     items = value if isinstance(value, tuple) else (value,)
-    entries.add(name=name, **({VALUE_FIELDS[type(items[0])]: items} if items else {}))
+    entry = entries.add(name=name)
+    if items:
+        getattr(entry, VALUE_FIELDS[type(items[0])]).extend(items)
 
 
 def add_criteria(node: Message, criteria: Mapping[str, Sequence[Criterion]]) -> None:
@@ -149,7 +155,7 @@ def add_criteria(node: Message, criteria: Mapping[str, Sequence[Criterion]]) -> 
             entry.threshold_use = 0
 
 
-def text_of(node: Message, comments: tuple[str, ...] | list[str] = ()) -> bytes:
+def text_of(node: Message, comments: Sequence[str] = ()) -> bytes:
     def on_one_line(block: re.Match[str]) -> str:
         return f"{block[1]} {{ {' '.join(map(str.strip, block[2].splitlines()))} }}"
 

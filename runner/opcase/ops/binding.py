@@ -29,13 +29,14 @@ def solve(op: Op, scope: dict[str, Any], shapes: Mapping[str, Shape]) -> Refusal
         for dim, value in zip(declared.dims, declared.split(shape) or (), strict=False):
             if dim.is_name and dim.text in op.symbols:
                 scope.setdefault(dim.text, value)
-            elif isinstance(value, int) and not (
-                " if " in dim.text and _solve_dim(op, dim, value, scope)
-            ):
-                pending.append((dim, value))
+            elif isinstance(value, int):
+                # "M if transposed else K" is in effect a plain symbol, so it does not wait.
+                is_solved = " if " in dim.text and _solve_dim(op, dim, value, scope)
+                if not is_solved:
+                    pending.append((dim, value))
     failures: dict[str, Refusal] = {}
     known = -1
-    while len(scope) > known:
+    while len(scope) > known:  # each symbol that is found may give others
         known = len(scope)
         for symbol, hook in op.derived.items():
             if symbol not in scope and symbol not in failures and hook.ready(scope):
@@ -56,7 +57,7 @@ def _derive(hook: Hook, scope: Mapping[str, Any]) -> Any:
 
 
 def _solve_dim(op: Op, dim: Expression, value: int, scope: dict[str, Any]) -> bool:
-    """Solve `dim == value` for one unknown symbol, in which the dim must be linear."""
+    """Solve `dim == value` for one unknown symbol, if it is linear in that. False if not yet."""
     try:
         dim(scope)
     except Unbound as unbound:

@@ -13,15 +13,18 @@ from opcase.errors import suggestion
 Scope = Mapping[str, Any]
 _Evaluator = Callable[[Scope], Any]
 
+# The largest number and the longest list, which bound what an expression can cost.
 _MOST_BITS = 256
 _MOST_ITEMS = 64
 
 
 class ExpressionError(ValueError):
-    pass
+    """An expression cannot be read or evaluated."""
 
 
 class Unbound(ExpressionError):
+    """An expression or a hook names something that has no value yet."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} has no value")
         self.name = name
@@ -103,6 +106,8 @@ def _compared_words(comparison: ast.Compare) -> list[tuple[str, str]]:
 
 
 class Expression:
+    """A small part of Python's syntax, turned into closures that take a scope."""
+
     def __init__(self, text: str) -> None:
         self.text = text.strip()
         self.names: list[str] = []
@@ -190,5 +195,6 @@ parse_expression = lru_cache(maxsize=4096)(Expression)
 def conjuncts(text: str) -> list[str]:
     """The terms that `and` joins at the top of a valid expression."""
     tree = ast.parse(text.strip() or "1", mode="eval").body
-    is_joined = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
-    return [ast.unparse(term) for term in getattr(tree, "values", ())] if is_joined else [text]
+    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
+        return [ast.unparse(term) for term in tree.values]
+    return [text]

@@ -61,6 +61,7 @@ def declared_params(reference: Callable[..., Any], fields: Sequence[Param]) -> d
 
 
 def _from_annotation(reference: Callable[..., Any], argument: inspect.Parameter) -> Param:
+    """A parameter without an annotation has the type of its default."""
     hint, default = argument.annotation, argument.default
     if isinstance(hint, str):
         hint = typing.get_type_hints(reference)[argument.name]

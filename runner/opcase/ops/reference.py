@@ -30,14 +30,11 @@ def to_stated_order(op: Op, spec: Spec, name: str, array: Array) -> Array:
 
 
 def hook_tensors(op: Op, spec: Spec, tensors: Tensors, names: Any) -> dict[str, Array | None]:
-    """Private float64 copies of the named tensors, for a hook."""
-    return {
-        name: to_signature_order(op, spec, name, widened(tensors[name]))
-        if name in tensors
-        else None
-        for name in names
-        if name in op.tensors
-    }
+    """Private float64 copies of the named tensors, for a hook; None for absent ones."""
+    copies: dict[str, Array | None] = {name: None for name in names if name in op.tensors}
+    for name in copies.keys() & tensors.keys():
+        copies[name] = to_signature_order(op, spec, name, widened(tensors[name]))
+    return copies
 
 
 def hook_array(op: Op, spec: Spec, name: str, values: Any, what: str) -> Array:

@@ -24,10 +24,13 @@ class Registry:
     def __init__(self) -> None:
         self._ops: dict[str, Op] = {}
         self._kernels: dict[tuple[str, str], Kernel] = {}
+        # Each announced op's package, and each package's backends.
         self._families: dict[str, str] = {}
         self._family_backends: dict[str, list[str]] = {}
+        # Why each kernel module that cannot run on this machine cannot.
         self._unavailable: dict[str, str] = {}
         self._installed_kernels: set[tuple[str, str]] = set()
+        # The ops that a user has declared, which hide installed ones.
         self._replaced: set[str] = set()
         self.installing = False
         self._discovered = False
@@ -118,17 +121,20 @@ class Registry:
         """Raises NotSupported where the backend exists but cannot run on this machine."""
         package = self._families.get(op) if self.op(op) and op not in self._replaced else None
         if (op, backend) not in self._kernels and package and backend in self._backends_in(package):
-            module = f"{package}.{backend}{_KERNEL_MODULE}"
-            if module not in self._unavailable:
-                try:
-                    self._import(module)
-                except NotSupported as reason:
-                    self._unavailable[module] = str(reason)
-                except ModuleNotFoundError as error:
-                    raise missing_extra(f"the backend {backend}", error) from None
-            if module in self._unavailable:
-                raise NotSupported(self._unavailable[module])
+            self._import_backend(package, backend)
         return self._kernels.get((op, backend))
+
+    def _import_backend(self, package: str, backend: str) -> None:
+        module = f"{package}.{backend}{_KERNEL_MODULE}"
+        if module in self._unavailable:
+            raise NotSupported(self._unavailable[module])
+        try:
+            self._import(module)
+        except NotSupported as reason:
+            self._unavailable[module] = str(reason)
+            raise
+        except ModuleNotFoundError as error:
+            raise missing_extra(f"the backend {backend}", error) from None
 
     def translators(self, module: str, table: str) -> dict[str, list[Function]]:
         """What the families offer for another system's calls, as in torch_calls.CALLS."""

@@ -14,6 +14,8 @@ _FORM = re.compile(r"\s*(\w+)\s*\[(.*?)\]\s*(\?)?(?:\s+if\s+(.+))?\s*", re.DOTAL
 
 @dataclass(frozen=True)
 class TensorType:
+    """A parsed type: its dtype, its dims, and when the tensor is present."""
+
     text: str
     # A dtype's name, or a variable.
     dtype: str
@@ -25,18 +27,16 @@ class TensorType:
 
     @property
     def least_rank(self) -> int:
-        return len(self.dims) - (self.star is not None)
+        return len(self.dims) if self.star is None else len(self.dims) - 1
 
     def split(self, shape: tuple[int, ...]) -> tuple[int | tuple[int, ...], ...] | None:
         """One value for each entry of `dims`, or None if the rank does not fit."""
         if self.star is None:
             return shape if len(shape) == len(self.dims) else None
         end = self.star + len(shape) - self.least_rank
-        return (
-            (*shape[: self.star], shape[self.star : end], *shape[end:])
-            if end >= self.star
-            else None
-        )
+        if end < self.star:
+            return None
+        return (*shape[: self.star], shape[self.star : end], *shape[end:])
 
 
 def parse_type(text: str) -> TensorType:

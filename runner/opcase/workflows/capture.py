@@ -87,7 +87,7 @@ def _record(
     bound.apply_defaults()
     named = bound.arguments | bound.kwargs
     is_method = next(iter(bound.arguments), "") in ("self", "cls")
-    inputs = dict(zip(op.inputs, bound.args[is_method:], strict=False))
+    inputs = dict(zip(op.inputs, bound.args[1:] if is_method else bound.args, strict=False))
     out = named.get("out")
     outputs = dict(zip(op.outputs, out if isinstance(out, tuple | list) else [out], strict=False))
     layouts = {tensor: spec.layout for tensor, spec in (named.get("spec") or {}).items() if spec}

@@ -18,6 +18,8 @@ _COMPOSITE_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Watcher(TorchDispatchMode):
+    """While it is entered, it offers each ATen call to the families and then runs it."""
+
     # Without this, torch.cond and flex_attention raise.
     supports_higher_order_operators = True
 
@@ -33,7 +35,7 @@ class Watcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.partition(".")[0], kwargs or {}
-        # A subclass has its own idea of a call, and a tracer would record the translators' work.
+        # A tensor subclass may run something else, and a tracer would record the translators' work.
         is_plain = isinstance(func, torch._ops.OpOverload) and not types
         if not is_plain or torch._C._get_tracing_state():
             return func(*args, **kwargs)

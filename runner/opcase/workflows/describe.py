@@ -22,8 +22,8 @@ def headline(op: Op) -> str:
 
 def page(op: Op) -> str:
     """Markdown that also reads well in a terminal."""
-    sections = [f"## {op.name}", op.doc, "```", *_declaration(op), "```"]
-    return "\n\n".join(filter(None, [*sections[:2], "\n".join(sections[2:])]))
+    block = "\n".join(["```", *_declaration(op), "```"])
+    return "\n\n".join(filter(None, [f"## {op.name}", op.doc, block]))
 
 
 def _declaration(op: Op) -> list[str]:
@@ -68,8 +68,9 @@ def _shown(value: Any) -> str:
 
 
 def first_case(op: Op) -> str:
+    """The text that `opcase new` writes: a commented case that passes."""
     needed = {
-        name: param.convert((param.choices or (_EXAMPLE_VALUES[param.kind],))[:1])
+        name: param.convert(param.choices[0] if param.choices else _EXAMPLE_VALUES[param.kind])
         for name, param in op.params.items()
         if param.default is REQUIRED and name not in op.defaults
     }

@@ -14,6 +14,7 @@ from opcase.ops.dtypes import NAMES, Array, name_of
 from opcase.ops.registry import registry
 from opcase.ops.spec import TensorSpec
 from opcase.records import as_name
+from opcase.schema import Message
 
 
 def onnx_cases() -> tuple[dict[Path, bytes], dict[str, str]]:
@@ -42,21 +43,9 @@ def onnx_cases() -> tuple[dict[Path, bytes], dict[str, str]]:
 
 
 def _translated(onnx: Any, test: Any, model: Any, translate: Any) -> tuple[str, bytes]:
+    """The op and the case's text. A family's translator describes the call to `record`."""
     node, made = model.graph.node[0], []
-
-    def arrays(declared: Any, names: Any, side: int) -> list[Array | None]:
-        if test.data_sets:
-            values = test.data_sets[0][side]
-        else:  # older releases ship the tests as files
-            stem = Path(test.model_dir, "test_data_set_0", ("input", "output")[side])
-            values = [onnx.load_tensor(f"{stem}_{index}.pb") for index in range(len(declared))]
-        by_name = {
-            entry.name: onnx.numpy_helper.to_array(x)
-            if isinstance(x, onnx.TensorProto)
-            else np.asarray(x)
-            for entry, x in zip(declared, values, strict=False)
-        }
-        return [by_name.get(name) for name in names]
+    credit = f"Values from {test.name}, a node test of ONNX {onnx.__version__} (Apache-2.0)."
 
     def record(
         op: str,
@@ -65,29 +54,52 @@ def _translated(onnx: Any, test: Any, model: Any, translate: Any) -> tuple[str, 
         layouts: Mapping[str, str] | None = None,
         outputs: Mapping[str, Array | None] | None = None,
     ) -> None:
-        given, stored = (
-            {n: np.asarray(x) for n, x in (side or {}).items() if x is not None}
-            for side in (inputs, outputs)
-        )
-        specs = {}
-        for name, array in (stored | given).items():
-            if name_of(array.dtype) not in NAMES:
-                raise NotSupported(f"{name} has dtype {array.dtype}, which cases lack")
-            specs[name] = TensorSpec(
-                array.shape, name_of(array.dtype), (layouts or {}).get(name, "ARRAY")
-            )
-        plan = plan_of_call(find_op(op), specs, params or {})
-        if plan.fault:
-            raise plan.fault
-        credit = f"Values from {test.name}, a node test of ONNX {onnx.__version__} (Apache-2.0)."
-        made.append((op, text_of(node_of(plan, given, stored), [credit])))
+        case = _case(op, _present(inputs), _present(outputs or {}), params or {}, layouts or {})
+        made.append((op, text_of(case, [credit])))
 
+    inputs = _arrays(onnx, test, model.graph.input, "input")
+    outputs = _arrays(onnx, test, model.graph.output, "output")
     attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    attributes = {k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()}
     translate(
         record,
-        arrays(model.graph.input, node.input, 0),
-        arrays(model.graph.output, node.output, 1),
-        attributes,
+        [inputs.get(name) for name in node.input],
+        [outputs.get(name) for name in node.output],
+        {k: v.decode() if isinstance(v, bytes) else v for k, v in attributes.items()},
     )
     return made[0]
+
+
+def _arrays(onnx: Any, test: Any, declared: Any, side: str) -> dict[str, Array]:
+    """A test's inputs or outputs, by their names in its graph."""
+    if test.data_sets:
+        values = test.data_sets[0][("input", "output").index(side)]
+    else:  # older releases ship the tests as files
+        stem = Path(test.model_dir, "test_data_set_0", side)
+        values = [onnx.load_tensor(f"{stem}_{index}.pb") for index in range(len(declared))]
+    arrays = {}
+    for entry, value in zip(declared, values, strict=False):
+        is_message = isinstance(value, onnx.TensorProto)
+        arrays[entry.name] = onnx.numpy_helper.to_array(value) if is_message else np.asarray(value)
+    return arrays
+
+
+def _present(tensors: Mapping[str, Array | None]) -> dict[str, Array]:
+    return {name: np.asarray(values) for name, values in tensors.items() if values is not None}
+
+
+def _case(
+    op: str,
+    inputs: dict[str, Array],
+    outputs: dict[str, Array],
+    params: Mapping[str, Any],
+    layouts: Mapping[str, str],
+) -> Message:
+    specs = {}
+    for name, array in (outputs | inputs).items():
+        if name_of(array.dtype) not in NAMES:
+            raise NotSupported(f"{name} has dtype {array.dtype}, which cases lack")
+        specs[name] = TensorSpec(array.shape, name_of(array.dtype), layouts.get(name, "ARRAY"))
+    plan = plan_of_call(find_op(op), specs, params)
+    if plan.fault:
+        raise plan.fault
+    return node_of(plan, inputs, outputs)
