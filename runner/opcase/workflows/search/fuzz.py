@@ -78,7 +78,7 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
 
 def _fully_stated(drawn: Recipe) -> Recipe:
     """A draw leaves some sizes to their defaults, and those must shrink too."""
-    plan = drawn.sure_plan
+    plan = drawn.required_plan
     return recipe_of(plan, {}, schema.node_class()(), keep_values=False).fixing(
         plan, drawn.given(plan)
     )

@@ -10,7 +10,7 @@ from opcase.workflows.search.shrinker import Shrinker
 def lessons_of(shrinker: Shrinker) -> Iterator[str]:
     best = shrinker.best
     others = steps.redrawn(best, best.fixed)
-    if best.sure_plan.fault or all(shrinker.fails(other) is not False for other in others):
+    if best.required_plan.fault or all(shrinker.fails(other) is not False for other in others):
         yield from _needs(shrinker)
     else:
         yield "some data of these sizes passes"
@@ -19,7 +19,7 @@ def lessons_of(shrinker: Shrinker) -> Iterator[str]:
 
 def _needs(shrinker: Shrinker) -> Iterator[str]:
     best = shrinker.best
-    op, plan = best.op, best.sure_plan
+    op, plan = best.op, best.required_plan
 
     def passes(recipe: Recipe) -> bool:
         outcomes = {shrinker.fails(filled) for filled in shrinker.fillings(recipe)}

@@ -78,7 +78,7 @@ class Recipe:
             return None
 
     @property
-    def sure_plan(self) -> Plan:
+    def required_plan(self) -> Plan:
         """The plan of a recipe that is known to have one, as it has run."""
         assert self.plan is not None
         return self.plan

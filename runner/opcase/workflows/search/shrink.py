@@ -143,7 +143,7 @@ class Workbench:
             lessons = ["smaller cases fail only after other calls"]
         path = self._write(best, result, lessons, target, force)
         before, runs = counted(first.elements, "element"), counted(shrinker.runs, "run")
-        print(f"{before} became {best.sure_plan.elements} in {runs}")
+        print(f"{before} became {best.required_plan.elements} in {runs}")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
         command = RerunCommands(self.options, self.schedule.timeout).for_file(
             str(path), failure.backend
@@ -157,7 +157,7 @@ class Workbench:
         frozen = ((back, history[last - back].frozen(self.options)) for back in steps)
         # Written values change what the rerun with other data draws, so the seeds are tried last.
         for back, recipe in itertools.chain(frozen, [(last, history[0])]):
-            result = self.in_fresh_process(recipe.test(recipe.sure_plan, failure.backend))
+            result = self.in_fresh_process(recipe.test(recipe.required_plan, failure.backend))
             if fails_alike(result, failure):
                 return back, recipe, result
         stored = ""
@@ -172,10 +172,10 @@ class Workbench:
         self, recipe: Recipe, result: Result, lessons: list[str], target: Path, force: bool
     ) -> Path:
         comments = [f"Fails on the backend {result.backend}: {headline(result)}", *lessons]
-        content = text_of(recipe.node(recipe.sure_plan), comments)
+        content = text_of(recipe.node(recipe.required_plan), comments)
         if target.suffix in SUFFIXES:
             if target.suffix == ".pb":
-                content = recipe.node(recipe.sure_plan).SerializeToString()
+                content = recipe.node(recipe.required_plan).SerializeToString()
             write_bytes(target, content, overwrite=force)
             return target
         digest = hashlib.blake2b(content, digest_size=3).hexdigest()

@@ -61,7 +61,7 @@ class Shrinker:
         self.history = [recipe]
         self.deadline, self.runs = float("inf"), 0
         self._failure, self._run, self._options, self._progress = failure, run, options, progress
-        self._fault = _fault_kind(recipe.sure_plan)
+        self._fault = _fault_kind(recipe.required_plan)
         self._outcomes: dict[int, bool | None] = {}
         self._indices = Indices(recipe, options)
 
@@ -71,7 +71,7 @@ class Shrinker:
 
     @property
     def plan(self) -> Plan:
-        return self.best.sure_plan
+        return self.best.required_plan
 
     def fails(self, recipe: Recipe) -> bool | None:
         """False if it passes; None if it is invalid, skipped, or fails in another way."""

@@ -68,7 +68,7 @@ def cropped(
     recipe: Recipe, size: Size, thorough: bool, indices: Indices, options: Options
 ) -> Iterator[Recipe]:
     """The present values with either end of an axis cut off, in case one value is the cause."""
-    op, plan, now = recipe.op, recipe.sure_plan, size.of(recipe)
+    op, plan, now = recipe.op, recipe.required_plan, size.of(recipe)
     if size.name not in op.symbols or plan.fault or plan.elements > _MOST_CROPPED or now < 2:
         return
     inputs = recipe.inputs(plan, options)
@@ -100,7 +100,7 @@ def redrawn(recipe: Recipe, names: Collection[str]) -> Iterator[Recipe]:
 
 def simpler_choices(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
     """Each with what the failure would be said to need, should it pass."""
-    plan, op = recipe.sure_plan, recipe.op
+    plan, op = recipe.required_plan, recipe.op
     for name, tensor in (plan.inputs | plan.outputs).items():
         if op.tensors[name].optional:
             yield name, recipe.with_tensors([name], present=False)
@@ -136,7 +136,7 @@ def _lower_ranks(recipe: Recipe) -> Iterator[Recipe]:
 
 def simpler_values(recipe: Recipe, name: str, options: Options) -> Iterator[Recipe]:
     """An input as zeros, then with ever more digits, up to what it has already."""
-    plan = recipe.sure_plan
+    plan = recipe.required_plan
     values = recipe.inputs(plan, options)[name]
     wide = widened(values)
     # Zeros may be outside the domain of an input whose data the op supplies.
