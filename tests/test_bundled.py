@@ -20,12 +20,10 @@ CASES = Path(__file__).parent.parent / "cases"
     ],
 )
 def test_cases_and_guards_pass(cli, backend):
-    # The gradient check is of the op, so once is enough. Reruns are kept for the kernels that
-    # handle their own memory.
-    unchecked = {"numpy": "", "native": "gradient"}.get(backend, "gradient,reruns")
-    flags = ["--backend", backend]
-    if unchecked:
-        flags.append(f"--no-check={unchecked}")
+    # The gradient check is of the op, so it runs on the one backend that every op has. Reruns are
+    # kept for the kernels that handle their own memory.
+    unchecked = {"reference": "reruns", "torch": "gradient,reruns"}.get(backend, "gradient")
+    flags = ["--backend", backend, f"--no-check={unchecked}"]
     # The largest sweep varies only what the others do too, and the generated guards come from the
     # signature, which is the reference's own guard.
     left_out = {"torch": "*.conv3d_dilated*", "reference": "*.conv3d_dilated*:*.refusals_guard_*"}
