@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -22,7 +23,6 @@ _INSTALLED_ROOTS = tuple(
 )
 # A line of /proc/self/maps for executable pages that come from a file.
 _MAPPED_CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \d+ +(/(?!memfd:|dev/zero).*)$", re.MULTILINE)
-_LIBRARY_SIZE = re.compile(rb"VmLib:.*")
 
 
 class LoadedCode:
@@ -36,19 +36,15 @@ class LoadedCode:
         self.folders = tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
         self._known = {os.path.realpath(sys.executable)}
         self._read: set[str] = set()
-        self._module_count, self._library_size = 0, [b""]
+        self._sizes = (0, b"")
         sys.addaudithook(self._on_event)
 
     def new_files(self) -> set[str]:
-        """This runs after every test, so it looks closely only when a count has changed."""
+        """This runs after every test, so it looks closely only when a size has changed."""
         files, self._read = self._read, set()
-        if len(sys.modules) != self._module_count:
-            self._module_count = len(sys.modules)
-            files |= module_files()
-        if (size := _LIBRARY_SIZE.findall(_about_process("status"))) != self._library_size:
-            self._library_size = size
-            mapped = map(os.fsdecode, set(_MAPPED_CODE.findall(_about_process("maps"))))
-            files.update(file for file in mapped if not _is_installed(file))
+        if (sizes := (len(sys.modules), _size_of_libraries())) != self._sizes:
+            self._sizes = sizes
+            files |= module_files() | _library_files()
         files -= self._known
         self._known |= files
         return files
@@ -98,8 +94,19 @@ def _is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED_ROOTS) or not _INSTALLED_FOLDERS.isdisjoint(file.split("/"))
 
 
-def _about_process(topic: str) -> bytes:
-    """Empty on a system without /proc."""
-    with suppress(OSError), open(f"/proc/self/{topic}", "rb", buffering=0) as stream:
-        return stream.read()
-    return b""
+def _library_files() -> set[str]:
+    with suppress(OSError):
+        mapped = _MAPPED_CODE.findall(Path("/proc/self/maps").read_bytes())
+        return {file for file in map(os.fsdecode, mapped) if not _is_installed(file)}
+    return set()
+
+
+def _size_of_libraries() -> bytes:
+    """The line of /proc for the code that is mapped; empty on a system without one."""
+    try:
+        descriptor = os.open("/proc/self/status", os.O_RDONLY)
+    except OSError:
+        return b""
+    status = os.read(descriptor, 1 << 16)
+    os.close(descriptor)
+    return status.partition(b"VmLib:")[2].partition(b"\n")[0]

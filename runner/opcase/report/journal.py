@@ -24,6 +24,7 @@ _MOST_IN_MEMORY = 1 << 24
 _FIELDS = {field.name for field in fields(Result)} - {"finding"}
 # The others are left out where they are empty.
 _REQUIRED = {"name", "op", "backend", "file", "status"}
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 _FIRST_BYTES = b'{"opcase_journal"'
 
 
@@ -169,7 +170,7 @@ class Journal:
 
 
 def _line(entry: dict[str, Any]) -> bytes:
-    return json.dumps(entry, separators=(",", ":")).encode() + b"\n"
+    return _ENCODER.encode(entry).encode() + b"\n"
 
 
 def _result(line: bytes) -> Result:

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from opcase.errors import counted
 from opcase.records import LeftOut, Result, Test
@@ -16,10 +17,12 @@ from opcase.report.gtest_files import DISABLED, Report
 from opcase.report.tally import FAILED, INTERNAL_ERROR, INTERRUPTED, NOTHING_RAN, PASSED, Tally
 from opcase.schedule.executor import Executor, start
 from opcase.workflows import selection
-from opcase.workflows.history import History
 from opcase.workflows.notes import closing_notes, opening_notes
 from opcase.workflows.request import Request
 from opcase.workflows.rerun import RerunCommands
+
+if TYPE_CHECKING:
+    from opcase.workflows.history import History
 
 # A repeated run has the first of these that any iteration had.
 _WORST_FIRST = (INTERRUPTED, INTERNAL_ERROR, FAILED, PASSED, NOTHING_RAN)
@@ -30,6 +33,9 @@ def run_suite(request: Request) -> int:
     """Returns the exit status."""
     options = replace(request.options, journaled=not request.list_only)
     with start(options, request.schedule) as executor:
+        # Imported while the worker starts, which shortens a small run.
+        from opcase.workflows.history import History
+
         tests, left_out = executor.list_tests(request.targets, request.task)
         if request.list_only:
             _list(_selected(tests, request), request)
@@ -66,7 +72,7 @@ class _Run:
         self,
         request: Request,
         executor: Executor,
-        history: History,
+        history: "History",
         tests: list[Test],
         left_out: LeftOut,
         commands: RerunCommands,
