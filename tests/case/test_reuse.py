@@ -5,8 +5,10 @@ import pytest
 
 import opcase
 import toy  # noqa: F401
-from opcase.harness.cases import Cases
+from opcase.harness.collect import Collector
+from opcase.harness.session import Session
 from opcase.options import Options
+from opcase.records import Result
 
 SIZES = 'op_name: "affine"\nsweep { name: "rows" ints: [1, 2] }\n'
 
@@ -43,10 +45,21 @@ def test_reused_cases_keep_their_names_and_data(reusing, write, tmp_path):
     assert all(case.run("reference") for case in cases)
 
     # What --resume watches, and a cluster is sent.
-    files = Cases(Options()).files(str(tmp_path / "backward/all.prototxt"))
+    files = Session(Options()).cases.files(str(tmp_path / "backward/all.prototxt"))
     assert {file.rpartition("/")[2] for file in files} == {
         *("all.prototxt", "data.prototxt", "sizes.prototxt", "x.bin")
     }
+
+
+def test_a_result_is_not_kept_if_a_reused_case_changed_after_the_listing(reusing, write, tmp_path):
+    reusing('reuse: "../forward"')
+    session = Session(Options(backends=("reference",), journaled=True))
+    first, _ = Collector(session).tests([str(tmp_path / "backward/all.prototxt")])
+    write("forward/sizes.prototxt", SIZES.replace("[1, 2]", "[10, 20]"))
+    result = Result.of(first)
+    fingerprint = session.fingerprints.of(first)
+    session.fingerprints.sign(first, result, fingerprint)
+    assert fingerprint and not result.fingerprint
 
 
 def test_reused_cases_lie_over_the_rest_of_the_file(reusing):

@@ -54,6 +54,7 @@ class Axis:
         self.index = int(element[2]) if element else None
         # For "x.dtype": "x", and "dtype". A fact without a tensor is about all that can take it.
         self.tensor, self.fact = self._tensor_and_fact()
+        self._subject = self.tensor or as_name(self.name).rstrip("_")
         self._labels = tuple(map(as_name, entry.labels))
         try:
             self.values = self._read(entry)
@@ -135,7 +136,7 @@ class Axis:
         label, value = self.label(position), self.values[position]
         if self._labels or not isinstance(value, int | float | tuple):
             return f"{self.tensor}_{label}" if self.tensor else label
-        subject = self.tensor or as_name(self.name).rstrip("_")
+        subject = self._subject
         if isinstance(value, bool):
             return subject if value else f"no_{subject}"
         if self.tensor and self.fact == "strides":

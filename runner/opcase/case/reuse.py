@@ -1,6 +1,7 @@
 """The cases that a file stands for: its own variants, then those of the files that it reuses."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from opcase.case.source import CaseFile
 from opcase.errors import CaseError
 from opcase.files import SUFFIXES
 from opcase.schema import Message
+
+# Told of reused files before they are read, so that it can notice a later change to them.
+Watch = Callable[[list[str]], None]
 
 CHANGED = "the case is not as it was when the tests were listed"
 
@@ -27,8 +31,8 @@ class Section(NamedTuple):
 class Variants:
     """Every variant of a file, by number. Each is put together only when it is asked for."""
 
-    def __init__(self, source: CaseFile) -> None:
-        self.source = source
+    def __init__(self, source: CaseFile, watch: Watch | None) -> None:
+        self.source, self._watch = source, watch
 
     @cached_property
     def sections(self) -> list[Section]:
@@ -64,6 +68,8 @@ class Variants:
         return cases
 
     def _opened(self, path: Path, entry: int) -> CaseFile:
+        if self._watch:
+            self._watch([str(path)])
         reused = None
         try:
             reused = CaseFile(str(path), self.source.limits)

@@ -9,7 +9,7 @@ from opcase.case.dialect import dialect_of
 from opcase.case.guards import GuardSweep
 from opcase.case.nodes import all_tensors
 from opcase.case.plan import Plan, make_plan
-from opcase.case.reuse import CHANGED, Variants
+from opcase.case.reuse import CHANGED, Variants, Watch
 from opcase.case.source import CaseFile
 from opcase.case.sweep import Sweep
 from opcase.errors import CaseError
@@ -26,8 +26,8 @@ _MOST_OPEN_BYTES = 1 << 21
 class Cases:
     """The case files of a run. Tests mostly come sorted, so little is kept."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, watch: Watch | None = None) -> None:
+        self._options, self._watch = options, watch
         self._open: OrderedDict[tuple[str, bytes | None], Variants] = OrderedDict()
         self._latest_sweep: tuple[object, Sweep] | None = None
         self._latest_plan: tuple[object, Plan] | None = None
@@ -36,7 +36,7 @@ class Cases:
         key = (file, content)
         if key not in self._open:
             self._make_room()
-            self._open[key] = Variants(CaseFile(file, self._options.limits, content))
+            self._open[key] = Variants(CaseFile(file, self._options.limits, content), self._watch)
         self._open.move_to_end(key)
         return self._open[key]
 

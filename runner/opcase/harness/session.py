@@ -51,7 +51,7 @@ class Session:
             self.fingerprints.plugins_have_loaded()
         # The ops and backends whose tests have warned of that.
         self.warned_of_modes: set[tuple[str, str]] = set()
-        self.cases = Cases(options)
+        self.cases = Cases(options, self.fingerprints.watch if self.fingerprints else None)
         self.configured = Configured(options)
         # The bytes that one test may take, if other processes need the rest.
         self.memory_share: int | None = None
