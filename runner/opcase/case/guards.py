@@ -20,7 +20,10 @@ from opcase.options import Limits
 from opcase.records import as_name
 from opcase.schema import Message
 
-# A guard's point is that of its valid call times this, plus its own index.
+# A guard's name, and a changed call that the signature may or may not refuse.
+_Try = tuple[str, Draft]
+
+# A guard's point is that of its valid call times this, plus the index of its try.
 _POINTS_PER_CALL = 1 << 16
 # Several of each kind, in case the op admits the first.
 _FLOAT_TYPES = ("float32", "complex128")
@@ -38,30 +41,32 @@ class GuardSweep(Sweep):
         if node.HasField("expect_error"):
             raise CaseError("guards have their own statuses; drop expect_error", ("expect_error",))
         self.base.node = overlaid(node, type(node)(on_invalid="REFUSE"))
-        self._guards = lru_cache(maxsize=1)(self._guards_of)
+        self._tries = lru_cache(maxsize=1)(self._tries_of)
 
     def points(self) -> Iterator[int]:
         for call in super().points():
-            first = call * _POINTS_PER_CALL
-            yield from range(first, first + len(self._guards(call)))
+            for index, _ in _refused(self._tries(call), _is_distinct).values():
+                yield call * _POINTS_PER_CALL + index
 
     def draft(self, point: int) -> Draft:
-        call, index = divmod(point, _POINTS_PER_CALL)
-        return self._guards(call)[index][1].draft
+        return self._try_at(point)[1]
 
     def labels(self, point: int) -> dict[str, str]:
         return super().labels(point // _POINTS_PER_CALL)
 
     def name(self, point: int) -> str:
-        call, index = divmod(point, _POINTS_PER_CALL)
-        return f"{super().name(call)}_{as_name(self._guards(call)[index][0])}"
+        return f"{super().name(point // _POINTS_PER_CALL)}_{as_name(self._try_at(point)[0])}"
 
-    def _guards_of(self, call: int) -> list[tuple[str, Plan]]:
+    def _try_at(self, point: int) -> _Try:
+        call, index = divmod(point, _POINTS_PER_CALL)
+        return self._tries(call)[index]
+
+    def _tries_of(self, call: int) -> list[_Try]:
+        """None of them is planned here, so that running one guard does not cost as much as all."""
         valid = _with_optional_inputs(super().draft(call))
         if valid.fault:
             raise CaseError(f"guards start from a valid call, but {valid.fault}", ("guards",))
-        tensors = valid.inputs | valid.outputs
-        return list(mutated_plans(valid, tensors, valid.params, _is_distinct).items())
+        return list(_mutations(valid, [*(valid.inputs | valid.outputs)], valid.params))
 
 
 def _with_optional_inputs(draft: Draft) -> Plan:
@@ -89,25 +94,25 @@ def _is_distinct(plan: Plan) -> bool:
     return make_plan(matched).fault is not None
 
 
-def mutated_plans(
-    valid: Plan,
-    tensors: Iterable[str],
-    params: Iterable[str],
-    is_wanted: Callable[[Plan], bool] = lambda plan: True,
-) -> dict[str, Plan]:
+def mutated_plans(valid: Plan, tensors: list[str], params: Iterable[str]) -> dict[str, Plan]:
     """By name, the calls that the signature refuses once one of these tensors or params changes."""
-    plans = {}
-    for name, draft in _mutations(valid, list(tensors), params):
+    guards = _refused(_mutations(valid, tensors, params), lambda plan: True)
+    return {name: plan for name, (_, plan) in guards.items()}
+
+
+def _refused(
+    tries: Iterable[_Try], is_wanted: Callable[[Plan], bool]
+) -> dict[str, tuple[int, Plan]]:
+    """For each name, the index and the plan of its first try that the signature refuses."""
+    guards = {}
+    for index, (name, draft) in enumerate(tries):
         with suppress(CaseError):
-            if name not in plans and (plan := make_plan(draft)).fault and is_wanted(plan):
-                plans[name] = plan
-    return plans
+            if name not in guards and (plan := make_plan(draft)).fault and is_wanted(plan):
+                guards[name] = index, plan
+    return guards
 
 
-def _mutations(
-    valid: Plan, tensors: list[str], params: Iterable[str]
-) -> Iterator[tuple[str, Draft]]:
-    """Several may share a name. Those are tries at one guard, of which the first to fail counts."""
+def _mutations(valid: Plan, tensors: list[str], params: Iterable[str]) -> Iterator[_Try]:
     specs = valid.inputs | valid.outputs
     stated = Draft(valid.op, valid.draft.node, values=dict(valid.params))
     for name in tensors:
