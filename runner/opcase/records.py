@@ -51,6 +51,8 @@ class Extras(TypedDict, total=False):
     # The time of the first call, and `opcase bench`'s figures by backend.
     call_seconds: float
     timings: dict[str, dict[str, float]]
+    # For each output of 16 bits or fewer, the tightest level of rounding that it meets.
+    rounding: dict[str, str]
     # Whether finite differences have confirmed a backward op's reference.
     gradient_checked: bool
     # The case switches every comparison off.

@@ -14,16 +14,9 @@ def _around_the_bend(rng: opcase.Rng, shape: Shape) -> Array:
     return rng.normal(0, 2, shape)
 
 
-def _within_cancellation(
-    x: Array, out: dict[str, Array], expected: dict[str, Array], roundoff: float
-) -> Array:
-    """Left of 0, 1 + erf cancels and leaves erf's absolute error: in PyTorch, several roundoffs."""
-    return np.asarray(abs(out["y"] - expected["y"]) <= 8 * min(roundoff, 2.0**-24) * abs(x))
-
-
 @opcase.op(
     inputs={"x": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])},
-    outputs={"y": Tensor("F[*dims]", accept=_within_cancellation)},
+    outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     opt_in=["approximate"],
     work="8 * prod(dims)",

@@ -1,6 +1,5 @@
 """Signatures and references of scaled dot-product attention."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -140,50 +139,11 @@ def attention(
     return np.asarray(weights @ v)
 
 
-def _within_cancellation(gradient: str) -> Callable[..., Array]:
-    """Accepts what rounding leaves of dy·v - dy·y, where fused kernels save y in its own dtype.
-
-    For a query with one key that difference is 0 whatever the inputs, so a bound that perturbs
-    them cannot see how large its terms are.
-    """
-
-    def accept(
-        q: Array,
-        k: Array,
-        v: Array,
-        mask: Array | None,
-        kv_lengths: Array | None,
-        dy: Array,
-        is_causal: bool,
-        scale: float | None,
-        align: Align,
-        out: dict[str, Array],
-        expected: dict[str, Array],
-        roundoff: float,
-    ) -> Array:
-        kv_heads = k.shape[1]
-        scale = q.shape[3] ** -0.5 if scale is None else scale
-        k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
-        weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
-        # Rounding y itself, rounding the weights that made it, and summing in float32 or better.
-        y_error = roundoff * (abs(weights @ v) + 2 * np.sqrt(weights**2 @ v**2))
-        # On tensor cores, float32 is three TF32 products, and their sums are truncated.
-        y_error += 16 * min(roundoff, 2.0**-24) * (weights @ abs(v))
-        error = abs(scale) * weights * (abs(dy) * y_error).sum(-1, keepdims=True)
-        if gradient == "dq":
-            allowed = error @ abs(k)
-        else:
-            allowed = _per_kv_head(error.swapaxes(2, 3) @ abs(q), kv_heads)
-        return np.asarray(abs(out[gradient] - expected[gradient]) <= allowed)
-
-    return accept
-
-
 @opcase.op(
     inputs={**_INPUTS, "dy": _Y},
     outputs={
-        "dq": Tensor(_Q, accept=_within_cancellation("dq")),
-        "dk": Tensor(_K, accept=_within_cancellation("dk")),
+        "dq": _Q,
+        "dk": _K,
         "dv": _V,
     },
     forward="attention",
@@ -213,7 +173,8 @@ def attention_backward(
     scale = q.shape[3] ** -0.5 if scale is None else scale
     k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
     weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
-    dweights = dy @ v.swapaxes(2, 3)
-    dscores = scale * weights * (dweights - (weights * dweights).sum(-1, keepdims=True))
+    # With dy·y for the weighted mean of dy·v, as in fused kernels, so that y's rounding counts.
+    mean = (dy * (weights @ v)).sum(-1, keepdims=True)
+    dscores = scale * weights * (dy @ v.swapaxes(2, 3) - mean)
     dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
     return dscores @ k, _per_kv_head(dk, kv_heads), _per_kv_head(dv, kv_heads)

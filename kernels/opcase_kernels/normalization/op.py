@@ -1,6 +1,5 @@
 """Signatures and references of layer and RMS normalisation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,26 +44,10 @@ def rms_norm(x: Array, weight: Array | None, *, eps: float = 1e-6) -> Array:
     return y if weight is None else y * weight
 
 
-def _within_projection(
-    x: Array,
-    weight: Array | None,
-    dy: Array,
-    eps: float,
-    out: dict[str, Array],
-    expected: dict[str, Array],
-    roundoff: float,
-) -> Array:
-    """dx is dy less its part along x. In a row of one or two, that can be nearly all of it."""
-    rstd = 1 / np.sqrt(_mean(x * x) + eps)
-    incoming, unit = np.abs(dy if weight is None else dy * weight), rstd * abs(x)
-    terms = rstd * (incoming + unit * _mean(incoming * unit))
-    return np.asarray(abs(out["dx"] - expected["dx"]) <= 8 * min(roundoff, 2.0**-24) * terms)
-
-
 @opcase.op(
     inputs={"x": _X, "weight": "F[cols]?", "dy": _ROWS},
     outputs={
-        "dx": Tensor(_ROWS, accept=_within_projection),
+        "dx": _ROWS,
         "dweight": "F[cols] if weight.present",
     },
     forward="rms_norm",
@@ -86,42 +69,9 @@ def rms_norm_backward(
     return dx, None if weight is None else _over_rows(dy * unit)
 
 
-def _within_cancellation(output: str) -> Callable[..., Array]:
-    """Accepts what rounding leaves of taking off a row's mean after scaling, as PyTorch does.
-
-    With one or two columns the result hardly depends on the inputs, so a bound that perturbs them
-    cannot see how large its terms are.
-    """
-
-    def accept(
-        x: Array,
-        weight: Array | None,
-        eps: float,
-        out: dict[str, Array],
-        expected: dict[str, Array],
-        roundoff: float,
-        dy: Array | float = 1.0,
-    ) -> Array:
-        rstd = 1 / np.sqrt(x.var(-1, keepdims=True) + eps)
-        gain = 1 if weight is None else weight
-        if output == "y":
-            terms = rstd * abs(x * gain)
-        elif output == "dweight":
-            terms = _over_rows(rstd * abs(dy * x))
-        else:
-            # A row of `unit` sums to zero, but not once it is rounded.
-            incoming, unit = np.abs(dy * gain), rstd * abs(x - _mean(x))
-            sums = _mean(incoming) + unit * _mean(incoming * unit)
-            terms = rstd * sums * (1 + rstd * abs(_mean(x)))
-        allowed = 8 * min(roundoff, 2.0**-24) * terms
-        return np.asarray(abs(out[output] - expected[output]) <= allowed)
-
-    return accept
-
-
 @opcase.op(
     inputs={"x": _X, "weight": "F[cols]?", "bias": "F[cols]?"},
-    outputs={"y": Tensor(_ROWS, accept=_within_cancellation("y"))},
+    outputs={"y": _ROWS},
     work="7 * prod(rows) * cols",
     **_SHARED,
 )
@@ -142,8 +92,8 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
         "dy": _ROWS,
     },
     outputs={
-        "dx": Tensor(_ROWS, accept=_within_cancellation("dx")),
-        "dweight": Tensor("F[cols] if weight.present", accept=_within_cancellation("dweight")),
+        "dx": _ROWS,
+        "dweight": "F[cols] if weight.present",
         "dbias": "F[cols] if bias.present",
     },
     forward="layer_norm",

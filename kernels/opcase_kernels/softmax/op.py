@@ -117,30 +117,9 @@ def _loss_terms(
     return counted, shifted - np.log1p(terms.sum(1, keepdims=True)), shares
 
 
-def _within_cancellation(
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    reduction: Reduction,
-    ignore_index: int,
-    label_smoothing: float,
-    out: dict[str, Array],
-    expected: dict[str, Array],
-    roundoff: float,
-) -> Array:
-    """Kernels take logsumexp(logits) - logits[target], which rounds as its terms do."""
-    counted, _, shares = _loss_terms(
-        logits, target, weight, reduction, ignore_index, label_smoothing
-    )
-    terms = np.zeros(len(target))
-    terms[counted] = (1 + abs(logits[counted].max(1))) * abs(shares).sum(1)
-    allowed = 4 * min(roundoff, 2.0**-24) * (terms if reduction == "none" else terms.sum())
-    return np.asarray(abs(out["loss"] - expected["loss"]) <= allowed)
-
-
 @opcase.op(
     inputs=_LOSS_INPUTS,
-    outputs={"loss": Tensor("F[*kept]", accept=_within_cancellation)},
+    outputs={"loss": "F[*kept]"},
     **_LOSS,
 )
 def cross_entropy(

@@ -1,5 +1,6 @@
 """Per-case settings, from the case itself and from [tool.opcase]."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,13 +14,16 @@ from opcase.case.scan import FieldPath
 from opcase.case.sweep import checked_expression, evaluated
 from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.judge.scores import Criterion
-from opcase.ops.kernel import PRECISIONS
+from opcase.ops.dtypes import NAMES
+from opcase.ops.kernel import PRECISIONS, ROUNDINGS
 from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message
 
 _NARROW_ACCUMULATORS = {"DTYPE_HALF": "float16", "DTYPE_BFLOAT16": "bfloat16"}
+_ACCURACY = ("precision", "rtol", "atol", "rounding", "truncates")
+_EXTRAS = ("extra_rtol", "extra_atol")
 
 
 @dataclass
@@ -33,6 +37,20 @@ class Settings:
     precision: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    rounding: str | None = None
+    truncates: bool | None = None
+    # By output or dtype, and under "" for all outputs.
+    extra_rtol: dict[str, float] = field(default_factory=dict)
+    extra_atol: dict[str, float] = field(default_factory=dict)
+
+    def restate_accuracy(self, node: Message) -> None:
+        """Writes what these say about accuracy into another case."""
+        declared = {name: getattr(self, name) for name in _ACCURACY}
+        if any(value is not None for value in declared.values()):
+            node.setting.add(**declared)
+        for name in _EXTRAS:
+            for target, amount in getattr(self, name).items():
+                node.setting.add(**{name: amount}, extra_for=target or None)
 
 
 class Configured:
@@ -48,18 +66,16 @@ class Configured:
         settings = Settings(precision=_permitted_precision(plan, test.backend))
         for entry, at in self._matching(test, plan):
             settings.tags += entry.tags
-            for name in ("skip", "xfail", "precision", "rtol", "atol"):
+            for name in ("skip", "xfail", *_ACCURACY):
                 if entry.HasField(name):
                     setattr(settings, name, getattr(entry, name))
             if entry.evaluation_criterion or entry.evaluation_threshold:
                 settings.criteria = paired(
                     entry.evaluation_criterion, entry.evaluation_threshold, (), at
                 )
-            if not (entry.rtol >= 0 and entry.atol >= 0):
-                raise CaseError("rtol and atol must be numbers of 0 or more", at)
-            if settings.precision not in (None, *PRECISIONS):
-                hint = suggestion(entry.precision, PRECISIONS)
-                raise CaseError(f"unknown precision {entry.precision}{hint}", at)
+            for name in filter(entry.HasField, _EXTRAS):
+                getattr(settings, name)[entry.extra_for] = getattr(entry, name)
+            _check_accuracy(entry, plan, at)
         return settings
 
     def _matching(self, test: Test, plan: Plan) -> Iterator[tuple[Message, FieldPath]]:
@@ -78,6 +94,22 @@ class Configured:
                 if not evaluated(rule, {"seed": plan.draft.seed} | plan.scope, at):
                     continue
             yield entry, at
+
+
+def _check_accuracy(entry: Message, plan: Plan, at: FieldPath) -> None:
+    if not (entry.rtol >= 0 and entry.atol >= 0):
+        raise CaseError("rtol and atol must be numbers of 0 or more", at)
+    if not all(0 <= getattr(entry, name) < math.inf for name in _EXTRAS):
+        raise CaseError("extra_rtol and extra_atol must be finite numbers of 0 or more", at)
+    choices = {
+        "precision": PRECISIONS,
+        "rounding": ROUNDINGS,
+        "extra_for": (*plan.op.outputs, *NAMES),
+    }
+    for name, known in choices.items():
+        value = getattr(entry, name)
+        if entry.HasField(name) and value not in known:
+            raise CaseError(f"unknown {name} {value}{suggestion(value, known)}", at)
 
 
 def _permitted_precision(plan: Plan, backend: str) -> str | None:

@@ -1,23 +1,25 @@
 """Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from opcase.engine.hooks import OpHooks
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
-from opcase.errors import DeclarationError
-from opcase.findings import Failure, Finding, failure
-from opcase.judge.bound import Accepted, Bound, Tolerance
+from opcase.findings import Failure, Finding
+from opcase.judge import doubts
+from opcase.judge.bound import UNFITTED, Accepted, Bound, Fit
 from opcase.judge.diagnosis import Mismatch
+from opcase.judge.grid import narrow_type_among
 from opcase.judge.scores import Criterion, breaches, score
 from opcase.judge.ties import Ties
+from opcase.judge.tolerance import ONCE, STEPWISE, Tolerance
 from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed, widened
-from opcase.ops.hook import Hook
 from opcase.ops.kernel import Kernel
-from opcase.ops.reference import Tensors, hook_array, hook_tensors
+from opcase.ops.reference import Tensors
 
 Scores = dict[str, dict[str, Any]]
 # What an output held before the call, where that is known.
@@ -25,6 +27,10 @@ Unwritten = Callable[[str], Array | None]
 
 # Naming the pattern of a mismatch takes several wide copies, so a huge one is shown in part.
 _MOST_DIAGNOSED = 1 << 26
+_LOSSY = (
+    "the reference loses precision: it is given float64 and computes in float32, so the bound is "
+    "wider; remove its casts to float32, or enable x64 if it uses JAX"
+)
 _TIED = (
     "\n  each is an exact tie that the reference breaks the other way; "
     "if both ways are right, say so with the op's `accept`"
@@ -41,32 +47,34 @@ class Checker:
         kernel: Kernel | None = None,
         warn: Callable[[str], None] = lambda warning: None,
     ) -> None:
-        self.problem, self._rules, self._kernel, self._warn = problem, rules, kernel, warn
+        self.problem, self.rules, self._kernel, self.warn = problem, rules, kernel, warn
         self._bounds: dict[str, Bound] = {}
+        # How each float output fitted, the last time that it was judged.
+        self._fits: dict[str, Fit] = {}
 
     def for_problem(self, problem: Problem) -> "Checker":
         if problem is self.problem:
             return self
-        return Checker(problem, self._rules, self._kernel, self._warn)
+        return Checker(problem, self.rules, self._kernel, self.warn)
 
     def criteria(self, name: str) -> tuple[Criterion, ...]:
-        return self._rules.criteria or self.problem.criteria.get(name, ())
+        return self.rules.criteria or self.problem.criteria.get(name, ())
 
     def scored(self, name: str) -> list[str]:
         """The whole-tensor scores to report for an output."""
         names = [criterion.name for criterion in self.criteria(name)]
-        return sorted({*names, "DIFF1", "DIFF2", "DIFF3"}) if self._rules.all_scores else names
+        return sorted({*names, "DIFF1", "DIFF2", "DIFF3"}) if self.rules.all_scores else names
 
     def compares_nothing(self) -> bool:
         """Whether there are values, and any at all would pass."""
         outputs = self.problem.call.outputs
         return any(tensor.size for tensor in outputs.values()) and not any(
-            self._rules.checks("bound") or self.criteria(name) or outputs[name].dtype in INTEGERS
+            self.rules.checks("bound") or self.criteria(name) or outputs[name].dtype in INTEGERS
             for name in self.problem.compared
         )
 
     def tolerance(self, name: str) -> Tolerance:
-        case, kernel = self._rules, self._kernel
+        case, kernel = self.rules, self._kernel
         plain = kernel if kernel and case.rtol is None and case.atol is None else case
         limits = {c.name: max(c.threshold, c.imaginary_threshold, 0) for c in self.criteria(name)}
         return Tolerance(
@@ -75,7 +83,21 @@ class Checker:
             plain.atol,
             max(limits.get("DIFF1", 0), limits.get("DIFF2", 0), limits.get("DIFF3", 0)),
             limits.get("DIFF3_2", 0),
+            case.rounding or (kernel and kernel.rounding) or STEPWISE,
+            bool(kernel and kernel.truncates) if case.truncates is None else case.truncates,
+            self._extra(name, case.extra_rtol, kernel.extra_rtol if kernel else 0),
+            self._extra(name, case.extra_atol, kernel.extra_atol if kernel else 0),
         )
+
+    def _extra(self, name: str, *declarations: float | Mapping[str, float]) -> float:
+        """The first declaration that applies to an output: by its name, its dtype, or to all."""
+        for declared in declarations:
+            if not isinstance(declared, Mapping):
+                return float(declared)
+            for key in (name, self.problem.call.outputs[name].dtype, ""):
+                if key in declared:
+                    return float(declared[key])
+        return 0.0
 
     def bound(self, name: str) -> Bound:
         if name not in self._bounds:
@@ -94,29 +116,72 @@ class Checker:
         findings: list[Finding] = []
         for name in self.problem.compared:
             got, found = outputs[name], {}
-            hook = self.problem.call.op.accept.get(name)
-            accepted = cache(partial(self._accepted, name, hook, outputs)) if hook else None
+            accepted = self.accepted(name, outputs)
             is_integer = self.problem.call.outputs[name].dtype in INTEGERS
             if is_integer:
                 accepted = cache(partial(self._other_integers, name, got, accepted))
                 findings += self._exact(name, got, accepted, unwritten)
-            elif self._rules.checks("bound"):
-                found["margin"] = self.bound(name).margin(got, accepted)
-                if found["margin"] > 1:
-                    bound = self.bound(name)
-                    details = bound.details(got, accepted)
-                    findings.append(
-                        _finding(Mismatch(name, got, bound.expected, *details, unwritten(name)))
-                    )
+            elif self.rules.checks("bound"):
+                findings += self._within_bound(name, got, accepted, unwritten)
+                found["margin"] = self._fits[name].margin
             if scores is not None:
                 scores[name] = found
                 findings += self._score(name, got, accepted, found)
         if findings:
             first, *others = sorted(findings, key=lambda finding: finding.cause != "values")
             raise Failure(first._replace(others=tuple(others)))
-        if self._rules.checks("invariants") and self.problem.compared:
+        if self.rules.checks("invariants") and self.problem.compared:
             for invariant in self.problem.call.op.invariants:
-                self._check_invariant(invariant, outputs)
+                OpHooks(self.problem, self._roundoff()).check(invariant, outputs, self.warn)
+
+    def accepted(self, name: str, outputs: Tensors) -> Accepted | None:
+        """What the op's `accept` says of an output, worked out only if it is asked for."""
+        hook = self.problem.call.op.accept.get(name)
+        if hook is None:
+            return None
+        return cache(lambda: OpHooks(self.problem, self._roundoff()).accepted(name, hook, outputs))
+
+    def warn_of_loose_bounds(self) -> None:
+        """For outputs that have just passed."""
+        for name, fit in self._fits.items() if self.rules.checks("weak") else ():
+            if share := doubts.looseness(self.bound(name), fit):
+                self.warn(
+                    f"the bound of {name} is {share:.0%} of its values, so a pass says little; "
+                    "add a case with shorter sums, or data that is less alike or cancels less"
+                )
+
+    def levels(self, outputs: Tensors) -> dict[str, str]:
+        """For outputs that have just passed: the tightest level of rounding of each narrow one."""
+        return {
+            name: self.bound(name).tightest_level(outputs[name], fit, self.accepted(name, outputs))
+            for name, fit in self._fits.items()
+            if self.bound(name).has_levels
+        }
+
+    def _within_bound(
+        self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
+    ) -> list[Finding]:
+        bound = self.bound(name)
+        fit = self._fits[name] = bound.fit(got, accepted)
+        if is_lossy := doubts.has_lossy_reference(bound, fit):
+            self.warn(_LOSSY)
+        if fit.margin <= 1:
+            return []
+        ratios, allowed = bound.details(got, fit, accepted)
+        finding = _finding(Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name)))
+        if is_lossy and doubts.is_within_lossy_error(bound, got, ratios > 1):
+            return [finding._replace(cause="reference", detail=f"{_LOSSY}\n{finding.detail}")]
+        lines = [finding.detail]
+        if fit.scatter:
+            lines.append(f"the errors are {fit.scatter:.2f} times what rounding each step explains")
+        if looser := bound.looser_level(got, accepted):
+            pinned = self.tolerance(name).rounding
+            lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')
+        return [finding._replace(detail="\n  ".join(lines))]
+
+    def _fit(self, name: str) -> Fit:
+        """With the bound switched off, nothing has been fitted."""
+        return self._fits.get(name, UNFITTED)
 
     def _exact(
         self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
@@ -160,7 +225,10 @@ class Checker:
         problem = self.problem
         dtypes = {tensor.dtype for tensor in problem.call.inputs.values()} - INTEGERS
         applies = dtypes - {"float64", "complex128"} and name not in problem.stored
-        return Ties(problem.oracle, name, got) if applies else None
+        if not applies:
+            return None
+        is_stepwise = self.tolerance(name).rounding != ONCE
+        return Ties(problem.oracle, name, got, narrow_type_among(dtypes) if is_stepwise else None)
 
     def baseline(self, name: str) -> Array:
         """The expected values, rounded to the output's dtype."""
@@ -177,13 +245,17 @@ class Checker:
             return []
         baseline, is_integer = self.baseline(name), name_of(got.dtype) in INTEGERS
         if accepted is not None:
-            outside = got != baseline if is_integer else self.bound(name).details(got)[0] > 1
+            outside = (
+                got != baseline
+                if is_integer
+                else self.bound(name).details(got, self._fit(name))[0] > 1
+            )
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
         if not np.isfinite(scores["DIFF3_2"]).all() or (
             not is_integer and criteria_breached(name, criteria, scores)
         ):
-            kept = ~self.bound(name).unscorable(got)
+            kept = ~self.bound(name).unscorable(got, self._fit(name))
             scores = score(got[kept], baseline[kept], {*names, "DIFF3_2"})
         found |= {n: scores[n][0] if len(scores[n]) == 1 else list(scores[n]) for n in names}
         if not np.isfinite(scores["DIFF3_2"]).all():
@@ -193,69 +265,11 @@ class Checker:
             return [Finding("criteria", detail, name)]
         return criteria_breached(name, criteria, scores)
 
-    def _hook_scope(self, hook: Hook, outputs: Tensors) -> dict[str, Any]:
-        problem, call = self.problem, self.problem.call
-        wanted = [name for name in hook.names if name in call.op.inputs]
-        scope = call.scope | hook_tensors(call.op, call.spec, problem.inputs, wanted)
-        scope |= {
-            "spec": call.spec,
-            "out": hook_tensors(call.op, call.spec, outputs, call.op.outputs),
-        }
-        if "expected" in hook.names:
-            expected = problem.oracle.expected
-            scope["expected"] = hook_tensors(call.op, call.spec, expected, call.op.outputs)
-        floats = [name for name in problem.compared if call.outputs[name].dtype not in INTEGERS]
-        roundoffs = (self.tolerance(name).roundoff(call.outputs[name].dtype) for name in floats)
-        return scope | {"roundoff": max(roundoffs, default=0.0)}
-
-    def _accepted(self, name: str, hook: Hook, outputs: Tensors) -> Array:
-        call = self.problem.call
-        with np.errstate(all="ignore"):
-            mask = _as_mask(hook(self._hook_scope(hook, outputs)), name)
-        return np.array(hook_array(call.op, call.spec, name, mask, "accept"), order="C")
-
-    def _check_invariant(self, invariant: Hook, outputs: Tensors) -> None:
-        problem, tensors = self.problem, self.problem.call.outputs
-        if any(tensor.size and name not in problem.compared for name, tensor in tensors.items()):
-            return
-        breach = self._breach(invariant, outputs)
-        if not breach:
-            return
-        true = {n: narrowed(x, tensors[n].dtype) for n, x in problem.oracle.expected.items()}
-        if not self._breach(invariant, true):
-            raise failure("invariant", f"the invariant {invariant.name} does not hold{breach}")
-        self._warn(
-            f"the invariant {invariant.name} was not applied, "
-            "since the reference's own outputs miss it too"
-        )
-
-    def _breach(self, invariant: Hook, outputs: Tensors) -> str:
-        with np.errstate(all="ignore"):
-            found = invariant(self._hook_scope(invariant, outputs))
-            if found is None:
-                return ""
-            value, expected, allowed = np.broadcast_arrays(*found)
-            wrong = ~(np.abs(value - expected) <= allowed) & (value != expected)
-        if not wrong.any():
-            return ""
-        at = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
-        return (
-            f" in {np.count_nonzero(wrong)} of {wrong.size} places\n"
-            f"  first at {[int(i) for i in at]}: "
-            f"got {value[at]:.9g}, expected {expected[at]:.9g}, allowed {allowed[at]:.3g}"
-        )
-
-
-def _as_mask(given: Any, output: str) -> Array:
-    """Any other number would count as true, and a difference or a tolerance would accept all."""
-    mask = np.asarray(False if given is None else given)
-    is_zeros_and_ones = mask.dtype.kind in "iu" and np.isin(mask, (0, 1)).all()
-    if mask.dtype != bool and not is_zeros_and_ones:
-        raise DeclarationError(
-            f"`accept` gives {mask.dtype} for {output}, but must give a mask of the elements "
-            "that are right, as a comparison does"
-        )
-    return mask.astype(bool)
+    def _roundoff(self) -> float:
+        """The largest relative error of one operation, which the op's hooks may ask for."""
+        dtypes = {name: self.problem.call.outputs[name].dtype for name in self.problem.compared}
+        floats = {name: dtype for name, dtype in dtypes.items() if dtype not in INTEGERS}
+        return max((self.tolerance(n).roundoff(dtype) for n, dtype in floats.items()), default=0.0)
 
 
 def _finding(mismatch: Mismatch) -> Finding:

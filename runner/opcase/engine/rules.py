@@ -1,6 +1,7 @@
 """What a kernel is held to, apart from the problem itself."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opcase.errors import NotSupported, Refusal, Skip
@@ -44,6 +45,11 @@ class Rules:
     precision: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    rounding: str | None = None
+    truncates: bool | None = None
+    # By output or dtype, and under "" for all outputs.
+    extra_rtol: Mapping[str, float] = field(default_factory=dict)
+    extra_atol: Mapping[str, float] = field(default_factory=dict)
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

@@ -9,6 +9,7 @@ from opcase.call.buffer import Placement, poison_element
 from opcase.call.conventions import frame_class
 from opcase.call.frame import Frame
 from opcase.engine.checker import Checker
+from opcase.engine.drift import CONFIRMING, check_drift
 from opcase.engine.gradient import check_gradient
 from opcase.engine.problem import Problem
 from opcase.engine.reruns import REPEAT, RERUNS, Rerun, reruns
@@ -25,7 +26,7 @@ from opcase.records import Result
 
 # The names that --no-check takes.
 CHECKS = (
-    *("bound", "invariants", "memory", "gradient", "weak", "float-state"),
+    *("bound", "drift", "invariants", "memory", "gradient", "weak", "float-state"),
     *("reruns", REPEAT.rerun, *RERUNS),
 )
 _DEFAULT_RULES = Rules()
@@ -105,6 +106,9 @@ class _Trial:
         first = self._outputs_of(frame)
         self._result.extras["call_seconds"] = frame.seconds
         self._checker.judge(first, partial(self._unwritten, problem.inputs), self._result.scores)
+        self._checker.warn_of_loose_bounds()
+        if levels := self._checker.levels(first):
+            self._result.extras["rounding"] = levels
         if rules.checks("reruns") and problem.call.elements <= rules.rerun_elements:
             if rules.checks(REPEAT.rerun):
                 with self._at(REPEAT):
@@ -112,6 +116,8 @@ class _Trial:
             for stage, rerun in reruns(problem, frame, rules):
                 with self._at(stage):
                     self._rerun(rerun, frame, first)
+        call_again = partial(self._probe, frame) if rules.checks("reruns") else None
+        check_drift(self._checker, first, call_again)
         if rules.checks("gradient") and problem.make_forward:
             if problem.gradient_checked is None:
                 problem.gradient_checked = check_gradient(problem)
@@ -181,6 +187,18 @@ class _Trial:
         except Failure:
             rerun.check_premise()
             raise
+
+    def _probe(self, frame: Frame, problem: Problem) -> Tensors | None:
+        """A call on data that the case did not give, which the kernel may therefore reject."""
+        with self._at(CONFIRMING):
+            try:
+                return self._call(frame, problem, problem.inputs)
+            except Refusal:
+                return None
+            except Failure as error:
+                if error.finding.spoils_process:
+                    raise
+                return None
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
         return [name for name in self._problem.compared if not same_bits(first[name], second[name])]

@@ -93,4 +93,8 @@ class Session:
             precision=settings.precision,
             rtol=settings.rtol,
             atol=settings.atol,
+            rounding=settings.rounding,
+            truncates=settings.truncates,
+            extra_rtol=settings.extra_rtol,
+            extra_atol=settings.extra_atol,
         )

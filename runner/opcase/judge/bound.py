@@ -1,286 +1,248 @@
-"""The error that each element of an output may have, derived from the reference alone.
+"""Whether each element of a float output is within the error that it may have.
 
-docs/verdict.md gives the rule and its reasons. The bound is built in stages, each of which costs
-more reference runs and can only widen it, so judging stops at the first stage that passes.
+The allowance is a sum of terms (terms.py) whose facts come from running the reference on altered
+inputs (evidence.py). Most right kernels are well inside it, so the facts are gathered in stages,
+each of which can only widen the bound, and judging stops at the first stage that passes. A pass
+often costs one run of the reference, and only a near miss costs them all.
+
+An output of 16 bits is held to one of three levels of rounding:
+
+    once      the wide result, rounded once: some value within the float32 bound rounds to it
+    fused     a few roundings on the way, of the result and of operands
+    stepwise  every intermediate of the reference may be rounded
+
+An output of 8 bits or fewer is always the rounding of some value within the bound of the wider
+arithmetic behind it, and the levels apply to that arithmetic.
 """
 
-import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from opcase.judge.oracle import LEAST_FAN_IN, MOST_RUNS, Oracle, largest_finite
+from opcase.judge import terms
+from opcase.judge.evidence import (
+    BROAD,
+    CHEAP,
+    FULL,
+    GLANCE,
+    LARGEST_ROUNDING,
+    STAGES,
+    Evidence,
+    Stage,
+)
+from opcase.judge.oracle import Oracle
 from opcase.judge.overflow import Overflow
-from opcase.ops.dtypes import PARTS, Array, float_limits, widened
+from opcase.judge.tolerance import FUSED, ONCE, STEPWISE, Tolerance
+from opcase.ops.dtypes import Array, widened
 
+# Elements are judged in blocks that fit the cache, so a large output needs no large temporaries.
 _BLOCK = 1 << 15
-_SINGLE = 2.0**-24
-# Not 2^-53: the reference errs too, and MKL's real FFT loses two digits at some lengths.
-_DOUBLE = 2.0**-49
-_BFLOAT16 = 2.0**-8
-_TF32_TRUNCATION = 2.0**-10
-# A looser threshold widens the bound no further, or zeros would pass.
-_MOST_THRESHOLD = 0.03
-_COMFORTABLE, _CHEAP_STAGES, _MOST_REFINED = 0.6, 3, 1 << 20
-_MOST_RESAMPLED = 1 << 18
+# A narrower pass is worth a cheap stage more, to report a truer margin.
+_COMFORTABLE = 0.6
+_MOST_REFINED = 1 << 20
+_LEAST_MISS = float(np.nextafter(1, 2))
+# The last stage only repeats the probes, which cannot explain many errors that are this far out.
+_HOPELESS_MARGIN = 16
+_HOPELESS_COUNT = 16
+# A few elements may all be unlucky, so they share the room of this many.
+_FEWEST_SCATTERED = 16
+# In a larger case, only the cheap stages are spent on showing that a kernel rounds once.
+_MOST_GRADED = 1 << 16
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
 Accepted = Callable[[], Array]
 
 
-class Tolerance(NamedTuple):
-    """What a kernel or a case declares."""
+class Fit(NamedTuple):
+    """How an output fits the bound."""
 
-    precision: str | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    # The loosest of the case's relative criteria, and its absolute one.
-    threshold: float = 0.0
-    absolute_threshold: float = 0.0
-
-    @property
-    def is_plain(self) -> bool:
-        return self.rtol is not None or self.atol is not None
-
-    def roundoff(self, dtype: str) -> float:
-        """The relative error of one operation, for an op's invariants."""
-        declared = (
-            float_limits(self.precision.replace("tf32", "float16"))[0] if self.precision else 0
-        )
-        return max(float_limits(dtype)[0], declared, self.rtol or 0, self.threshold / 16)
+    # The worst error as a share of what is allowed. Above 1 is a failure.
+    margin: float
+    # The level and the stage at which that was measured.
+    level: str
+    stage: Stage
+    # For an output that was refused the level stepwise: its errors over those of that level.
+    scatter: float = 0.0
 
 
-class _Stage(NamedTuple):
-    floor: bool = True
-    runs: int = MOST_RUNS
-    growth: bool = True
-    cancellation: bool = False
-    resampled: bool = False
-
-
-_STAGES = (
-    _Stage(floor=False, runs=0, growth=False),
-    _Stage(runs=0, growth=False),
-    _Stage(runs=1, growth=False),
-    _Stage(runs=2, growth=False),
-    _Stage(runs=4),
-    _Stage(runs=8),
-    _Stage(),
-    _Stage(cancellation=True),
-)
-# In one run, the few elements that cancel may all round well by luck.
-_RESAMPLED = _Stage(cancellation=True, resampled=True)
-
-
-class _Terms(NamedTuple):
-    """allowed = of_value * |r| + of_slope * s + of_capped_slope * min(s, cap) + constant + local"""
-
-    of_value: float
-    constant: float
-    slopes: Array | None = None
-    of_slope: float = 0.0
-    of_capped_slope: float = 0.0
-    cap: float = math.inf
-    local: Array | None = None
+# For the scores of an output whose bound is switched off.
+UNFITTED = Fit(0.0, FUSED, GLANCE)
 
 
 class Bound:
+    """The bound of one float output of one call."""
+
     def __init__(
         self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
     ) -> None:
-        self._oracle, self._name, self._tolerance = oracle, name, tolerance
-        self._part = PARTS.get(dtype, dtype)
-        self._rounding, self._tiniest, self._largest = float_limits(dtype)
-        self._is_stored = stored is not None
-        self.expected = oracle.expected[name] if stored is None else self._repaired(widened(stored))
-        self._flat = self.expected.reshape(-1)
-        if self._flat.dtype.kind not in "fc" or self._flat.itemsize < 8:
-            self._flat = self._flat.astype(np.float64)
-        self._overflow = Overflow(oracle, name, self._part, self._flat, self._is_stored)
-        self._stages: tuple[_Stage, ...] = _STAGES[:1] if tolerance.is_plain else _STAGES
-        self._reached = 0
-        self._known_terms: dict[_Stage, _Terms] = {}
+        self.evidence = evidence = Evidence(oracle, name, dtype, tolerance, stored)
+        self.expected, self._flat = evidence.expected, evidence.flat
+        self._oracle, self._declared, self._grid = oracle, tolerance, evidence.grid
+        self._overflow = Overflow(oracle, name, evidence.part, self._flat, evidence.is_stored)
+        # Whether the output is narrower than float32, so that its own rounding matters.
+        self.has_levels = self._grid.roundoff > terms.FLOAT32 and not tolerance.is_plain
 
-    def _repaired(self, stored: Array) -> Array:
-        """Where whoever stored the values overflowed in float32, the true value is right too."""
-        if np.isfinite(stored).all() or (single := self._oracle.single.get(self._name)) is None:
-            return stored
-        true = self._oracle.expected[self._name]
-        return np.where(
-            ~np.isfinite(stored) & ~np.isfinite(single) & np.isfinite(true), true, stored
-        )
-
-    def margin(self, got: Array, accepted: Accepted | None = None) -> float:
-        """The worst error as a share of what is allowed. Above 1 is a failure."""
-        flat, worst = got.reshape(-1), 0.0
+    def fit(self, got: Array, accepted: Accepted | None = None, loosest: str = "") -> Fit:
+        """The first attempt that passes, or else the last. `loosest` overrides what is declared."""
+        flat, scatter = got.reshape(-1), 0.0
         with np.errstate(all="ignore"):
-            for index in range(self._reached, len(self._stages)):
-                self._reached = index
-                terms, worst = self._terms(self._stages[index]), 0.0
-                for start in range(0, flat.size, _BLOCK):
-                    block = slice(start, start + _BLOCK)
-                    worst = max(worst, self._ratios(flat, terms, block, accepted)[1])
-                    if worst > 1 and self._reached + 1 < len(self._stages):
-                        break
-                # A pass that looks narrow is worth a cheap stage more, to print a truer margin.
-                is_cheap = flat.size <= _MOST_REFINED and index < _CHEAP_STAGES
-                if worst <= (_COMFORTABLE if is_cheap else 1):
+            for level, stage in self._attempts(loosest or self._declared.rounding):
+                if stage is FULL and self._is_hopeless(flat, level, BROAD, accepted):
+                    stage = BROAD
+                    continue
+                margin = self._margin(flat, level, stage, accepted, stop_above=1)
+                is_refined = stage in CHEAP[:-1] and flat.size <= _MOST_REFINED
+                if margin > (_COMFORTABLE if is_refined and not self._by_code(level) else 1):
+                    continue
+                if level == STEPWISE:
+                    scatter = self._scatter(flat, stage, accepted)
+                if scatter <= 1:
+                    return Fit(margin, level, stage)
+        last = Fit(np.inf, FUSED, FULL, scatter) if scatter else Fit(np.inf, level, stage)
+        return last._replace(margin=float(self.details(got, last, accepted)[0].max()))
+
+    def _attempts(self, loosest: str) -> Iterator[tuple[str, Stage]]:
+        if self._declared.is_plain:
+            yield ONCE, GLANCE
+        elif self.evidence.narrow is None or loosest == ONCE:
+            yield from ((ONCE, stage) for stage in STAGES)
+        else:
+            yield from ((FUSED, stage) for stage in STAGES)
+            if loosest == STEPWISE:
+                yield from ((STEPWISE, stage) for stage in (BROAD, FULL))
+
+    def _scatter(self, flat: Array, stage: Stage, accepted: Accepted | None) -> float:
+        """The root mean square of the errors, in units of what rounding each step explains.
+
+        The level stepwise allows a single element several times that. A whole output that uses
+        such room has another cause: a narrower intermediate type, or a cheaper formula.
+        """
+        whole = slice(0, None)
+        allowed = self.allowed(STEPWISE, stage, whole)
+        errors = self._ratios(flat, STEPWISE, stage, whole, accepted) * allowed
+        facts = self.evidence.facts(stage, stepwise=True).at(whole, np.abs(self._flat))
+        shares = errors / terms.total(terms.USUAL_STEPWISE, facts)
+        shares = shares[np.isfinite(shares)]
+        return float(np.sqrt(np.sum(shares**2) / max(shares.size, _FEWEST_SCATTERED)))
+
+    def _is_hopeless(
+        self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
+    ) -> bool:
+        blocks = self._blocks(flat, level, stage, accepted)
+        far_out = sum(np.count_nonzero(ratios > _HOPELESS_MARGIN) for ratios in blocks)
+        return bool(far_out >= max(_HOPELESS_COUNT, flat.size / _HOPELESS_COUNT))
+
+    def tightest_level(self, got: Array, fit: Fit, accepted: Accepted | None = None) -> str:
+        """The tightest level that an output meets, given the fit with which it passed."""
+        if fit.level != FUSED:
+            return fit.level
+        flat = got.reshape(-1)
+        with np.errstate(all="ignore"):
+            for stage in STAGES[1:-1] if self._oracle.elements <= _MOST_GRADED else CHEAP[1:]:
+                if self._margin(flat, ONCE, stage, accepted, stop_above=1) <= 1:
+                    return ONCE
+                if self._is_hopeless(flat, ONCE, stage, accepted):
                     break
-            if worst > 1 and self._stages is _STAGES and self._is_worth_resampling(flat, accepted):
-                self._stages, self._reached = (*_STAGES, _RESAMPLED), len(_STAGES)
-                return self.margin(got, accepted)
-        return worst
+        return FUSED
 
-    def _is_worth_resampling(self, flat: Array, accepted: Accepted | None) -> bool:
-        """Whether the most that more runs could add to the bound would pass these values."""
-        if flat.size + sum(x.size for x in self._oracle.inputs.values()) > _MOST_RESAMPLED:
-            return False
-        terms = self._terms(_STAGES[-1])
-        widest = terms._replace(constant=terms.constant + 16 * self._largest_rounding)
-        return self._ratios(flat, widest, slice(None), accepted)[1] <= 1
+    def looser_level(self, got: Array, accepted: Accepted | None = None) -> str | None:
+        """For an output that misses the level that it is pinned to: one that it meets."""
+        if not self.has_levels or self._declared.rounding == STEPWISE:
+            return None
+        fit = self.fit(got, accepted, STEPWISE)
+        return fit.level if fit.margin <= 1 else None
 
-    def details(self, got: Array, accepted: Accepted | None = None) -> tuple[Array, Array]:
-        """Each element's share of its allowance, and that allowance."""
+    def details(
+        self, got: Array, fit: Fit, accepted: Accepted | None = None
+    ) -> tuple[Array, Array]:
+        """Each element's share of its allowance, and the largest error that would have passed."""
+        flat, whole = got.reshape(-1), slice(0, None)
         with np.errstate(all="ignore"):
-            terms, whole = self._terms(self._stages[self._reached]), slice(None)
-            ratios = self._ratios(got.reshape(-1), terms, whole, accepted)[0]
-            return ratios.reshape(got.shape), self._allowed(terms, whole).reshape(got.shape)
+            ratios = self._ratios(flat, fit.level, fit.stage, whole, accepted)
+            allowed = self.allowed(fit.level, fit.stage, whole)
+            if self._by_code(fit.level):
+                # A miss is told as a share of all that is allowed, the last rounding included.
+                reach = np.nan_to_num(self._last_rounding(widened(flat), whole))
+                is_miss = (ratios > 1) & np.isfinite(ratios)
+                told = np.maximum((ratios * allowed + reach) / (allowed + reach), _LEAST_MISS)
+                ratios, allowed = np.where(is_miss, told, ratios), allowed + reach
+        return ratios.reshape(got.shape), allowed.reshape(got.shape)
 
-    def unscorable(self, got: Array) -> Array:
+    def unscorable(self, got: Array, fit: Fit) -> Array:
         """Where a right value may be far from the expected one: at an overflow, or at a jump."""
         with np.errstate(all="ignore"):
-            values, terms = widened(got).reshape(-1), self._terms(self._stages[self._reached])
-            too_large = np.abs(self._flat) > self._largest
-            mask = np.isfinite(values) & np.isfinite(self._flat) & too_large
+            values, sizes = widened(got).reshape(-1), np.abs(self._flat)
+            mask = np.isfinite(values) & np.isfinite(sizes) & (sizes > self._grid.largest)
             odd = np.flatnonzero(~np.isfinite(values - self._flat))
-            mask[odd] = self._overflow.excuses(values[odd], odd, self._allowed(terms, odd))
-            if terms.local is not None:
-                mask |= (terms.local > 0) & (self.details(got)[0].reshape(-1) <= 1)
+            allowed = self.allowed(fit.level, fit.stage, odd)
+            mask[odd] = self._overflow.excuses(values[odd], odd, allowed)
+            if fit.stage.formula_runs:
+                facts = self.evidence.facts(fit.stage)
+                room = terms.jump(facts) + terms.unseen_cancellation(facts)
+                has_jump = room > np.min(room) + LARGEST_ROUNDING * self.evidence.peak
+                mask |= has_jump & (self.details(got, fit)[0].reshape(-1) <= 1)
         return np.asarray(mask.reshape(got.shape))
 
+    def allowed(self, level: str, stage: Stage, where: slice | Array) -> Array:
+        """The sum of the terms, for some elements of the flat output."""
+        sizes, declared = np.abs(self._flat[where]), self._declared
+        if declared.is_plain:
+            return np.asarray((declared.rtol or 0.0) * sizes + max(declared.atol or 0.0, 5e-324))
+        facts = self.evidence.facts(stage, stepwise=level == STEPWISE).at(where, sizes)
+        allowed = terms.total(terms.TERMS[level], facts)
+        if self.evidence.is_stored and self.evidence.part == "float64" and self.evidence.is_float32:
+            allowed += terms.FLOAT32 * sizes
+        return allowed
+
+    def _by_code(self, level: str) -> bool:
+        return self.has_levels and (level == ONCE or self.evidence.is_code)
+
+    def _last_rounding(self, got: Array, where: slice) -> Array:
+        """How far from `got` the value that was rounded to it may have been."""
+        expected = self._flat[where]
+        reach = self._grid.reach(got, expected, truncating=self._declared.truncates)
+        if self.evidence.is_stored:
+            reach += self._grid.reach(expected, got)
+        return reach
+
+    def _margin(
+        self,
+        flat: Array,
+        level: str,
+        stage: Stage,
+        accepted: Accepted | None,
+        stop_above: float = np.inf,
+    ) -> float:
+        worst = 0.0
+        for ratios in self._blocks(flat, level, stage, accepted):
+            worst = max(worst, float(ratios.max()))
+            if worst > stop_above:
+                break
+        return worst
+
+    def _blocks(
+        self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
+    ) -> Iterator[Array]:
+        for start in range(0, flat.size, _BLOCK):
+            yield self._ratios(flat, level, stage, slice(start, start + _BLOCK), accepted)
+
     def _ratios(
-        self, flat: Array, terms: _Terms, block: slice, accepted: Accepted | None
-    ) -> tuple[Array, float]:
-        got, allowed = widened(flat[block]), self._allowed(terms, block)
-        ratios = np.abs(got - self._flat[block])
+        self, flat: Array, level: str, stage: Stage, block: slice, accepted: Accepted | None
+    ) -> Array:
+        """Each element's error as a share of its allowance; 0 where it is excused."""
+        got, allowed = widened(flat[block]), self.allowed(level, stage, block)
+        ratios: Array = np.abs(got - self._flat[block])
+        if self._by_code(level):
+            ratios = np.maximum(ratios - self._last_rounding(got, block), 0)
         ratios /= allowed
-        worst = float(ratios.max(initial=0))
-        if not worst <= 1:
-            if accepted is not None:
-                ratios[accepted().reshape(-1)[block]] = 0
-            too_large = ~(np.abs(self._flat[block]) + allowed <= self._largest)
-            odd = np.flatnonzero(~np.isfinite(ratios) | too_large & (ratios > 1))
-            excused = self._overflow.excuses(got[odd], odd + (block.start or 0), allowed[odd])
+        if ratios.max(initial=0) <= 1:
+            return ratios
+        if accepted is not None:
+            ratios[accepted().reshape(-1)[block]] = 0
+        too_large = ~(np.abs(self._flat[block]) + allowed <= self._grid.largest)
+        odd = np.flatnonzero(~np.isfinite(ratios) | too_large & (ratios > 1))
+        if odd.size:
+            excused = self._overflow.excuses(got[odd], odd + block.start, allowed[odd])
             ratios[odd] = np.where(excused, 0, np.fmin(ratios[odd], np.inf))
-            worst = float(ratios.max(initial=0))
-        return ratios, worst
-
-    def _allowed(self, terms: _Terms, where: slice | Array) -> Array:
-        allowed = np.abs(self._flat[where]).astype(np.float64, copy=False)
-        allowed *= terms.of_value
-        allowed += terms.constant
-        if terms.local is not None:
-            allowed += terms.local[where]
-        if terms.slopes is not None:
-            slopes = terms.slopes[where]
-            allowed += terms.of_slope * slopes
-            if terms.of_capped_slope:
-                allowed += terms.of_capped_slope * np.minimum(slopes, terms.cap)
-        return np.asarray(allowed)
-
-    def _terms(self, stage: _Stage) -> _Terms:
-        if stage not in self._known_terms:
-            self._known_terms[stage] = self._derive(stage)
-        return self._known_terms[stage]
-
-    def _derive(self, stage: _Stage) -> _Terms:
-        tolerance, is_double = self._tolerance, self._part == "float64"
-        if tolerance.is_plain:
-            return _Terms(tolerance.rtol or 0.0, max(tolerance.atol or 0.0, 5e-324))
-        growth = self._oracle.growth[self._name] if stage.growth else math.sqrt(LEAST_FAN_IN)
-        slopes = self._oracle.sensitivity(self._name, stage.runs) if stage.runs else None
-        floor = self._floor if stage.floor else 0.0
-        # Stored values err as much as the kernel.
-        unit = (_DOUBLE if is_double else _SINGLE) * (2 if self._is_stored else 1)
-        if tolerance.precision and is_double:
-            unit = _SINGLE
-        of_value = of_slope = 8 * unit * growth
-        constant = 64 * unit * floor + (2.0**-1022 if unit < _SINGLE else 2.0**-126)
-        capped, local = 0.0, None
-        if stage.cancellation:
-            anywhere, local = self._cancellation(growth, slopes, stage.resampled)
-            share = min(unit / _SINGLE, 1)
-            constant, local = constant + anywhere * share, None if local is None else local * share
-        if self._rounding > _SINGLE:
-            of_value += 2 * self._rounding
-            capped += 4 * min(self._rounding, _BFLOAT16)
-            constant += min(self._rounding, _BFLOAT16) * floor + self._tiniest
-        if self._is_stored and is_double and self._stored_as_single:
-            of_value += _SINGLE
-        if tolerance.precision == "tf32":
-            of_value, capped = of_value + 2 * _TF32_TRUNCATION, capped + 4 * _TF32_TRUNCATION
-        elif tolerance.precision in ("float16", "bfloat16"):
-            rounding, tiniest, _ = float_limits(tolerance.precision)
-            of_value, capped = of_value + rounding * growth, capped + rounding * growth
-            constant += rounding * growth * floor + tiniest * growth
-        widening = 5 * min(tolerance.threshold, _MOST_THRESHOLD)
-        constant += widening * floor
-        if tolerance.absolute_threshold:
-            constant += min(tolerance.absolute_threshold, self._peak / 4)
-        capped += widening
-        cap = self._peak if capped and slopes is not None else 0.0
-        return _Terms(of_value + widening, constant, slopes, of_slope, capped, cap, local)
-
-    @cached_property
-    def _stored_as_single(self) -> bool:
-        return bool(np.array_equal(self._flat, widened(self._flat, single=True), equal_nan=True))
-
-    @cached_property
-    def _floor(self) -> float:
-        """A typical magnitude, below which relative error means little."""
-        sizes = np.abs(self._flat[:: max(self._flat.size >> 16, 1) | 1])
-        sizes = sizes[(sizes > 0) & (sizes <= self._largest)]
-        largest_input = self._oracle.largest_input
-        if not sizes.size:  # terms that cancel exactly in the reference need not do so in a kernel
-            return largest_input if self._oracle.inputs else 0.0
-        ranks = [sizes.size // 10, sizes.size // 2]
-        lowest_tenth, median = np.partition(sizes, ranks)[ranks].tolist()
-        # Where the values span many decades, the median would leave the small half unchecked.
-        return float(min(median, max(largest_input or math.inf, 8 * lowest_tenth)))
-
-    @cached_property
-    def _peak(self) -> float:
-        return largest_finite(self._flat, self._largest)
-
-    @cached_property
-    def _largest_rounding(self) -> float:
-        """An error of the float32 reference that is above this is a jump or an overflow."""
-        return max(self._peak / 1024, 16 * _SINGLE * min(self._oracle.largest_input, 16))
-
-    def _cancellation(
-        self, growth: float, slopes: Array | None, resampled: bool
-    ) -> tuple[float, Array | None]:
-        """Room for the errors of the float32 reference that the rest of the bound does not explain.
-
-        Small ones are rounding, which a kernel may have in any element. A large one is a jump or
-        an overflow, and excuses its own element alone: else it would let zeros pass everywhere.
-        """
-        single = self._oracle.single.get(self._name)
-        if single is None:
-            return 0.0, None
-        true = self._oracle.expected[self._name].reshape(-1)
-        errors, sizes = np.abs(single.reshape(-1) - true), np.abs(true)
-        explained = 8 * _SINGLE * growth * (sizes + (0 if slopes is None else slopes))
-        explained += 64 * _SINGLE * self._floor + 2.0**-126
-        explained[~(sizes <= self._largest)] = np.inf
-        small, others = self._largest_rounding, self._oracle.other_roundings if resampled else []
-        samples = [errors, *(run[self._name].reshape(-1) for run in others if self._name in run)]
-        is_large = np.isfinite(errors) & (errors > explained) & (errors > small)
-        local = np.where(is_large, np.clip(sizes / 4, errors, 16 * errors), 0)
-        worst = max(
-            float(sample.max(initial=0, where=(sample > explained) & (sample <= small)))
-            for sample in samples
-        )
-        return 16 * worst, local if local.any() else None
+        return ratios

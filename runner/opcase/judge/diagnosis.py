@@ -90,7 +90,7 @@ class Mismatch:
             for narrow in ("float32", "float16", "bfloat16"):
                 rounding = float_limits(narrow)[0]
                 if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
-                    yield f"{narrow} accuracy; if that is meant, declare the kernel's precision"
+                    yield f"{narrow} accuracy; if that is meant, {_declaration(dtype, narrow)}"
 
     def heat_map(self) -> dict[str, Any]:
         """Rows of digits: 0 is within the bound, 1 to 8 count decades over it, 9 is not finite."""
@@ -104,6 +104,14 @@ class Mismatch:
         )
         rows = ["".join(map(str, row)) for row in levels.tolist()]
         return {"output": self.name, "shape": list(self.ratios.shape), "rows": rows}
+
+
+def _declaration(dtype: str, narrow: str) -> str:
+    """The narrowest one that would do: a 16-bit accumulator excuses most faults too."""
+    if narrow == "float32":
+        return 'declare precision="float32"'
+    advice = "declare the error of approximate functions with extra_rtol or extra_atol"
+    return f'{advice}, or precision="tf32"' if (dtype, narrow) == ("float32", "float16") else advice
 
 
 def _rearranged(expected: Array, allowed: Array) -> Iterator[tuple[str, Array, Array]]:

@@ -103,6 +103,11 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         precision: what it computes in, if that is less than its tensors' dtype suggests: "tf32",
             or accumulation in "float16", "bfloat16" or "float32".
         rtol, atol: a plain tolerance instead of the derived bound.
+        rounding: the loosest level at which a 16-bit output passes: "once" (only the result is
+            rounded), "fused" (a few operands too) or the default, "stepwise" (any intermediate).
+        truncates: it cuts its result to the output's type on purpose, instead of rounding it.
+        extra_rtol, extra_atol: the error of an approximate function, added to the derived bound.
+            Each is a number, or numbers by output or by the output's dtype: {"float32": 1e-3}.
     """
     stated = KernelKeywords(**keywords)
 

@@ -1,5 +1,6 @@
 """A kernel: an implementation of an op, with what it declares about itself."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
@@ -14,6 +15,8 @@ from opcase.ops.op import Op
 from opcase.ops.spec import LAYOUTS, Spec
 
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
+# The levels of rounding, tightest first.
+ROUNDINGS = ("once", "fused", "stepwise")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,11 @@ class Kernel(KernelKeywords):
         self._known("parameter", self.params, op.params)
         if self.precision:
             self._known("precision", [self.precision], PRECISIONS)
+        if self.rounding is not None:
+            self._known("rounding", [self.rounding], ROUNDINGS)
+        for extra in (self.extra_rtol, self.extra_atol):
+            if isinstance(extra, Mapping):
+                self._known("output or dtype", extra, (*op.outputs, *NAMES))
         self._known("framework", [self.framework], FRAMEWORKS)
         if self.takes_out and not FRAMEWORKS[self.framework].sees_memory:
             self._reject(
@@ -71,6 +79,14 @@ class Kernel(KernelKeywords):
                 isinstance(tolerance, Real) and float(tolerance) >= 0
             ):
                 self._reject(f"rtol and atol take numbers of 0 or more, not {tolerance!r}")
+        for extra in (self.extra_rtol, self.extra_atol):
+            for amount in extra.values() if isinstance(extra, Mapping) else [extra]:
+                if not (isinstance(amount, Real) and 0 <= float(amount) < math.inf):
+                    self._reject(
+                        f"extra_rtol and extra_atol take finite numbers from 0, not {amount!r}"
+                    )
+        if not isinstance(self.truncates, bool):
+            self._reject(f"truncates takes True or False, not {self.truncates!r}")
         kinds = self.refusals.values() if isinstance(self.refusals, Mapping) else [None]
         if not all(kind in (BadParam, NotSupported) for kind in kinds):
             self._reject("refusals takes a mapping such as {ValueError: opcase.BadParam}")

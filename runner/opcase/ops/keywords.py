@@ -82,3 +82,7 @@ class KernelKeywords:
     precision: str | None = None
     rtol: float | None = None
     atol: float | None = None
+    rounding: str | None = None
+    truncates: bool = False
+    extra_rtol: float | Mapping[str, float] = 0.0
+    extra_atol: float | Mapping[str, float] = 0.0

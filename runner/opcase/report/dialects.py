@@ -30,6 +30,8 @@ class Dialect:
         for output, scores in result.scores.items():
             for name, score in scores.items():
                 found[f"{output}_{name.lower()}"] = score_text(name, score)
+        for output, level in result.extras.get("rounding", {}).items():
+            found[f"{output}_rounding"] = level
         for backend, timing in result.extras.get("timings", {}).items():
             for name, value in timing.items():
                 found[f"{backend}_{name}"] = f"{value:.6g}"

@@ -52,11 +52,13 @@ def score_text(name: str, value: Any) -> str:
 
 
 def score_lines(result: Result) -> list[str]:
-    lines = [
-        f"  {output}: " + ", ".join(f"{name} {score_text(name, v)}" for name, v in scores.items())
-        for output, scores in result.scores.items()
-        if scores
-    ]
+    lines = []
+    for output, scores in result.scores.items():
+        parts = [f"{name} {score_text(name, value)}" for name, value in scores.items()]
+        if level := result.extras.get("rounding", {}).get(output):
+            parts.append(f"rounding {level}")
+        if parts:
+            lines.append(f"  {output}: {', '.join(parts)}")
     for backend, timing in result.extras.get("timings", {}).items():
         rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
         lines.append(

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from opcase.call import float_state
 from opcase.call.conventions import frame_of
 from opcase.config import config_file, read_config
 from opcase.engine.checker import Checker
+from opcase.engine.drift import check_drift
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
 from opcase.engine.trial import frame_for
@@ -43,6 +44,8 @@ class Verdict:
     warnings: tuple[str, ...]
     # For each output, its margin and the case's criteria.
     scores: Mapping[str, Mapping[str, Any]]
+    # For each output of 16 bits or fewer, the tightest level of rounding that it meets.
+    rounding: Mapping[str, str] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -134,8 +137,10 @@ class Case:
             arrays = {
                 name: _as_output(name, t, named.get(name)) for name, t in call.outputs.items()
             }
+            checker = Checker(problem, self._rules(), warn=warnings.warn)
             try:
-                Checker(problem, self._rules(), warn=warnings.warn).judge(arrays, scores={})
+                checker.judge(arrays, scores={})
+                check_drift(checker, arrays, call_again=None)
             except Failure as error:
                 raise AssertionError(f"{error}\ncase: {self.file}") from None
 
@@ -144,7 +149,12 @@ class Case:
         check_backend(backend)
         result = run_test(self._session, self._test._replace(backend=backend, task="run"))
         return Verdict(
-            result.status, result.cause, failure_text(result), tuple(result.warnings), result.scores
+            result.status,
+            result.cause,
+            failure_text(result),
+            tuple(result.warnings),
+            result.scores,
+            result.extras.get("rounding", {}),
         )
 
     def _rules(self) -> Rules:

@@ -95,9 +95,7 @@ class Workbench:
             settings = session.configured.settings(test, plan)
             checker = Checker(session.problem(test), session.rules(settings))
             criteria = {name: checker.criteria(name) for name in checker.problem.criteria}
-            declared = {name: getattr(settings, name) for name in ("precision", "rtol", "atol")}
-            if any(value is not None for value in declared.values()):
-                verdict.setting.add(**declared)
+            settings.restate_accuracy(verdict)
         if plan.fault:
             verdict.expect_error.status = plan.fault.status
         is_guard = test.task == "guard" or plan.draft.mutation is not None

@@ -1,0 +1,92 @@
+"""Calling a kernel on fresh data, to confirm that its error is systematic before failing it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from opcase.engine.checker import Checker
+from opcase.engine.problem import Problem
+from opcase.findings import Stage, failure
+from opcase.judge.drift import Errors, can_drift, find_drift
+from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, widened
+from opcase.ops.reference import Tensors
+from opcase.ops.rng import Rng
+from opcase.ops.spec import as_stored
+
+CONFIRMING = Stage("drift", "on a call with other data, to confirm a drift")
+# Each input shrinks as a whole by up to this share, which gives even a long sum other low bits,
+# and each element by up to half as much again, so that alike values part. Shrinking cannot
+# overflow, and keeps a domain such as [0, 1].
+_SHRINKAGE = 2.0**-4
+# An input of 8 bits has to shrink by more, to change at all.
+_SHRINKAGE_OF_CODES = 0.4
+_MOST_CALLS = 15
+
+# Gives the kernel's outputs for a problem, or None if it rejects the data.
+CallAgain = Callable[[Problem], Tensors | None]
+
+
+def check_drift(checker: Checker, outputs: Tensors, call_again: CallAgain | None) -> None:
+    """For outputs that are within their bounds. A drift that cannot be confirmed only warns."""
+    problem = checker.problem
+    if not (checker.rules.checks("drift") and checker.rules.checks("bound")):
+        return
+    fresh_call = cache(partial(_fresh_call, checker, call_again))
+
+    def fresh_errors(name: str) -> Iterator[Errors]:
+        for number in range(_MOST_CALLS):
+            if found := fresh_call(number):
+                yield _errors(*found, name)
+
+    for name in problem.compared:
+        if problem.call.outputs[name].dtype in INTEGERS or not can_drift(checker.bound(name)):
+            continue
+        drift = find_drift(_errors(checker, outputs, name), fresh_errors(name))
+        if drift and drift.calls > 1:
+            raise failure("drift", f"{name}: {drift.describe()}", tensor=name, kind=drift.direction)
+        if drift:
+            checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
+
+
+def _errors(checker: Checker, outputs: Tensors, name: str) -> Errors:
+    return Errors(checker.bound(name), outputs[name], checker.accepted(name, outputs))
+
+
+def _fresh_call(
+    checker: Checker, call_again: CallAgain | None, number: int
+) -> tuple[Checker, Tensors] | None:
+    """None if the reference or the kernel rejects the data."""
+    if call_again is None:
+        return None
+    try:
+        problem = _fresh_problem(checker.problem, number)
+        if problem is None:
+            return None
+        problem.expected()
+    except Exception:  # the other values are outside the op's domain
+        return None
+    outputs = call_again(problem)
+    return None if outputs is None else (checker.for_problem(problem), outputs)
+
+
+def _fresh_problem(problem: Problem, number: int) -> Problem | None:
+    """Values like the problem's own, which may have been written out and so cannot be drawn."""
+    call, inputs = problem.call, dict(problem.inputs)
+    floats = problem.oracle.floats
+    if not floats:
+        return problem.with_other_data if problem.inputs and number == 0 else None
+    # Whole numbers beside other data are likely to be counts, indices or a mask.
+    for name in [name for name in floats if not _is_whole(inputs[name])] or floats:
+        rng, tensor = Rng("drift", name, number), call.inputs[name]
+        most = _SHRINKAGE if DTYPES[tensor.dtype].bits > 8 else _SHRINKAGE_OF_CODES
+        factors = 1 - rng.uniform(0, most, ()) - rng.uniform(0, most / 2, tensor.shape)
+        scaled = np.asarray(widened(inputs[name]) * factors)
+        inputs[name] = as_stored(tensor, narrowed(scaled, tensor.dtype))
+    inputs |= {name: inputs[same] for name, same in call.shared_inputs.items()}
+    return problem.with_inputs(inputs)
+
+
+def _is_whole(values: Array) -> bool:
+    wide = widened(values)
+    return bool(np.array_equal(wide, np.round(wide), equal_nan=True))

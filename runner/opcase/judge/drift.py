@@ -1,0 +1,235 @@
+"""Systematic error: a mean that the bound of each single element is too wide to see.
+
+Rounding to nearest averages out. Truncation, a wrong scale or eps, and a bias do not. So the signed
+error of the larger half of the elements is averaged, in units of the last place (ulp): once as it
+is, and once away from zero.
+
+A right kernel can have such a mean too, in three ways, and each is allowed for:
+
+- By chance, as when one rounded row sum moves a whole row. So a suspected drift is measured again
+  on fresh data, and must stand clear of its scatter between the calls.
+- Always, because it rounds a constant, or values that are all alike. The reference then does so
+  too when its intermediates are rounded, so the drift of such runs is added to the limit.
+- From its wide arithmetic or what it declares. Those terms of the bound are added to the limit.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from opcase.judge.bound import Accepted, Bound
+from opcase.judge.disturbances import CONSTANT_FORMS, RoundedConstants, Roundings
+from opcase.judge.evidence import BROAD
+from opcase.judge.grid import Grid
+from opcase.judge.oracle import as_wide, spread_sample
+from opcase.judge.probes import disturbed
+from opcase.judge.tolerance import ONCE
+from opcase.judge.tracing import Disturbance
+from opcase.ops.dtypes import Array, widened
+
+# Right kernels that round their intermediates stay under 0.13 ulp, and truncation gives 0.5.
+_LIMIT = 0.2
+_TRUNCATION = 0.5
+# Where the values lie just under a code, as those of a saturating function do, it gives more.
+_TRUNCATED = 1.0
+# An element that cancels is off by many ulp, and must not outvote the others.
+_CLIP = 4.0
+# A mean of fewer different values says nothing, and one of more elements is no better.
+_FEWEST = 8
+_MOST = 1 << 16
+# The standard errors by which a drift must pass the limit: in one call, to be suspected, and over
+# all calls, to count. Once enough calls and values agree far better than that, no more are made.
+_SUSPECT = 2
+_SURE = 4
+_BEYOND_DOUBT = 10
+_FEWEST_CALLS = 4
+_FEWEST_VALUES = 256
+
+# The directions of the two means: where a positive one points, and where a negative one does.
+_DIRECTIONS = (("away from zero", "toward zero"), ("upward", "downward"))
+
+
+class Drift(NamedTuple):
+    """A systematic error that rounding does not explain."""
+
+    ulps: float
+    direction: str
+    # The same as a share of the values, and the ulp that rounding could explain.
+    relative: float
+    allowed: float
+    elements: int
+    # The calls that showed it. A single one leaves it unconfirmed.
+    calls: int
+
+    @property
+    def is_like_truncation(self) -> bool:
+        return self.direction == "toward zero" and abs(self.ulps - _TRUNCATION) < 0.1
+
+    def describe(self) -> str:
+        guess = "a bias?"
+        if self.is_like_truncation:
+            guess = "truncation? If that is meant, declare truncates=True"
+        elif "zero" in self.direction:
+            guess = f"a scale or an eps that is off by {self.relative:.2%}?"
+        seen = f"{self.calls} calls with different data" if self.calls > 1 else "one call"
+        return (
+            f"the error is systematic, {self.ulps:.2f} ulp {self.direction}: {guess}\n"
+            f"  the mean of {self.elements} elements from {seen}; "
+            f"rounding explains {self.allowed:.2f} ulp"
+        )
+
+
+class Errors:
+    """The signed errors of the larger half of one call's output."""
+
+    def __init__(self, bound: Bound, got: Array, accepted: Accepted | None = None) -> None:
+        self.bound, grid, flat = bound, bound.evidence.grid, bound.evidence.flat
+        with np.errstate(all="ignore"):
+            index = np.arange(0, flat.size, max(flat.size // _MOST, 1) | 1)
+            sizes, values = np.abs(flat[index]), widened(spread_sample(got, _MOST))
+            usable = (sizes > grid.tiniest) & (sizes < grid.largest) & np.isfinite(values)
+            if usable.any():
+                usable &= sizes >= np.median(sizes[usable])
+            # Measured from the rounded value, a correctly rounded output has no error at all.
+            errors = (values - grid.nearest(flat[index])) / grid.spacing(flat[index])
+        if accepted is not None and (far := usable & (np.abs(errors) > _CLIP)).any():
+            usable &= ~(far & accepted().reshape(-1)[index])
+        self.index, self.count = index[usable], np.count_nonzero(usable)
+        self._expected = flat[self.index]
+        self._ulp = grid.spacing(self._expected)
+        self._sizes = np.abs(errors[usable])
+        self._errors = np.clip(errors[usable], -_CLIP, _CLIP)
+
+    def is_like(self, first: "Errors") -> bool:
+        """Far larger errors mean unfair data: a kernel may count on more than its op says."""
+        return bool(self.count and np.mean(self._sizes) <= 2 * np.mean(first._sizes) + 1)
+
+    def _means(self, errors: Array) -> Array:
+        return np.array([np.mean(errors * np.sign(self._expected)), np.mean(errors)])
+
+    @property
+    def means(self) -> Array:
+        return self._means(self._errors)
+
+    @property
+    def is_suspect(self) -> bool:
+        if self.count < _FEWEST:
+            return False
+        chance = _SUSPECT * self._errors.std() / math.sqrt(self.count)
+        return bool((np.abs(self.means) - chance > _LIMIT).any()) and self.distinct >= _FEWEST
+
+    @cached_property
+    def distinct(self) -> int:
+        """Equal values have equal errors, and count as one."""
+        return int(np.unique(self._expected).size)
+
+    @property
+    def relative_ulp(self) -> float:
+        return float(np.mean(self._ulp / np.abs(self._expected)))
+
+    def wide_allowance(self) -> float:
+        """What the kernel's wide arithmetic and its declarations allow, in ulp."""
+        allowed = self.bound.allowed(ONCE, BROAD, self.index)
+        return float(np.mean(np.minimum(allowed / self._ulp, _CLIP)))
+
+    @property
+    def toward_zero(self) -> Array:
+        """The two means of an error of one ulp toward zero in every element."""
+        return self._means(-np.sign(self._expected))
+
+    @property
+    def intermediates(self) -> Grid | None:
+        """The narrow type to which the kernel may round on the way, if any."""
+        evidence = self.bound.evidence
+        return None if evidence.declared.rounding == ONCE else evidence.narrow
+
+    def means_under(self, disturbance: Disturbance) -> Array:
+        """The drift of the reference itself, when it is disturbed."""
+        evidence = self.bound.evidence
+        outputs = disturbed(evidence.oracle, disturbance)
+        if evidence.name not in outputs:
+            return np.zeros(2)
+        with np.errstate(all="ignore"):
+            values = as_wide(outputs[evidence.name]).reshape(-1)[self.index]
+            errors = evidence.grid.nearest(values) - evidence.grid.nearest(self._expected)
+            return self._means(np.clip(np.nan_to_num(errors / self._ulp), -_CLIP, _CLIP))
+
+
+def can_drift(bound: Bound) -> bool:
+    """Stored values have a drift of their own, and a complex value has no sign."""
+    return bound.has_levels and not bound.evidence.is_stored and bound.expected.dtype.kind != "c"
+
+
+def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
+    """The drift of a call, if any. `fresh` makes more calls, and is read only as far as needed."""
+    if not first.is_suspect:
+        return None
+    # Everything is measured in the direction in which the first call drifts.
+    signs, limits = np.sign(first.means), np.full(2, _LIMIT)
+    if first.bound.evidence.declared.truncates:
+        limits += _TRUNCATED * np.maximum(signs * first.toward_zero, 0)
+    calls = [first]
+
+    def excess() -> Array:
+        return np.asarray(signs * np.mean([call.means for call in calls], axis=0) - limits)
+
+    def standard_error() -> Array:
+        return _standard_error([call.means for call in calls])
+
+    if (excess() <= 0).all():
+        return None
+    for errors in fresh:
+        if errors.is_like(first):
+            calls.append(errors)
+        if (excess() <= 0).all():
+            return None
+        is_enough = len(calls) >= max(_FEWEST_CALLS, _FEWEST_VALUES / first.distinct)
+        if is_enough and (excess() > _BEYOND_DOUBT * standard_error()).any():
+            break
+    limits += _SURE * standard_error()
+    # The allowances that cost runs of the reference, each only if the drift still stands.
+    for allowance in (_constants_allowance, _steps_allowance, _wide_allowance):
+        if (excess() > 0).any():
+            limits += allowance(calls, signs)
+    if (excess() <= 0).all():
+        return None
+    # Where all values have one sign the two means are one, and the first names it better.
+    kind = int(np.argmax(np.round(excess(), 9)))
+    ulps = float(excess()[kind] + limits[kind])
+    return Drift(
+        ulps,
+        _DIRECTIONS[kind][bool(signs[kind] < 0)],
+        ulps * first.relative_ulp,
+        float(limits[kind]),
+        sum(int(call.count) for call in calls),
+        len(calls),
+    )
+
+
+def _constants_allowance(calls: list[Errors], signs: Array) -> Array:
+    """The most that the reference drifts this way, with its constants rounded in some form."""
+    if (grid := calls[0].intermediates) is None:
+        return np.zeros(2)
+    drifts = [signs * calls[0].means_under(RoundedConstants(form, grid)) for form in CONSTANT_FORMS]
+    return np.asarray(np.max(drifts, axis=0, initial=0))
+
+
+def _steps_allowance(calls: list[Errors], signs: Array) -> Array:
+    """How far it drifts this way with its steps rounded, apart from what is chance."""
+    if (grid := calls[0].intermediates) is None:
+        return np.zeros(2)
+    drifts = [signs * call.means_under(Roundings(0, grid)) for call in calls]
+    return np.asarray(np.maximum(np.mean(drifts, axis=0) - _SUSPECT * _standard_error(drifts), 0))
+
+
+def _standard_error(means: list[Array]) -> Array:
+    if len(means) == 1:
+        return np.zeros(2)
+    return np.asarray(np.std(means, axis=0, ddof=1) / math.sqrt(len(means)))
+
+
+def _wide_allowance(calls: list[Errors], signs: Array) -> Array:
+    return np.full(2, calls[0].wide_allowance())

@@ -1,0 +1,194 @@
+"""Gathering the facts about one output, in stages that cost more and more reference runs."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opcase.judge import fan_in, probes, terms
+from opcase.judge.grid import Grid, narrow_type_among
+from opcase.judge.lossy import loses_precision
+from opcase.judge.oracle import Oracle, Tensors, as_wide, largest_finite, spread_sample
+from opcase.judge.terms import FLOAT32, FLOAT64, Each, Facts
+from opcase.judge.tolerance import Tolerance
+from opcase.ops.dtypes import PARTS, Array, name_of, widened
+
+# Enough elements to find a typical size, and to see whether they have low bits.
+_SAMPLE = 1 << 16
+_GLIMPSE = 64
+# A larger case has enough elements for one float32 run to show its cancellation.
+_MOST_RESAMPLED = 1 << 18
+# An error of the float32 reference above this share of the largest value is a jump or an overflow.
+LARGEST_ROUNDING = 2.0**-10
+
+
+class Stage(NamedTuple):
+    """How much is measured."""
+
+    # The typical and the largest value.
+    sizes: bool = True
+    # Runs with moved inputs.
+    slope_runs: int = 0
+    growth: bool = False
+    # Runs of each of the other probes.
+    formula_runs: int = 0
+
+
+GLANCE = Stage(sizes=False)
+CHEAP = (GLANCE, Stage(), Stage(slope_runs=1), Stage(slope_runs=4))
+COUNTED = Stage(slope_runs=4, growth=True)
+BROAD = Stage(slope_runs=4, growth=True, formula_runs=4)
+FULL = Stage(slope_runs=16, growth=True, formula_runs=16)
+STAGES = (*CHEAP, COUNTED, BROAD, FULL)
+
+
+class Evidence:
+    """The expected values of one float output, and the facts about them at each stage."""
+
+    def __init__(
+        self, oracle: Oracle, name: str, dtype: str, declared: Tolerance, stored: Array | None
+    ) -> None:
+        self.oracle, self.name, self.declared = oracle, name, declared
+        self.part, self.grid = PARTS.get(dtype, dtype), Grid.of(dtype)
+        self.is_stored = stored is not None
+        self.is_code = self.grid.roundoff > Grid.of("bfloat16").roundoff
+        self.narrow = self._narrow_arithmetic()
+        self.expected = oracle.expected[name] if stored is None else self._repaired(widened(stored))
+        self.flat = as_wide(self.expected).reshape(-1)
+        self._known: dict[Stage, Facts] = {}
+
+    def _narrow_arithmetic(self) -> Grid | None:
+        """No kernel computes in 8 bits: such an output comes from its inputs' type, or float32."""
+        dtypes = {self.part}
+        if self.is_code:
+            dtypes = {name_of(values.dtype) for values in self.oracle.inputs.values()}
+        return narrow_type_among(dtypes)
+
+    def _repaired(self, stored: Array) -> Array:
+        """Where whoever stored the values overflowed in float32, the true value is right too."""
+        if np.isfinite(stored).all() or (single := self.oracle.single.get(self.name)) is None:
+            return stored
+        true = self.oracle.expected[self.name]
+        overflowed = ~np.isfinite(stored) & ~np.isfinite(single) & np.isfinite(true)
+        return np.where(overflowed, true, stored)
+
+    def facts(self, stage: Stage, *, stepwise: bool = False) -> Facts:
+        if stage not in self._known:
+            with np.errstate(all="ignore"):
+                self._known[stage] = self._gather(stage)
+        facts = self._known[stage]
+        if stepwise and self.narrow and stage.formula_runs:
+            return facts._replace(step_error=self._step_errors(facts, stage, self.narrow))
+        return facts
+
+    def _step_errors(self, facts: Facts, stage: Stage, narrow: Grid) -> Each:
+        """The reference's error when its intermediates are rounded to a narrow type.
+
+        Steps that cannot be traced are still rounded in a float32 run, whose error is scaled up.
+        That would imitate a narrow accumulator too, so what long sums add is taken out again.
+        """
+        traced = self._probed(probes.rounded_step_errors, stage.formula_runs, narrow)
+        scale = narrow.roundoff / FLOAT32 * math.sqrt(fan_in.LEAST_TERMS) / facts.growth
+        with np.errstate(all="ignore"):
+            untraced = np.minimum(scale * self._float32_errors(stage.formula_runs), self.peak)
+        return np.maximum(traced, untraced)
+
+    def _float32_errors(self, runs: int) -> Each:
+        is_small = self.oracle.elements <= _MOST_RESAMPLED
+        return self._probed(probes.float32_errors, runs // 2 if is_small else 1)
+
+    def _gather(self, stage: Stage) -> Facts:
+        is_lossy = bool(stage.formula_runs) and loses_precision(self.oracle)
+        step = probes.COARSE_STEP if is_lossy else probes.FINE_STEP
+        facts = Facts(self.declared, self._unit(is_lossy), self.narrow)
+        if stage.sizes:
+            facts = facts._replace(typical=self._typical)
+        if stage.slope_runs or self.declared.absolute_threshold:
+            facts = facts._replace(peak=self.peak)
+        if stage.slope_runs:
+            facts = facts._replace(slope=self._probed(probes.input_slopes, stage.slope_runs, step))
+        if stage.growth:
+            facts = facts._replace(growth=fan_in.growth(self.oracle)[self.name])
+        if runs := stage.formula_runs:
+            facts = facts._replace(step_slope=self._probed(probes.step_slopes, runs, step))
+            unexplained = self._unexplained(facts, runs, is_lossy)
+            facts = facts._replace(unexplained=unexplained, jump=self._jumps(facts, runs))
+        return facts
+
+    def _probed(self, probe: Callable[..., Tensors], runs: int, *arguments: Any) -> Each:
+        return probes.largest(self.oracle, probe, runs, *arguments).get(self.name, 0.0)
+
+    def _unit(self, is_lossy: bool) -> float:
+        """Stored values, and those of a lossy reference, err as much as the kernel does."""
+        unit = FLOAT32
+        if self.part == "float64" and not self.declared.precision and not is_lossy:
+            unit = FLOAT64
+        return 2 * unit if self.is_stored or is_lossy else unit
+
+    @cached_property
+    def _typical(self) -> float:
+        sizes = np.abs(spread_sample(self.flat, _SAMPLE))
+        sizes = sizes[(sizes > 0) & (sizes <= self.grid.largest)]
+        if not sizes.size:
+            # Terms that cancel exactly in the reference need not do so in a kernel.
+            return self.oracle.largest_input
+        ranks = [sizes.size // 10, sizes.size // 2]
+        lowest_tenth, median = np.partition(sizes, ranks)[ranks].tolist()
+        # Where the values span many decades, the median would leave the small half unchecked.
+        return float(min(median, max(self.oracle.largest_input or median, 8 * lowest_tenth)))
+
+    @cached_property
+    def peak(self) -> float:
+        return largest_finite(self.flat, self.grid.largest * (1 + FLOAT64))
+
+    @cached_property
+    def is_float32(self) -> bool:
+        """Whether float32 holds the expected values exactly."""
+        sample = self.flat if self.is_stored else spread_sample(self.flat, _GLIMPSE)
+        with np.errstate(all="ignore"):
+            return not (np.abs(sample - widened(sample, single=True)) > 0).any()
+
+    def _explained(self, facts: Facts) -> Array:
+        """The error of float32 arithmetic that the other terms account for."""
+        sizes = np.abs(as_wide(self.oracle.expected[self.name])).reshape(-1)
+        explained = terms.total(terms.ARITHMETIC, facts._replace(size=sizes, unit=FLOAT32))
+        return np.where(sizes <= self.grid.largest, explained, np.inf)
+
+    def _unexplained(self, facts: Facts, runs: int, is_lossy: bool) -> Array:
+        """The errors of the reference in float32 that are beyond the other terms.
+
+        Each counts for its own element. One is lent to the others only if it is cancellation,
+        which a kernel may have in any element: too small for a jump, and too large for even the
+        worst order of adding that element's terms.
+        """
+        explained = self._explained(facts)
+        if is_lossy:
+            own = resampled = self._probed(probes.roughness, runs // 2)
+        else:
+            own, resampled = self._probed(probes.float32_errors, 1), self._float32_errors(runs)
+        rounding = max(LARGEST_ROUNDING * self.peak, 16 * FLOAT32 * self._moderate_input)
+        worst_order = explained * np.maximum(facts.growth / 16, 1)
+        lent = max(
+            float(np.where((errors > worst_order) & (errors <= rounding), errors, 0).max(initial=0))
+            for errors in (own, resampled)
+        )
+        # Sixteen times a jump would let zeros pass, so a large error counts only once.
+        counted = np.clip(np.abs(self.flat) / 64, own / 16, own)
+        return np.asarray(lent + np.where(own > explained, counted, 0))
+
+    @property
+    def _moderate_input(self) -> float:
+        """The size of the terms that cancelled. An outlier among the inputs says nothing of it."""
+        return min(self.oracle.largest_input, 16)
+
+    def _jumps(self, facts: Facts, runs: int) -> Each:
+        """At an exact tie the op's rule decides, except between two codes that are as near."""
+        near, explained = self._probed(probes.jumps, runs), self._explained(facts)
+        is_jump = near > 4 * explained
+        if not is_jump.any():
+            return 0.0
+        if not self.is_code:
+            is_jump &= self._probed(probes.exact_jumps, 4) <= explained
+        return np.where(is_jump, near, 0)
