@@ -105,7 +105,8 @@ def test_a_plain_softmax_passes_the_bundled_cases_in_every_dtype(cli, tmp_path):
         "@opcase.kernel('softmax', backend='mine')\n"
         "def f(x):\n"
         "    e = np.exp(x - x.max(-1, keepdims=True))\n"
-        "    return e / e.sum(-1, keepdims=True)\n"
+        "    total = e.sum(-1, keepdims=True, dtype=np.promote_types(x.dtype, 'f4'))\n"
+        "    return e / total.astype(x.dtype)\n"
     )
     run = cli("run", "--plugin", "mine.py")
     assert run.code == 0, run.out
