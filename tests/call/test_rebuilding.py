@@ -1,12 +1,16 @@
 """A compiled library is never out of date, and is not built more often than it must be."""
 
 import ctypes
+import shlex
 import subprocess
 import sys
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opcase.call.compiler import compiled
+from opcase.call.toolchain import adopted
 
 FROM_HEADER = "#include <value.h>\nint value(void) { return VALUE; }\n"
 BESIDE = FROM_HEADER.replace("<value.h>", '"value.h"')
@@ -60,6 +64,28 @@ def test_an_edit_reaches_the_library(write, monkeypatch, tmp_path, route):
             subprocess.run(["ar", "rc", "more/libother.a", "other.o"], check=True)
         assert value_of(source) == value
     assert not list(tmp_path.rglob("*.d"))
+
+
+@pytest.mark.parametrize("folder", ["a b", "a#b$c", 'a"b', "a\\b", "a,b=c", "\u00e9\u4e2d"])
+def test_headers_are_listed_whatever_their_path(write, folder):
+    source, header = write("k.c", FROM_HEADER), write(f"{folder}/value.h", "#define VALUE 1\n")
+    _, inputs = compiled(source, ["-isystem", folder])
+    assert set(inputs) == {source, header}
+
+
+PATHS = st.text("ab/. #'", min_size=1)
+FLAG_FORMS = ["{}", "-I{}", "-I|{}", "-isystem|{}", "-L{}", "-Wl,-rpath,{}", "--sysroot={}", "@{}"]
+PATHLESS_FLAGS = st.sampled_from(["-O2", "-DX=a", "-D|X=a", "-la", "-l|a", "-x|c", "-UX"])
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=50)
+@given(st.lists(st.tuples(st.sampled_from(FLAG_FORMS) | PATHLESS_FLAGS, PATHS), min_size=1))
+def test_another_machines_flags_have_their_paths_moved_and_nothing_else(flags):
+    def words(root):
+        return [word for form, path in flags for word in form.format(root + path).split("|")]
+
+    moved = adopted({"CFLAGS": words("")}, lambda path: f"/mirror/{path}")
+    assert shlex.split(moved["CFLAGS"]) == words("/mirror/")
 
 
 def test_an_unchanged_source_is_not_built_again(write):

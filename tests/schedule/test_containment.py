@@ -85,7 +85,7 @@ def test_closing_every_descriptor_fails_that_test_alone(cli, stunts, unruly):
     ids=["memory", "descriptors", "threads"],
 )
 def test_a_leaking_worker_is_replaced(cli, stunts, unruly, tmp_path, leak):
-    stunts(5, {2: leak})
+    stunts(5, {2: f"time.sleep(0.05)\\n{leak}"})
     run = cli("run", *unruly, "--no-check=reruns", "--max-memory=512M", env={"TOY_LOG": "log"})
     assert len(run.passed) == 5
     pids = (tmp_path / "log").read_text().split()[1::2]

@@ -41,10 +41,9 @@ _TAKES_NEXT_WORD = re.compile(r"-([DUILlx]|M[FTQ]|isystem|iquote|idirafter|inclu
 _TAKES_NO_PATH = ("-D", "-U", "-x", "-l")
 _FOR_MAKE = re.compile(r"-(MD|MMD|MP|M[FTQ].+)")
 _NAMES_A_GPU = re.compile(r"-(arch|code|gencode|-gpu-architecture|-gpu-code|-generate-code)\b")
-# A path stands alone, follows an option, as in -I/x, or a separator, as in -Wl,-rpath,/x.
-_PATH_IN_WORD = re.compile(
-    r"(^-(?:[ILB]|isystem|iquote|idirafter|include)|^@|^|[=,])([^-=,][^=,]*)"
-)
+# A path stands alone or follows an option, as in -I/x, or else is an item, as in -Wl,-rpath,/x.
+_WHOLE_PATH = re.compile(r"^(-(?:[ILB]|isystem|iquote|idirafter|include)=?|@|(?!-))(.+)")
+_PATH_IN_LIST = re.compile(r"([=,])([^-=,][^=,]*)")
 
 
 def command_for(source: Path, flags: Sequence[str]) -> list[str]:
@@ -99,6 +98,11 @@ def options_in(words: Sequence[str]) -> Iterator[list[str]]:
             yield [word]
 
 
+def _paths_in(word: str) -> re.Pattern[str]:
+    """The pattern that finds a word's paths, each after what leads up to it."""
+    return _WHOLE_PATH if _WHOLE_PATH.match(word) else _PATH_IN_LIST
+
+
 def named_paths(arguments: Sequence[str]) -> tuple[list[Path], list[Path]]:
     """The files and the folders that the arguments and search paths name, -l's libraries too."""
     names = [folder for variable in _SEARCH_PATHS for folder in _folders_of(variable)]
@@ -107,7 +111,7 @@ def named_paths(arguments: Sequence[str]) -> tuple[list[Path], list[Path]]:
         if option.startswith("-l"):
             libraries.append(option.removeprefix("-l"))
         elif not option.startswith(_TAKES_NO_PATH):
-            names += [option, *(name for _, name in _PATH_IN_WORD.findall(option))]
+            names += [name for _, name in _paths_in(option).findall(option)]
     folders = [Path(name).absolute() for name in names if os.path.isdir(name)]
     for library in libraries:
         spellings = (f"lib{library}.a", f"lib{library}.so", library.removeprefix(":"))
@@ -141,4 +145,4 @@ def _with_paths_moved(words: Sequence[str], move: Callable[[str], str]) -> Itera
             yield from option
         else:
             for word in option:
-                yield _PATH_IN_WORD.sub(lambda found: found[1] + move(found[2]), word)
+                yield _paths_in(word).sub(lambda found: found[1] + move(found[2]), word)

@@ -1,5 +1,6 @@
 """The `opcase` command: choosing a subcommand, and turning what happens into an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 from importlib import import_module
 
 from opcase.errors import UsageError, suggestion
-from opcase.report.text import safe
+from opcase.schedule.launch import launch_ahead
 
 # Each command's module, and what it does.
 _COMMANDS = {
@@ -50,6 +51,8 @@ def main() -> int:
         status = _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except UsageError as error:
+        from opcase.report.text import safe
+
         print(f"opcase: error: {safe(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -88,6 +91,10 @@ def _dispatch(arguments: list[str]) -> int:
         if os.path.exists(command):
             raise UsageError(f"unknown command {command}; to run it: opcase run {command}")
         raise UsageError(f"unknown command {command}{suggestion(command, _COMMANDS)}")
+    if command == "run" and "--in-process" not in rest:
+        launch_ahead()
     module, _ = _COMMANDS[command]
     function = "import_cases" if command == "import" else command.replace("-", "_")
-    return int(getattr(import_module(f"opcase.cli.{module}"), function)(rest))
+    commands = import_module(f"opcase.cli.{module}")
+    gc.freeze()  # the modules live on, and searching them for garbage would slow the exit
+    return int(getattr(commands, function)(rest))

@@ -41,7 +41,7 @@ _SILENCE = 60
 _WAIT_SETTING = "distributed.scheduler.no-workers-timeout"
 _USUAL_WAIT = "5 minutes"
 # These would log tracebacks for a lost scheduler, which the results already tell of.
-_DASK_LOGGERS = ("distributed", "distributed.client", "tornado.application")
+_DASK_LOGGERS = ("distributed", "distributed.client", "tornado.application", "asyncio")
 _CONNECTION_ERRORS = (distributed.comm.CommClosedError, TimeoutError)
 
 

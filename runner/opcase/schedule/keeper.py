@@ -4,7 +4,6 @@ A worker is the child of a keeper, which runs no user code and so can act when t
 Once the worker or the runner is gone, the keeper kills what is left and exits as the worker did.
 """
 
-import ctypes
 import os
 import resource
 import signal
@@ -78,7 +77,10 @@ def _kill_the_rest(worker: int) -> None:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
-            for child in _children():
+            children = list(_children())
+            if not children:  # there is no /proc to find them in
+                return
+            for child in children:
                 os.kill(child, signal.SIGKILL)
             os.wait()
 
@@ -104,5 +106,7 @@ def _exit_with(status: int) -> NoReturn:
 
 
 def _prctl(option: int, value: int) -> None:
+    import ctypes  # here, because the runner imports this module and has no use for ctypes
+
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

@@ -1,6 +1,5 @@
 """What a worker leaves for its parent to read after a crash: its current call, and its output."""
 
-import json
 import mmap
 import os
 import struct
@@ -8,10 +7,10 @@ import time
 
 from opcase.findings import Stage
 
-# When the call began, and the length of the JSON that follows.
+# When the call began, and the length of the texts that follow, which have a NUL between them.
 _HEAD = struct.Struct("dI")
-_SIZE = 1 << 16
-_MOST_REASON_CHARACTERS = 2000
+# Small enough for a tight limit on the size of files. Only a very long xfail reason is cut.
+_SIZE = 4096
 _MOST_PRINTED = 1 << 15
 
 
@@ -24,7 +23,8 @@ class CurrentCall:
 
     def begin(self, stage: Stage, xfail: str | None) -> None:
         """`xfail` is the reason, if the test is expected to fail."""
-        facts = json.dumps([stage, xfail and xfail[:_MOST_REASON_CHARACTERS]]).encode()
+        texts = stage if xfail is None else (*stage, xfail)
+        facts = "\0".join(texts).encode(errors="replace")[: _SIZE - _HEAD.size]
         self._memory[_HEAD.size : _HEAD.size + len(facts)] = facts
         _HEAD.pack_into(self._memory, 0, time.monotonic(), len(facts))
 
@@ -39,11 +39,9 @@ class CurrentCall:
     def read(self) -> tuple[Stage, str | None]:
         """What `begin` was given."""
         _, length = _HEAD.unpack_from(self._memory)
-        try:
-            stage, xfail = json.loads(self._memory[_HEAD.size : _HEAD.size + length])
-            return Stage(*stage), xfail
-        except (ValueError, TypeError):  # no call was running, or it wrote over this memory
-            return Stage(), None
+        facts = self._memory[_HEAD.size : _HEAD.size + length].decode(errors="replace")
+        texts, fields = facts.split("\0"), len(Stage._fields)
+        return Stage(*texts[:fields]), texts[fields] if len(texts) > fields else None
 
 
 def take_printed(descriptor: int) -> str:

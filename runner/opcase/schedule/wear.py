@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import resource
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,6 +15,8 @@ _MOST_MEMORY_GAIN = 1 << 30
 _MOST_DESCRIPTOR_GAIN = 256
 # Each numerical library may start a pool or two of a thread for each core.
 _MOST_THREAD_GAIN = 64 + 4 * (os.cpu_count() or 1)
+# Seconds between looks at the memory and the threads, neither of which grows much in less.
+_INTERVAL = 0.02
 
 
 class Wear:
@@ -28,6 +31,7 @@ class Wear:
         self._usual_memory = self._last_memory = _memory()
         self._usual_threads = self._last_threads = _count("task")
         self._backends: set[str] = set()
+        self._next_look = 0.0
 
     def is_excessive(self, backend: str, memory_share: int) -> bool:
         """Asked after each test."""
@@ -37,6 +41,9 @@ class Wear:
             return True
 
     def _has_grown(self, backend: str, memory_share: int) -> bool:
+        if backend in self._backends and time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _INTERVAL
         allowance = min(max(memory_share // 4, _LEAST_MEMORY_GAIN), _MOST_MEMORY_GAIN)
         memory, threads = _memory(), _count("task")
         if memory > self._usual_memory + allowance:

@@ -1,25 +1,23 @@
 """A worker process, as its parent sees it."""
 
-import fcntl
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import Pipe
 from typing import Any
 
 from opcase.errors import UsageError
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule.interface import Schedule
+from opcase.schedule.launch import launch
 from opcase.schedule.postmortem import Death
-from opcase.schedule.traces import CurrentCall, take_printed
+from opcase.schedule.traces import take_printed
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -52,7 +50,7 @@ class Surroundings:
 
 
 class Worker:
-    """Starts a worker, talks to it, and explains its death."""
+    """Sets a worker up, talks to it, and explains its death."""
 
     def __init__(self, options: Options, schedule: Schedule, surroundings: Surroundings) -> None:
         # The tests that were sent and have no result yet, with their indices.
@@ -61,34 +59,24 @@ class Worker:
         self._options, self._schedule = options, schedule
         self._previous_test = ""
         self._last_heard = time.monotonic()
-        self._printed = _scratch_file()
-        fcntl.fcntl(self._printed, fcntl.F_SETFL, os.O_APPEND)
-        self._connection, theirs = Pipe()
-        with theirs, tempfile.TemporaryFile() as current_call:
-            self._current_call = CurrentCall(current_call.fileno())
-            shared = (theirs.fileno(), current_call.fileno())
-            arguments = map(str, (*shared, os.getpid()))
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-uPm", "opcase.schedule.worker_main", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=self._printed,
-                stderr=self._printed,
-                pass_fds=shared,
-                env=surroundings.environment(),
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-        self.send(options, list(surroundings.import_path), surroundings.builds)
+        self._process = launch()
+        self.send(
+            options,
+            surroundings.environment(),
+            list(surroundings.import_path),
+            surroundings.builds,
+        )
 
     def fileno(self) -> int:
-        return self._connection.fileno()
+        return self._process.connection.fileno()
 
     def has_spoken(self, seconds: float = 0) -> bool:
         """Whether `receive` would return or raise at once."""
-        return self._connection.poll(seconds)
+        return self._process.connection.poll(seconds)
 
     def send(self, *message: Any) -> None:
         with suppress(ConnectionError):  # the next receive finds out why
-            self._connection.send(message)
+            self._process.connection.send(message)
 
     def give(self, batch: list[tuple[int, Test]], memory_share: int | None) -> None:
         if not self.pending:
@@ -99,7 +87,7 @@ class Worker:
     def receive(self) -> tuple[str, Any]:
         """Raises EOFError if the process has died, or can no longer be believed."""
         try:
-            kind, payload = self._connection.recv()
+            kind, payload = self._process.connection.recv()
         except Exception as error:  # unpickling stray bytes may raise anything
             raise EOFError from error
         self._last_heard = time.monotonic()
@@ -123,12 +111,12 @@ class Worker:
 
     @property
     def has_exited(self) -> bool:
-        return self._keeper.poll() is not None
+        return self._process.keeper.poll() is not None
 
     def overdue(self) -> str:
         """What has run past its time, if anything."""
         timeout, patience = self._schedule.timeout, self._schedule.patience
-        started = self._current_call.started
+        started = self._process.current_call.started
         now = time.monotonic()
         if started and timeout and now - started > timeout:
             return f"the kernel did not return within the timeout of {timeout:g} s"
@@ -140,7 +128,7 @@ class Worker:
         """End the process if need be, and say what became of the test that it was running."""
         result = Result.of(test)
         result.seconds = time.monotonic() - self._last_heard
-        _, xfail = self._current_call.read()
+        _, xfail = self._process.current_call.read()
         death = self._end(overdue)
         result.record(death.finding())
         if death.printed:
@@ -156,26 +144,15 @@ class Worker:
         return UsageError(message.rstrip())
 
     def _end(self, overdue: str) -> Death:
-        stage = self._current_call.read()[0] if self._current_call.started else None
+        call, keeper = self._process.current_call, self._process.keeper
+        stage = call.read()[0] if call.started else None
         if overdue:
-            self._keeper.send_signal(signal.SIGABRT)  # which makes the worker print its stack
+            keeper.send_signal(signal.SIGABRT)  # which makes the worker print its stack
         with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(1)
-        self._kill()
-        output = take_printed(self._printed)
-        return Death(self._keeper.returncode, overdue, output, stage, self._previous_test)
-
-    def _kill(self) -> None:
-        self._keeper.terminate()
-        self._keeper.wait()
+            keeper.wait(1)
+        self._process.kill()
+        output = take_printed(self._process.printed)
+        return Death(keeper.returncode, overdue, output, stage, self._previous_test)
 
     def close(self) -> None:
-        self._kill()
-        self._connection.close()
-        os.close(self._printed)
-
-
-def _scratch_file() -> int:
-    descriptor, path = tempfile.mkstemp(prefix="opcase-")
-    os.unlink(path)
-    return descriptor
+        self._process.close()

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import io
 import itertools
 import os
@@ -94,7 +95,6 @@ def _low_descriptors_taken() -> Iterator[None]:
 
 def main(connection: int, current_call: int, runner: int) -> None:
     fork_worker(runner)
-    os.environ["OPCASE_WORKER"] = str(os.getpid())
     _tune_libc()
     parent = _Parent(connection, current_call)
     try:
@@ -128,11 +128,18 @@ def _tune_libc() -> None:
 
 
 def _serve(parent: _Parent) -> None:
+    options, environment, import_path, builds = parent.receive()
+    # Before the imports, since NumPy reads its number of threads as it loads.
+    os.environ.update(environment, OPCASE_WORKER=str(os.getpid()))
+    # What is imported lives on, so looking for garbage in it would only cost time, now and later.
+    gc.disable()
     from opcase.call.compiler import share_builds
     from opcase.harness.session import Session
     from opcase.harness.tasks import run_test
 
-    options, sys.path[:], builds = parent.receive()
+    gc.freeze()
+    gc.enable()
+    sys.path[:] = import_path
     share_builds(builds)
     session = Session(options, parent.announce)
     wear = Wear(session.release)
