@@ -25,7 +25,7 @@ import opcase
 BACKENDS = ("aten", "eager", "xla", "ort", "emulated")
 # The ops on which the verdict's rules were worked out, and those that were kept aside.
 TUNED = ("attention", "cross_entropy", "div", "layer_norm", "log", "matmul", "rms_norm_backward")
-TUNED += ("softmax", "sqrt")
+TUNED += ("lgamma", "softmax", "sqrt")
 HELD_OUT = ("attention_backward", "cumsum", "gelu", "layer_norm_backward", "logcumsumexp")
 HELD_OUT += ("rms_norm", "silu", "softmax_backward", "swiglu")
 
@@ -110,6 +110,7 @@ kernel("silu", "eager")(lambda x: x * torch.sigmoid(x))
 kernel("swiglu", "eager")(lambda gate, up: F.silu(gate) * up)
 kernel("cumsum", "aten")(lambda x, *, dim: x.cumsum(dim))
 kernel("logcumsumexp", "aten")(lambda x, *, dim: x.logcumsumexp(dim))
+kernel("lgamma", "aten")(lambda x: x.lgamma())
 kernel("sqrt", "aten")(lambda x: x.sqrt())
 kernel("div", "aten")(lambda x, y: x / y)
 
@@ -157,6 +158,7 @@ xla("gelu", "approximate")(lambda x, *, approximate: jax.nn.gelu(x, approximate 
 xla("silu")(lambda x: jax.nn.silu(x))
 xla("swiglu")(lambda gate, up: jax.nn.silu(gate) * up)
 xla("cumsum", "dim")(lambda x, *, dim: jnp.cumsum(x, dim, jnp.float32).astype(x.dtype))
+xla("lgamma")(lambda x: jax.lax.lgamma(x))
 xla("sqrt")(lambda x: jnp.sqrt(x))
 xla("div")(lambda x, y: x / y)
 

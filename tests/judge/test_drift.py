@@ -125,3 +125,10 @@ def test_outputs_that_are_handed_in_get_a_warning(load):
     )
     with pytest.warns(UserWarning, match="systematic"):
         case.check((case.expected()["y"] * 1.006).astype(BFLOAT16))
+
+
+def test_the_constant_inside_a_library_function_may_be_rounded():
+    trial = Trial(lambda x: np.log2(x), uniform(4000, 2, 900, BFLOAT16))
+    ln2 = float(BFLOAT16.type(np.log(2)))
+    assert trial.passes(lambda x: np.log(wide(x)) / ln2)
+    assert trial.result(lambda x: np.log2(wide(x)) * 1.005).cause == "drift"

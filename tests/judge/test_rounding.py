@@ -234,3 +234,19 @@ def test_reports_give_the_level_and_a_shrunk_case_keeps_its_declarations(cli, wr
     cli("shrink", pinned, "--plugin", plugin, "-o", "small.prototxt")
     small = pinned.with_name("small.prototxt").read_text()
     assert 'rounding: "once"' in small and "extra_atol: 1e-09" in small
+
+
+@pytest.mark.parametrize("view", [np.asanyarray, np.asarray], ids=["traced", "untraced"])
+def test_attention_may_round_its_scores_twice(view):
+    def weighted(scores, v):
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True) @ v
+
+    def eager(q, k, v):
+        scores = (wide(q) @ wide(k).T).astype(q.dtype)
+        return weighted(wide((wide(scores) * 0.13).astype(q.dtype)), wide(v))
+
+    q, k, v = (normal((128, 64), BFLOAT16, sigma=s, seed=i) for i, s in enumerate((6, 1, 1)))
+    trial = Trial(lambda q, k, v: weighted(0.13 * view(q) @ view(k).T, view(v)), q, k, v)
+    assert trial.result(eager).extras["rounding"] == {"y": "stepwise"}
+    assert not trial.passes(lambda q, k, v: eager(q, k[:-1], v[:-1]))

@@ -120,7 +120,7 @@ def test_fused_allows_four_roundings_of_the_slope_up_to_the_largest_value():
 def test_stepwise_allows_four_times_the_error_of_rounding_each_step():
     """Adding 64 rounds to 2^-4, so a run errs by up to 2^-5."""
     trial = Trial(lambda x: x + 64 - 64, uniform(5, 0.1, 0.2, np.float16))
-    assert median_limit(trial) == about(4 * 2.0**-5, 0.2)
+    assert median_limit(trial) == about(4 * 2.0**-5, 0.15)
     assert median_limit(trial, rounding="fused") < 2.0**-8
 
 

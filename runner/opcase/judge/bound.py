@@ -24,6 +24,7 @@ from opcase.judge import terms
 from opcase.judge.evidence import (
     BROAD,
     CHEAP,
+    DEEP,
     FULL,
     GLANCE,
     LARGEST_ROUNDING,
@@ -45,6 +46,8 @@ _LEAST_MISS = float(np.nextafter(1, 2))
 # The last stage only repeats the probes, which cannot explain many errors that are this far out.
 _HOPELESS_MARGIN = 16
 _HOPELESS_COUNT = 16
+# Among many elements, a few get little room by chance. More runs can give them this much more.
+_UNLUCKY_MARGIN = 3
 # A few elements may all be unlucky, so they share the room of this many.
 _FEWEST_SCATTERED = 16
 # In a larger case, only the cheap stages are spent on showing that a kernel rounds once.
@@ -84,33 +87,41 @@ class Bound:
         self.has_levels = self._grid.roundoff > terms.FLOAT32 and not tolerance.is_plain
 
     def fit(self, got: Array, accepted: Accepted | None = None, loosest: str = "") -> Fit:
-        """The first attempt that passes, or else the last. `loosest` overrides what is declared."""
-        flat, scatter = got.reshape(-1), 0.0
+        """How an output fits the loosest level that is declared, or else `loosest`."""
+        flat, level = got.reshape(-1), loosest or self._declared.rounding
+        if self._declared.is_plain or self.evidence.narrow is None:
+            level = ONCE
         with np.errstate(all="ignore"):
-            for level, stage in self._attempts(loosest or self._declared.rounding):
-                if stage is FULL and self._is_hopeless(flat, level, BROAD, accepted):
-                    stage = BROAD
-                    continue
-                margin = self._margin(flat, level, stage, accepted, stop_above=1)
-                is_refined = stage in CHEAP[:-1] and flat.size <= _MOST_REFINED
-                if margin > (_COMFORTABLE if is_refined and not self._by_code(level) else 1):
-                    continue
-                if level == STEPWISE:
-                    scatter = self._scatter(flat, stage, accepted)
-                if scatter <= 1:
-                    return Fit(margin, level, stage)
-        last = Fit(np.inf, FUSED, FULL, scatter) if scatter else Fit(np.inf, level, stage)
-        return last._replace(margin=float(self.details(got, last, accepted)[0].max()))
+            fit = self._staged_fit(flat, ONCE if level == ONCE else FUSED, accepted)
+            if fit.margin > 1 and level == STEPWISE:
+                fit = self._stepwise_fit(flat, fit, accepted)
+        if fit.margin <= 1:
+            return fit
+        return fit._replace(margin=float(self.details(got, fit, accepted)[0].max()))
 
-    def _attempts(self, loosest: str) -> Iterator[tuple[str, Stage]]:
-        if self._declared.is_plain:
-            yield ONCE, GLANCE
-        elif self.evidence.narrow is None or loosest == ONCE:
-            yield from ((ONCE, stage) for stage in STAGES)
-        else:
-            yield from ((FUSED, stage) for stage in STAGES)
-            if loosest == STEPWISE:
-                yield from ((STEPWISE, stage) for stage in (BROAD, FULL))
+    def _staged_fit(self, flat: Array, level: str, accepted: Accepted | None) -> Fit:
+        """The first stage that passes, or else the last that was worth its runs."""
+        for stage in (GLANCE,) if self._declared.is_plain else STAGES:
+            fit = Fit(self._margin(flat, level, stage, accepted, stop_above=1), level, stage)
+            is_refined = stage in CHEAP[:-1] and flat.size <= _MOST_REFINED
+            if fit.margin <= (_COMFORTABLE if is_refined and not self._by_code(level) else 1):
+                break
+            if stage is BROAD and self._is_hopeless(flat, level, stage, accepted):
+                break
+        return fit
+
+    def _stepwise_fit(self, flat: Array, fused: Fit, accepted: Accepted | None) -> Fit:
+        """Each element must be within its allowance, and the errors on the whole far inside it."""
+        for stage in (BROAD, FULL):
+            fit = Fit(self._margin(flat, STEPWISE, stage, accepted), STEPWISE, stage)
+            scatter = self._scatter(flat, stage, accepted)
+            if max(fit.margin, scatter) <= 1 or self._is_hopeless(flat, STEPWISE, stage, accepted):
+                break
+        if scatter > 1:
+            return fused._replace(scatter=scatter) if fit.margin <= 1 else fit
+        if 1 < fit.margin <= _UNLUCKY_MARGIN:
+            return Fit(self._margin(flat, STEPWISE, DEEP, accepted), STEPWISE, DEEP)
+        return fit
 
     def _scatter(self, flat: Array, stage: Stage, accepted: Accepted | None) -> float:
         """The root mean square of the errors, in units of what rounding each step explains.

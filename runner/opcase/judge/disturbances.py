@@ -129,16 +129,16 @@ class RoundedConstants(Disturbance):
 class Roundings(RoundedConstants):
     """Rounds each step to a narrow type, as a kernel does that keeps its intermediates in it.
 
-    The first runs round just as the type does, each with the constants in another form. Later ones
-    shift the type's grid by a random part of its spacing at each step. So every run has other
-    errors, and yet equal values have equal errors, as they do in a kernel. A value that the type
-    holds stays as it is. Nothing overflows, since a kernel that overflows on the way is wrong.
+    The first runs round just as the type does, each with the constants in another form. A kernel's
+    steps have other values, so later runs give each value a random error of up to one roundoff.
+    Equal values have equal errors, as they do in a kernel, and a value that the type holds stays
+    as it is. Nothing overflows, since a kernel that overflows on the way is wrong.
     """
 
     def __init__(self, seed: int, grid: Grid) -> None:
         super().__init__(CONSTANT_FORMS[seed % len(CONSTANT_FORMS)], grid)
         self._random = random.Random(seed)
-        self._is_shifted = seed >= len(CONSTANT_FORMS)
+        self._is_random = seed >= len(CONSTANT_FORMS)
 
     def outsider(self, values: Array) -> Array:
         return self._rounded(values)
@@ -158,11 +158,13 @@ class Roundings(RoundedConstants):
             rounded = np.array(values)
             rounded.real, rounded.imag = self._rounded(values.real), self._rounded(values.imag)
             return rounded
-        if not self._is_shifted:
-            return self._grid.nearest(values)
-        spacing, shift = self._grid.spacing(values), self._random.random()
-        units = values / spacing
-        whole = np.rint(units)
-        # Under the smallest value there is no room to shift the grid.
-        is_plain = (whole == units) | (np.abs(units) < 1)
-        return np.asarray(np.where(is_plain, whole, np.rint(units + shift) - shift) * spacing)
+        nearest = self._grid.nearest(values)
+        if not self._is_random:
+            return nearest
+        # Multiplying by a random odd number hashes a value's bits to a number between -1 and 1.
+        bits = np.asarray(values, np.float64).view(np.uint64)
+        hashed = (bits ^ (bits >> np.uint64(32))) * np.uint64(self._random.getrandbits(64) | 1)
+        shares = np.asarray(hashed).view(np.int64) * 2.0**-63
+        sizes = np.abs(values)
+        largest = np.maximum(self._grid.roundoff * sizes, np.minimum(self._grid.tiniest / 2, sizes))
+        return np.where(nearest == values, values, values + shares * largest)

@@ -147,15 +147,23 @@ class Errors:
         return None if evidence.declared.rounding == ONCE else evidence.narrow
 
     def means_under(self, disturbance: Disturbance) -> Array:
-        """The drift of the reference itself, when it is disturbed."""
+        """The drift of the reference itself, when it is disturbed.
+
+        It is the larger of those before and after the last rounding, which differ where the type
+        holds the expected values exactly.
+        """
         evidence = self.bound.evidence
         outputs = disturbed(evidence.oracle, disturbance)
         if evidence.name not in outputs:
             return np.zeros(2)
         with np.errstate(all="ignore"):
             values = as_wide(outputs[evidence.name]).reshape(-1)[self.index]
-            errors = evidence.grid.nearest(values) - evidence.grid.nearest(self._expected)
-            return self._means(np.clip(np.nan_to_num(errors / self._ulp), -_CLIP, _CLIP))
+            rounded = evidence.grid.nearest(values) - evidence.grid.nearest(self._expected)
+            before, after = (
+                self._means(np.clip(np.nan_to_num(errors / self._ulp), -_CLIP, _CLIP))
+                for errors in (values - self._expected, rounded)
+            )
+        return np.where(np.abs(before) > np.abs(after), before, after)
 
 
 def can_drift(bound: Bound) -> bool:

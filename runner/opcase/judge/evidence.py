@@ -34,13 +34,16 @@ class Stage(NamedTuple):
     growth: bool = False
     # Runs of each of the other probes.
     formula_runs: int = 0
+    # Runs with rounded intermediates, for the level stepwise.
+    rounded_runs: int = 0
 
 
 GLANCE = Stage(sizes=False)
 CHEAP = (GLANCE, Stage(), Stage(slope_runs=1), Stage(slope_runs=4))
 COUNTED = Stage(slope_runs=4, growth=True)
-BROAD = Stage(slope_runs=4, growth=True, formula_runs=4)
-FULL = Stage(slope_runs=16, growth=True, formula_runs=16)
+BROAD = Stage(slope_runs=4, growth=True, formula_runs=4, rounded_runs=4)
+FULL = Stage(slope_runs=16, growth=True, formula_runs=16, rounded_runs=16)
+DEEP = FULL._replace(rounded_runs=64)
 STAGES = (*CHEAP, COUNTED, BROAD, FULL)
 
 
@@ -79,7 +82,7 @@ class Evidence:
             with np.errstate(all="ignore"):
                 self._known[stage] = self._gather(stage)
         facts = self._known[stage]
-        if stepwise and self.narrow and stage.formula_runs:
+        if stepwise and self.narrow and stage.rounded_runs:
             return facts._replace(step_error=self._step_errors(facts, stage, self.narrow))
         return facts
 
@@ -87,12 +90,17 @@ class Evidence:
         """The reference's error when its intermediates are rounded to a narrow type.
 
         Steps that cannot be traced are still rounded in a float32 run, whose error is scaled up.
-        That would imitate a narrow accumulator too, so what long sums add is taken out again.
+        That would imitate a narrow accumulator too, so what long sums add is taken out again: all
+        that they can add if there is a trace to go by, and what they usually do if there is none.
         """
-        traced = self._probed(probes.rounded_step_errors, stage.formula_runs, narrow)
-        scale = narrow.roundoff / FLOAT32 * math.sqrt(fan_in.LEAST_TERMS) / facts.growth
+        traced = self._probed(probes.rounded_step_errors, stage.rounded_runs, narrow)
+        from_sums = facts.growth / math.sqrt(fan_in.LEAST_TERMS)
+        if np.any(facts.step_slope):
+            errors = self._float32_errors(stage.formula_runs) / from_sums
+        else:
+            errors = self._probed(probes.float32_errors, stage.rounded_runs) / np.cbrt(from_sums)
         with np.errstate(all="ignore"):
-            untraced = np.minimum(scale * self._float32_errors(stage.formula_runs), self.peak)
+            untraced = np.minimum(narrow.roundoff / FLOAT32 * errors, self.peak)
         return np.maximum(traced, untraced)
 
     def _float32_errors(self, runs: int) -> Each:

@@ -25,7 +25,7 @@ _PARTING_STEPS = (2.0**-21, 2.0**-23, 2.0**-22, 2.0**-24)
 _PARTING_RUNS = 128
 _TOUCH_RUNS = 4
 # The runs with rounded steps round this many times as coarsely, to reach every tie.
-_COARSER = 4
+_COARSER = 2
 _STEPWISE_RUNS = 64
 # A quantiser's outputs. These may also tip an exact tie, if a step before it is inexact.
 _CODES = ("int8", "uint8")

@@ -10,6 +10,7 @@ another library, and rejoin it when they meet a traced array. What happened to t
 not seen, which only makes the bound tighter.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,6 +31,14 @@ _ARITHMETIC_FUNCTIONS = frozenset(
     | {"convolve", "correlate", "cov", "corrcoef"}
 )
 _ARITHMETIC_MODULES = ("numpy.fft", "numpy.linalg")
+# Libraries make these functions from a constant: what they multiply the result by, or the operand.
+_RESULT_FACTORS = {
+    "log2": 1 / math.log(2),
+    "log10": 1 / math.log(10),
+    **dict.fromkeys(("degrees", "rad2deg"), 180 / math.pi),
+    **dict.fromkeys(("radians", "deg2rad"), math.pi / 180),
+}
+_OPERAND_FACTORS = {"exp2": math.log(2)}
 
 
 class Disturbance:
@@ -86,7 +95,12 @@ class Traced(np.ndarray[Any, np.dtype[Any]]):
         if method == "__call__" and ufunc in (np.add, np.subtract):
             # A copy, as the step may overwrite an operand.
             addends = tuple(np.array(x) for x in operands) if "out" in options else operands
-        return self._finished(step(*operands, **options), addends, options.get("where", True))
+        if factor := _OPERAND_FACTORS.get(ufunc.__name__):
+            operands = (operands[0] * (self.disturbance.constant(factor) / factor),)
+        result = step(*operands, **options)
+        if (factor := _RESULT_FACTORS.get(ufunc.__name__)) and "out" not in options:
+            result = result * (self.disturbance.constant(factor) / factor)
+        return self._finished(result, addends, options.get("where", True))
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
