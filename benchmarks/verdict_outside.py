@@ -10,12 +10,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+from opcase.workflows.search.draws import Draws
+
 import opcase
 from opcase.harness.session import Session
 from opcase.harness.tasks import run_test
 from opcase.ops.registry import registry
 from opcase.options import Options
-from opcase.workflows.search.draws import Draws
 
 BUNDLED = Path(__file__).resolve().parent.parent / "cases"
 DTYPES = ("float32", "float16", "bfloat16")

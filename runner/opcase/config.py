@@ -14,7 +14,7 @@ from opcase.options import Limits, Options, is_plugin_file
 
 LIMIT_KEYS = {f"max-{limit.name.replace('_', '-')}": limit.name for limit in fields(Limits)}
 _LISTS = ("cases", "plugins", "libraries", "protos", "backends", "no-check")
-_SWITCHES = ("fail-on-weak", "fail-on-skip", "allow-outside-paths")
+_SWITCHES = ("thorough", "fail-on-weak", "fail-on-skip", "allow-outside-paths")
 # Each key's type, and that type in words.
 _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(_LISTS, (list, "a list of strings")),
@@ -122,6 +122,7 @@ def _config(table: dict[str, Any], root: Path) -> Config:
         import_roots=(os.getcwd(), str(root)),
         device=table.get("device", "cpu"),
         unchecked=check_names(table.get("no-check", [])),
+        thorough=table.get("thorough", False),
         fail_on_weak=table.get("fail-on-weak", False),
         fail_on_skip=table.get("fail-on-skip", False),
         allow_outside_paths=table.get("allow-outside-paths", False),
@@ -152,6 +153,7 @@ def with_flags(options: Options, flags: dict[str, Any]) -> Options:
         device=flags.get("device") or options.device,
         compat=bool(flags.get("compat")),
         unchecked=options.unchecked | check_names(flags.get("no_check") or []),
+        thorough=options.thorough or bool(flags.get("thorough")),
         fail_on_weak=options.fail_on_weak or bool(flags.get("fail_on_weak")),
         fail_on_skip=options.fail_on_skip or bool(flags.get("fail_on_skip")),
         allow_outside_paths=options.allow_outside_paths or bool(flags.get("allow_outside_paths")),

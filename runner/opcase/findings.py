@@ -66,6 +66,11 @@ class Stage(NamedTuple):
     advice: str = ""
     # What a crash here means.
     crash_hint: str = ""
+    # False for a call whose outputs do not count, such as that of a neighbour.
+    is_judged: bool = True
+
+    def with_advice(self, more: str) -> "Stage":
+        return self._replace(advice=f"{self.advice}\n{more}".strip()) if more else self
 
 
 class Finding(NamedTuple):
@@ -94,7 +99,9 @@ class Finding(NamedTuple):
 
     def describe(self) -> str:
         lines = []
-        if self.stage.words:
+        if not self.stage.is_judged:
+            lines.append(f"{self.stage.words}:")
+        elif self.stage.words:
             lines.append(f"the first call was right, but {self.stage.words}:")
         for finding in (self, *self.others):
             lines.append(finding.detail)

@@ -49,6 +49,7 @@ class Options:
     device: str = "cpu"
     compat: bool = False
     unchecked: frozenset[str] = frozenset()
+    thorough: bool = False
     fail_on_weak: bool = False
     fail_on_skip: bool = False
     allow_outside_paths: bool = False
@@ -65,6 +66,10 @@ class Options:
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked
+
+    @property
+    def checks_history(self) -> bool:
+        return self.checks("reruns") and self.checks("history")
 
 
 def is_plugin_file(plugin: str) -> bool:

@@ -31,6 +31,13 @@ class Test(NamedTuple):
     content: bytes | None = None
     # The name in reports, where it is not the usual one.
     alias: str = ""
+    # On a second try, which makes no neighbouring call: how one of those took the process down.
+    neighbours_crash: str = ""
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether --thorough made it. `detail` then says how, and `file` is the op's first case."""
+        return self.task == "run" and bool(self.detail)
 
     @property
     def name(self) -> str:
@@ -55,6 +62,10 @@ class Extras(TypedDict, total=False):
     rounding: dict[str, str]
     # Whether finite differences have confirmed a backward op's reference.
     gradient_checked: bool
+    # The outputs that the kernel allocated where they could not be given guard bands.
+    unguarded: list[str]
+    # A derived test that would take too long or too much memory, or that the op cannot take.
+    left_out: bool
     # The case switches every comparison off.
     compared_nothing: bool
     # The process may be damaged, and runs no other test.
@@ -85,6 +96,8 @@ class Result:
     fingerprint: str = ""
     # The digest of each file of code that the process loaded since its last result.
     loaded: dict[str, str] = field(default_factory=dict)
+    # Tells apart the processes of one run; 0 if it is not known.
+    process: int = 0
     # The failure as data, of which `cause` and `message` are what reports keep.
     finding: Finding | None = None
 

@@ -59,6 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("guards", "add the generated guard tests of every op that the backends have"),
         ("workers", "run every kernel in a worker process, not only the compiled ones"),
         ("in-process", "run compiled kernels in pytest's process too"),
+        ("thorough", "add the tests that are derived from each op's signature"),
         ("fail-on-weak", "make a weak case a failure"),
         ("fail-on-skip", "make a skip a failure"),
         ("allow-outside-paths", "let a data path leave its case's folder"),

@@ -170,9 +170,7 @@ class CaseItem(pytest.Item):
             self._skip("the case is disabled")
         runner = self._listing.runner
         with chdir(runner.folder):  # another test may have moved, and paths are relative
-            result = runner.run(self.test)
-            if result.status == "failed":
-                result.extras["rerun"] = self._listing.commands.command(self.test)
+            result = runner.run(self.test, self._listing.commands)
         self.user_properties += Dialect().properties(result).items()
         if lines := score_lines(result):
             self.add_report_section("call", "scores", "\n".join(lines))

@@ -1,5 +1,6 @@
 """Running one project's tests under pytest."""
 
+import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,8 +19,11 @@ from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule.executor import InProcess, Schedule
 from opcase.schedule.pool import Pool
+from opcase.workflows.alone import Inquiry
 from opcase.workflows.rerun import RerunCommands
 from pytest_opcase import DECLARERS
+
+_POINTER_LIBRARIES = ("ctypes", "cffi", "_cffi_backend", "triton")
 
 
 class Runner:
@@ -42,6 +46,7 @@ class Runner:
         self._pool: Pool | None = None
         # By kernel: why a worker cannot run it, or "" if it can.
         self._obstacles: dict[Kernel, str] = {}
+        self._inquiry = Inquiry(self._fresh_pool)
         config.add_cleanup(self._close)
 
     def tests(self, targets: Sequence[str], task: str) -> list[Test]:
@@ -51,12 +56,20 @@ class Runner:
     def rerun_commands(self, files: Sequence[str], tests: Sequence[Test]) -> RerunCommands:
         return RerunCommands(self._options_elsewhere(), self._schedule.timeout, files, tests)
 
-    def run(self, test: Test) -> Result:
+    def run(self, test: Test, commands: RerunCommands) -> Result:
+        result = self._result_of(test)
+        if result.status == "failed":
+            result.extras["rerun"] = commands.command(test)
+        if self._options.checks_history and not self._flags["in_process"]:
+            self._inquiry.see(test, result, commands)
+        return result
+
+    def _result_of(self, test: Test) -> Result:
         kernel = _kernel_of(test)
         if kernel is None or self._flags["in_process"]:
             return self._local.run_one(test)
         needs_worker = FRAMEWORKS[kernel.framework].has_raw_pointers or self._flags["workers"]
-        if not (needs_worker or self._wants_timeout):
+        if not (needs_worker or self._wants_timeout or _hands_out_pointers(kernel)):
             return self._local.run_one(test)
         if kernel not in self._obstacles:
             self._obstacles[kernel] = self._obstacle(kernel)
@@ -66,7 +79,8 @@ class Runner:
         if needs_worker:
             return Result.of(test, "failed", "case", f"{obstacle}; see --opcase-in-process")
         result = self._local.run_one(test)
-        result.warnings.insert(0, f"the timeout does not apply, since {obstacle}")
+        if self._wants_timeout:
+            result.warnings.insert(0, f"the timeout does not apply, since {obstacle}")
         return result
 
     def _obstacle(self, kernel: Kernel) -> str:
@@ -81,6 +95,9 @@ class Runner:
         if files and (is_compiled or os.path.realpath(kernel.origin) in files):
             return ""
         return "a worker lacks the kernel, which no file declares as it is imported"
+
+    def _fresh_pool(self) -> Pool:
+        return Pool(replace(self._options_elsewhere(), dump=""), self._schedule)
 
     def _workers(self) -> Pool:
         self._pool = self._pool or Pool(self._options_elsewhere(), self._schedule)
@@ -100,6 +117,15 @@ class Runner:
 def as_typed(path: Path) -> str:
     """A path as the command line would be given it."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _hands_out_pointers(kernel: Kernel) -> bool:
+    """Whether its module uses a library through which a protected page would crash pytest."""
+    names = getattr(inspect.unwrap(kernel.function), "__globals__", {}).values()
+    modules = (
+        value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in names
+    )
+    return any(str(name).partition(".")[0] in _POINTER_LIBRARIES for name in modules)
 
 
 def _kernel_of(test: Test) -> Kernel | None:

@@ -63,7 +63,6 @@ def test_inline_values(read, dtype, data, expected):
         ("FLOAT", "dims: 2", "value_f: [1, 2, 3]", "3 values, but its shape needs 2"),
         ("COMPLEX_FLOAT", "dims: 2", "value_f: [1, 2]", "2 values, but its shape needs 4"),
         ("FLOAT", "dims: [2, 2] dim_stride: 1", "", "2 dims but 1 stride"),
-        ("FLOAT", "dims: 2 dim_stride: -1", "", "negative stride"),
         ("INT31", "dims: 1", "", "quantised"),
         ("INT4X2", "dims: 1", "", "quantised"),
         ("FLOAT", "dims: 1", "random_data { distribution: BINOMIAL }", "BINOMIAL cannot be drawn"),

@@ -8,6 +8,8 @@ VERSION = 1
 
 OK, BAD_PARAM, NOT_SUPPORTED = range(3)
 STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA = (1 << bit for bit in range(5))
+# The bit of OPCASE_NO_HISTORY. Those of the other features follow, in the order of their table.
+FIRST_UNSUPPORTED_BIT = 8
 
 
 class Tensor(c.Structure):

@@ -1,16 +1,24 @@
 """One tensor's memory: guard bands and poison before a call, and what changed after it."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.call.memory import FencedMemory, Memory
+from opcase.call.device import Device
+from opcase.call.memory import FencedMemory, Memory, SparseMemory
 from opcase.errors import counted
 from opcase.findings import Failure, Finding
 from opcase.ops.dtypes import DTYPES, INTEGERS, Array, bits, numpy_dtype, same_bits
-from opcase.ops.spec import TensorSpec, blocked, storage_length, view_of
+from opcase.ops.spec import (
+    TensorSpec,
+    blocked,
+    is_sparse,
+    occupied,
+    origin,
+    storage_length,
+    view_of,
+)
 
 BAND = 4096
 
@@ -18,13 +26,15 @@ BAND = 4096
 class Placement(NamedTuple):
     """Where the buffers of a call lie."""
 
-    # One element past an aligned address.
-    misaligned: bool = False
+    # The buffers that start one element past an aligned address.
+    misaligned: frozenset[str] = frozenset()
     # "before" or "after": that end of the tensor touches a protected page.
     fence: str = ""
     alignment: int = 0
     # On a GPU: the contents arrive on the call's stream, after the call has been made.
     late: bool = False
+    # Whether what the kernel allocates gets guard bands too, which takes some of the call's time.
+    guards_allocations: bool = True
 
 
 def poison_byte(dtype: str, second: bool = False) -> int:
@@ -53,46 +63,60 @@ def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
 class Buffer:
     """A tensor between two guard bands, with a copy of what all of it held before the call."""
 
-    def __init__(
-        self, name: str, spec: TensorSpec, placement: Placement, allocate: Callable[[int], Memory]
-    ) -> None:
+    def __init__(self, name: str, spec: TensorSpec, placement: Placement, device: Device) -> None:
         self.name, self.spec = name, spec
         self._element = DTYPES[spec.dtype].bytes_for(1)
-        self.length = DTYPES[spec.dtype].bytes_for(storage_length(spec))
-        self.start = BAND
-        if placement.misaligned:
+        self.length = self._element * storage_length(spec)
+        self.start, after = BAND, BAND + -self.length % 16
+        if name in placement.misaligned:
             self.start += self._element
         if placement.fence == "before":
             self.start = 0
-        if placement.fence:
-            after = -self.length % (placement.alignment or 1) if self.start else BAND
-            self.memory: Memory = FencedMemory(self.start + self.length + after, placement.fence)
+        if placement.fence == "after":
+            after = -self.length % (placement.alignment or 1)
+        size = self.start + self.length + after
+        if device.is_host and is_sparse(spec):
+            self.memory: Memory = SparseMemory(size)
+            self._before = SparseMemory(size).image
+            # The parts of the memory that are poisoned and checked.
+            self._watched = list(map(self._with_bands, occupied(spec)))
         else:
-            self.memory = allocate(self.start + self.length + BAND + -self.length % 16)
+            fence = placement.fence
+            self.memory = FencedMemory(size, fence) if fence else device.allocate(size)
+            self._before = np.empty(size, np.uint8)
+            self._watched = [slice(0, size)]
         self.view = view_of(spec, self.memory.image, self.start)
-        self._before = self.memory.image
+
+    def _with_bands(self, stretch: range) -> slice:
+        first, stop = (self.start + at * self._element for at in (stretch.start, stretch.stop))
+        return slice(first - BAND, stop + BAND)
+
+    @property
+    def first_element(self) -> int:
+        """Its offset in the memory, in bytes."""
+        return self.start + origin(self.spec) * self._element
 
     def load(self, values: Array | None, second_poison: bool, like: str = "") -> None:
         """Poison all of it, as its own dtype or `like` that one, then put the values in place."""
         image = self.memory.image
         byte = poison_byte(like or self.spec.dtype, second_poison)
-        if values is None:
-            image.fill(byte)
-        else:
-            word = _input_poison(self.spec.dtype, byte)
-            image.view(word.dtype).fill(word)
+        word = np.uint8(byte) if values is None else _input_poison(self.spec.dtype, byte)
+        for part in self._watched:
+            image[part].view(word.dtype).fill(word)
+        if values is not None:
             self.view[...] = blocked(self.spec, values)
-        self._before = image.copy()
+        for part in self._watched:
+            self._before[part] = image[part]
         self.memory.upload()
 
     def restore(self) -> None:
-        self.memory.image[:] = self._before
+        for part in self._watched:
+            self.memory.image[part] = self._before[part]
         self.memory.upload()
 
     def check_untouched(self, role: str) -> None:
         self.memory.download()
-        if not same_bits(self.memory.image, self._before):
-            raise Failure(self._damage(role))
+        self._check_unchanged(role)
 
     def take(self) -> Array:
         self.memory.download()
@@ -102,21 +126,20 @@ class Buffer:
         """Raises if a guard band or a stride gap was written."""
         self.memory.download()
         self.view[...] = view_of(self.spec, self._before, self.start)
-        if not same_bits(self.memory.image, self._before):
-            raise Failure(self._damage(role))
+        self._check_unchanged(role)
 
-    def _damage(self, role: str) -> Finding:
-        changed = np.flatnonzero(self.memory.image != self._before) - self.start
-        first, last, tensor = int(changed[0]), int(changed[-1]), f"the {role} {self.name}".strip()
-        if last >= self.length:
-            size = counted(self._whole(last + 1 - self.length), "byte")
-            detail = f"{tensor} was overrun by {size}, written past its end"
-        elif first < 0:
-            size = counted(self._whole(-first), "byte")
-            detail = f"{tensor} was underrun by {size}, written before its start"
-        else:
-            return Finding("memory", self._damage_inside(tensor, first), self.name)
-        return Finding("memory", detail, self.name, spoils_process=True)
+    def _check_unchanged(self, role: str) -> None:
+        for part in self._watched:
+            now, before = self.memory.image[part], self._before[part]
+            if not same_bits(now, before):
+                changed = np.flatnonzero(now != before) + part.start - self.start
+                raise Failure(self._damage(role, int(changed[0]), int(changed[-1])))
+
+    def _damage(self, role: str, first: int, last: int) -> Finding:
+        tensor = f"the {role} {self.name}".strip()
+        if first < 0 or last >= self.length:
+            return outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
+        return Finding("memory", self._damage_inside(tensor, first), self.name)
 
     def _damage_inside(self, tensor: str, first_byte: int) -> str:
         before = view_of(self.spec, self._before, self.start)
@@ -129,6 +152,13 @@ class Buffer:
             f"first at {list(index)}, from {before[index]} to {self.view[index]}"
         )
 
-    def _whole(self, count: int) -> int:
-        """Whole elements, since a written byte may happen to equal the poison."""
-        return count + -count % self._element
+
+def outside_damage(words: str, name: str, before: int, after: int, element: int) -> Finding:
+    """For a write so many bytes before a tensor or after it."""
+    count = after if after > 0 else before
+    # Whole elements, since a written byte may happen to equal the poison.
+    size = counted(count + -count % element, "byte")
+    detail = f"{words} was underrun by {size}, written before its start"
+    if after > 0:
+        detail = f"{words} was overrun by {size}, written past its end"
+    return Finding("memory", detail, name, spoils_process=True)

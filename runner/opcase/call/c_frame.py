@@ -8,7 +8,7 @@ from typing import Any
 from opcase.call import abi
 from opcase.call.buffer import Buffer
 from opcase.call.frame import Frame
-from opcase.call.isolation import isolated
+from opcase.call.isolation import Isolation
 from opcase.errors import BadParam, NotSupported
 from opcase.findings import failure
 from opcase.machine import machine_memory, usable_cores
@@ -29,10 +29,10 @@ class CFrame(Frame):
             status = self.kernel.function(self._call)
         self._raise_for(status)
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, made: dict[str, Any]) -> None:
         if self._workspace:
             self._workspace.check_surroundings("workspace")
-        super()._check_memory()
+        super()._check_memory(made)
 
     def _raise_for(self, status: int) -> None:
         if status == abi.OK:
@@ -65,16 +65,16 @@ class CFrame(Frame):
         assert isinstance(function, abi.EntryPoints)
         self._query_status, self._workspace = abi.OK, None
         if query := function.entry.query_workspace:
-            with isolated(self.kernel, self._checks_float_state):
+            with Isolation(self.kernel, self._checks_float_state):
                 self._query_status = query(c.byref(self._call), c.byref(size))
         if self._query_status != abi.OK or not size.value:
             return
         if size.value > machine_memory():
             raise failure("memory", f"the kernel asks for a workspace of {size.value} bytes")
         # Allocators align a workspace whatever its size, so a kernel may count on that.
-        placement = self.placement._replace(misaligned=False, alignment=64)
+        placement = self.placement._replace(misaligned=frozenset(), alignment=64)
         spec = TensorSpec((size.value,), "uint8")
-        self._workspace = Buffer("", spec, placement, self.device.allocate)
+        self._workspace = Buffer("", spec, placement, self.device)
         self._workspace.load(None, second_poison, like="float32")
         self._call.workspace = self._workspace.memory.address + self._workspace.start
         self._call.workspace_size = size.value
@@ -85,7 +85,7 @@ class CFrame(Frame):
     def _argument(self, buffer: Buffer) -> Any:
         spec, shape = buffer.spec, buffer.spec.storage_shape
         tensor = abi.Tensor(
-            data=buffer.memory.address + buffer.start if spec.size else None,
+            data=buffer.memory.address + buffer.first_element if spec.size else None,
             device_type=self.device.dlpack_type,
             device_id=self.device.index,
             ndim=len(shape),

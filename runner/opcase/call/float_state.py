@@ -5,7 +5,6 @@ They belong to the thread, so whoever changes them changes the reference and eve
 
 import ctypes
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -44,12 +43,15 @@ _REGISTERS = {
         ),
     ),
 }.get((os.uname().sysname, os.uname().machine), ())
-_FENV_BYTES = 64
+# Each register with its word in the state, and the bits of all its modes.
+_MASKS = [(each, each.offset // 4, sum(each.modes.values())) for each in _REGISTERS]
+# Larger than any fenv_t.
+_State = ctypes.c_uint32 * 16
 _libc = ctypes.CDLL(None)
 
 
-def _current() -> ctypes.Array[ctypes.c_char]:
-    state = ctypes.create_string_buffer(_FENV_BYTES)
+def _current() -> ctypes.Array[ctypes.c_uint32]:
+    state = _State()
     _libc.fegetenv(state)
     return state
 
@@ -57,13 +59,11 @@ def _current() -> ctypes.Array[ctypes.c_char]:
 def reset() -> str:
     """Put every mode back to its default. Returns those that were not at it, in words."""
     state, changes = _current(), []
-    for register in _REGISTERS:
-        (value,) = struct.unpack_from("I", state, register.offset)
-        changed = (value ^ register.default) & sum(register.modes.values())
-        if changed:
+    for register, word, mask in _MASKS:
+        if changed := (state[word] ^ register.default) & mask:
             names = [name for name, bits in register.modes.items() if bits & changed]
             changes.append(f"{' and '.join(names)} in {register.name}")
-            struct.pack_into("I", state, register.offset, value ^ changed)
+            state[word] ^= changed
     if changes:
         _libc.fesetenv(state)
     return ", ".join(changes)

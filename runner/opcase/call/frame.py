@@ -1,13 +1,14 @@
 """The buffers of one call, and the NumPy calling convention that the others refine."""
 
 import time
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opcase.call.buffer import Buffer, Placement
+from opcase.call.buffer import Buffer, Placement, poison_element
 from opcase.call.device import Device, open_device
-from opcase.call.isolation import Switch, isolated
+from opcase.call.isolation import Isolation, Switch
 from opcase.call.memory import Memory
 from opcase.errors import Refusal, user_traceback
 from opcase.findings import Failure, failure
@@ -26,6 +27,8 @@ class Frame:
     array_types: ClassVar[tuple[type[Any], ...]] = (np.ndarray, np.generic)
     # The library's settings that a kernel might change for everyone.
     switches: ClassVar[tuple[Switch, ...]] = (Switch(np.geterr, lambda how: np.seterr(**how)),)
+    # Its own numbers of threads.
+    thread_counts: ClassVar[tuple[Switch, ...]] = ()
     # What the last call in this process returned. Holding it keeps its memory from being reused.
     _earlier: ClassVar[tuple[Kernel | None, list[Any]]] = (None, [])
 
@@ -39,15 +42,18 @@ class Frame:
     ) -> None:
         self.kernel, self.call, self.placement = kernel, call, placement
         self.device = self._open(device)
+        self._unchecked = unchecked
         self._checks_memory = "memory" not in unchecked
         self._checks_float_state = "float-state" not in unchecked
         # Of the latest call.
         self.seconds = 0.0
         self.warnings: list[str] = []
+        # The outputs that it returned in memory which had no guard bands.
+        self.unguarded: list[str] = []
 
-        self.inputs = {name: self._buffer(name, tensor) for name, tensor in call.inputs.items()}
-        for name, source in call.shared_inputs.items():
-            self.inputs[name] = self.inputs[source]
+        self.inputs: dict[str, Buffer] = {}
+        for name, tensor in call.inputs.items():
+            self.inputs[name] = self.inputs.get(call.buffer_of(name)) or self._buffer(name, tensor)
         self.outputs = {
             name: self.inputs.get(call.aliases.get(name, "")) or self._buffer(name, tensor)
             for name, tensor in call.outputs.items()
@@ -57,9 +63,28 @@ class Frame:
         self._buffers = list(dict.fromkeys([*self._written, *self.inputs.values()]))
 
     def _buffer(self, name: str, tensor: TensorSpec) -> Buffer:
-        return Buffer(name, tensor, self.placement, self.device.allocate)
+        return Buffer(name, tensor, self.placement, self.device)
 
-    def load(self, inputs: Tensors, *, second_poison: bool = False) -> None:
+    @property
+    def buffer_names(self) -> list[str]:
+        return [buffer.name for buffer in self._buffers]
+
+    def another(self) -> Self:
+        """For the same call, with buffers of its own."""
+        placement = self.placement._replace(guards_allocations=False)
+        return type(self)(self.kernel, self.call, self.device.name, placement, self._unchecked)
+
+    def load(
+        self,
+        inputs: Tensors,
+        *,
+        second_poison: bool = False,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.loaded, self.has_second_poison = inputs, second_poison
+        self.config = config or self.kernel.every_config[0]
+        # The outputs that start as poison.
+        self._poisoned = set(self.outputs)
         for name, buffer in self.inputs.items():
             buffer.load(inputs[name], second_poison)
         for buffer in self._written:
@@ -67,9 +92,22 @@ class Frame:
                 buffer.load(None, second_poison)
         self._prepare(second_poison)
 
+    def unwritten(self, name: str) -> Array | None:
+        """What an output holds where the latest call did not write it, if that is known."""
+        if self.call.aliases.get(name) in self.inputs:
+            return self.loaded[self.call.aliases[name]]
+        if name in self._poisoned:
+            return poison_element(self.call.outputs[name].dtype, self.has_second_poison)
+        return None
+
     def restore_in_place(self) -> None:
         for name in self.call.aliases.keys() & self.outputs.keys():
             self.outputs[name].restore()
+
+    def call_unwatched(self) -> None:
+        """From any thread, with no checks and none of the isolation that `launch` has."""
+        self.restore_in_place()
+        self._invoke()
 
     def run(self) -> dict[str, Array]:
         """The kernel's outputs for what was loaded. Raises its Refusal, or a Failure."""
@@ -83,7 +121,7 @@ class Frame:
 
     def launch(self) -> Any:
         """The call alone, which has finished on the device when this returns."""
-        with isolated(self.kernel, self._checks_float_state):
+        with Isolation(self.kernel, self._checks_float_state):
             started = time.perf_counter()
             try:
                 returned = self._invoke()
@@ -117,12 +155,13 @@ class Frame:
 
     def collect(self, returned: Any) -> dict[str, Array]:
         """The outputs of a launch, with their dims as the case lists them."""
-        stored = {} if self.kernel.takes_out else self._copies_of(returned)
+        made = {} if self.kernel.takes_out else self._named(returned)
+        stored = {name: self._checked_copy(name, value) for name, value in made.items()}
         for name, buffer in self.outputs.items():
             if name not in stored:
                 stored[name] = buffer.take()
         if self._checks_memory:
-            self._check_memory()
+            self._check_memory(made)
         outputs = {}
         for name, tensor in self.call.outputs.items():
             if block_of(tensor) and widened(unblocked(tensor, stored[name], padding=True)).any():
@@ -133,24 +172,25 @@ class Frame:
                 self.warnings.append(f"the strides of {name} may overlap; the last element wins")
         return outputs
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, made: dict[str, Any]) -> None:
+        """`made` has the outputs that the kernel returned."""
         for buffer in self._buffers:
             if buffer in self._written:
                 buffer.check_surroundings("output")
             else:
                 buffer.check_untouched("input")
+        if made:
+            self._warn_of_aliases(made)
+        own = [name for name in made if name not in self.outputs and self.call.outputs[name].size]
+        self.unguarded = [name for name in own if not self._is_guarded(made[name])]
 
-    def _copies_of(self, returned: Any) -> dict[str, Array]:
+    def _named(self, returned: Any) -> dict[str, Any]:
         if returned is None:
             raise failure("shape", "the kernel returned None; return the outputs, or take `out`")
         try:
-            named = name_outputs(self.call.op, self.call.spec, returned)
+            return name_outputs(self.call.op, self.call.spec, returned)
         except ValueError as error:
             raise failure("shape", f"the kernel {error}") from None
-        copies = {name: self._checked_copy(name, value) for name, value in named.items()}
-        if self._checks_memory:
-            self._warn_of_aliases(named)
-        return copies
 
     def _checked_copy(self, name: str, value: Any) -> Array:
         tensor = self.call.outputs[name]
@@ -238,12 +278,17 @@ class Frame:
         out = tuple(map(outputs.get, call.op.outputs))
         offered = {**call.params, "spec": dict(call.spec), "out": out}
         self._keywords = {name: offered[name] for name in self.kernel.keywords}
+        self._keywords |= self.config
 
     def _argument(self, buffer: Buffer) -> Any:
         return buffer.view[...]
 
     def _invoke(self) -> Any:
         return self.kernel.function(*self._arguments, **self._keywords)
+
+    def _is_guarded(self, array: Any) -> bool:
+        """Whether a returned array lies between guard bands."""
+        return False
 
     def _wrong_place(self, array: Any) -> str:
         """The device that a returned array is on, if that is not the call's."""

@@ -46,45 +46,37 @@ def staying_in_folder() -> Iterator[None]:
         os.chdir(folder)
 
 
-@contextmanager
-def isolated(kernel: Kernel, check_float_state: bool) -> Iterator[None]:
+class Isolation:
     """Surrounds a call of a kernel, and undoes what the call changed."""
-    float_state.reset()
-    try:
-        with staying_in_folder(), _own_switches(kernel):
-            yield
-    except Refusal:
-        _restore_float_state(check_float_state)
-        raise
-    except BaseException:
-        _restore_float_state(is_checked=False)  # what the kernel raised says more
-        raise
-    _restore_float_state(check_float_state)
 
+    def __init__(self, kernel: Kernel, check_float_state: bool) -> None:
+        self._kernel, self._checks_float_state = kernel, check_float_state
 
-def _restore_float_state(is_checked: bool) -> None:
-    if (changes := float_state.reset()) and is_checked:
-        raise failure(
-            "float-state",
-            f"the kernel left the floating-point state changed: {changes}\n"
-            "  that alters its caller's arithmetic; restore the state before returning",
-            # Threads that the call started have inherited the state.
-            spoils_process=True,
-        )
+    def __enter__(self) -> None:
+        float_state.reset()
+        self._folder = os.getcwd()
+        self._watched: list[Switch] = []
+        wanted: dict[Switch, Any] = {}
+        for frame in frames_in_use():
+            self._watched += frame.switches
+            wanted |= frame.switches_for_testing()
+        self._before = {switch: switch.read() for switch in (*self._watched, *wanted)}
+        for switch, value in (wanted | _left_by.get(self._kernel, {})).items():
+            switch.write(value)
 
-
-@contextmanager
-def _own_switches(kernel: Kernel) -> Iterator[None]:
-    before: dict[Switch, Any] = {}
-    wanted: dict[Switch, Any] = {}
-    for frame in frames_in_use():
-        before |= {switch: switch.read() for switch in frame.switches}
-        wanted |= frame.switches_for_testing()
-    with switched(wanted | _left_by.get(kernel, {})):
-        try:
-            yield
-        finally:
-            left = {s: value for s in before if (value := s.read()) != before[s]}
-            _left_by[kernel] = left
-            for switch in left:
-                switch.write(before[switch])
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        os.chdir(self._folder)
+        changed = {s: now for s, before in self._before.items() if (now := s.read()) != before}
+        for switch in changed:
+            switch.write(self._before[switch])
+        _left_by[self._kernel] = {s: now for s, now in changed.items() if s in self._watched}
+        changes = float_state.reset()
+        # What else the kernel raised says more.
+        if changes and self._checks_float_state and (kind is None or issubclass(kind, Refusal)):
+            raise failure(
+                "float-state",
+                f"the kernel left the floating-point state changed: {changes}\n"
+                "  that alters its caller's arithmetic; restore the state before returning",
+                # Threads that the call started have inherited the state.
+                spoils_process=True,
+            )

@@ -64,6 +64,9 @@ class JaxFrame(Frame):
             return {_flag(_EXPLICIT_X64): "allow"}
         return {_X64: True}
 
+    def _is_guarded(self, array: Any) -> bool:
+        return True  # a function of values has no memory to misuse
+
     def _wrong_place(self, array: Any) -> str:
         if self._target is None:
             return ""

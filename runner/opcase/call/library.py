@@ -12,7 +12,7 @@ from opcase.call.crash import install_crash_handler
 from opcase.call.toolchain import TOOLCHAINS
 from opcase.errors import UsageError
 from opcase.ops.declare import find_op
-from opcase.ops.kernel import Kernel
+from opcase.ops.kernel import FEATURES, Kernel
 from opcase.ops.registry import registry
 
 
@@ -59,8 +59,14 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
                 guards=bool(entry.flags & abi.GUARDS),
                 deterministic=bool(entry.flags & abi.DETERMINISTIC),
                 nan_safe=bool(entry.flags & abi.NAN_SAFE),
+                unsupported=_unsupported(entry.flags),
                 precision=entry.precision.decode() if entry.precision else None,
                 origin=str(binary),
                 device="cuda" if entry.flags & abi.ON_CUDA else "cpu",
             )
         )
+
+
+def _unsupported(flags: int) -> list[str]:
+    bits = enumerate(FEATURES, abi.FIRST_UNSUPPORTED_BIT)
+    return [feature for bit, feature in bits if flags >> bit & 1]

@@ -2,13 +2,17 @@
 
 import ctypes
 import mmap
+import sys
 from functools import cache
 
 import numpy as np
 
+from opcase.errors import Skip
 from opcase.ops.dtypes import Array
 
 ALIGNMENT = 256
+# Linux's flag for a mapping that may be larger than the memory. Python names it from 3.13 on.
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 class Memory:
@@ -41,6 +45,18 @@ class FencedMemory(Memory):
         start = page if side == "before" else page + inside - size
         self.image = raw[start : start + size]
         self.address = raw.ctypes.data + start
+
+
+class SparseMemory(Memory):
+    """Host addresses that take memory only where they are touched, and read as 0 elsewhere."""
+
+    def __init__(self, size: int) -> None:
+        try:
+            mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        except OSError as error:
+            raise Skip(f"cannot reserve {size} bytes of addresses: {error.strerror}") from None
+        self.image = np.frombuffer(mapping, np.uint8)
+        self.address = self.image.ctypes.data
 
 
 @cache

@@ -12,13 +12,16 @@ from opcase.call.buffer import Buffer
 from opcase.call.device import Device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch
+from opcase.call.torch_allocations import GuardedAllocations
 from opcase.call.torch_device import TorchMemory, torch_device
-from opcase.ops.dtypes import Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
 from opcase.ops.spec import Shape, dense_strides
 
 # The case asked for that dtype, so the notice tells nobody anything.
 warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
 
+# What a kernel allocates is guarded up to this many bytes, on top of twice its outputs'.
+_SPARE_GUARDED_BYTES = 1 << 26
 _COMPILER_CONFIG = "torch._dynamo.config"
 
 
@@ -58,6 +61,8 @@ class TorchFrame(Frame):
         Switch(torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
         Switch(_matmul_precision, _set_matmul_precision),
     )
+    thread_counts = (Switch(torch.get_num_threads, torch.set_num_threads),)
+    _allocations: GuardedAllocations | None = None
 
     @staticmethod
     def dtype_of(array: Any) -> str:
@@ -84,8 +89,8 @@ class TorchFrame(Frame):
         return torch_device(device)
 
     def _argument(self, buffer: Buffer) -> Any:
-        assert isinstance(buffer.memory, TorchMemory)
-        spec, raw = buffer.spec, buffer.memory.tensor
+        spec, memory = buffer.spec, buffer.memory
+        raw = memory.tensor if isinstance(memory, TorchMemory) else torch.from_numpy(memory.image)
         tensor = torch.empty(0, dtype=getattr(torch, spec.dtype), device=raw.device)
         shape, offset = spec.storage_shape, buffer.start // tensor.element_size()
         return tensor.set_(
@@ -95,8 +100,22 @@ class TorchFrame(Frame):
     def _invoke(self) -> Any:
         # A kernel without inputs has no other way to learn the device.
         default = nullcontext() if self.inputs else torch.device(self.device.name)
-        with default, self.device.running(self._late_memories()):
+        if self.placement.guards_allocations and self._checks_memory:
+            written = sum(DTYPES[t.dtype].bytes_for(t.size) for t in self.call.outputs.values())
+            room = 2 * written + _SPARE_GUARDED_BYTES
+            self._allocations = GuardedAllocations(self.device.kind, self.has_second_poison, room)
+        guards = self._allocations or nullcontext()
+        with default, self.device.running(self._late_memories()), guards:
             return super()._invoke()
+
+    def _check_memory(self, made: dict[str, Any]) -> None:
+        super()._check_memory(made)
+        if self._allocations:
+            self._allocations.check_bands(made)
+            self._poisoned |= {name for name in made if self._allocations.poisoned(made[name])}
+
+    def _is_guarded(self, array: Any) -> bool:
+        return self._allocations is not None and self._allocations.guards(array)
 
     def _wrong_place(self, array: Any) -> str:
         return "" if array.device.type == self.device.kind else str(array.device)

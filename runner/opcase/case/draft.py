@@ -262,10 +262,8 @@ def geometry_problem(shape: Shape, strides: Shape | None) -> str:
         return f"has {counted(len(shape), 'dim')} but {counted(len(strides), 'stride')}"
     # An empty tensor takes no memory, so the limit on memory would not stop it.
     empty_span = math.prod(filter(None, shape)) if 0 in shape else 0
-    if max((empty_span, *(strides or ()))) > MOST_SPAN:
+    if max((empty_span, *map(abs, strides or ()))) > MOST_SPAN:
         return f"has dims or strides over the limit of {MOST_SPAN}"
-    if strides and min(strides) < 0:
-        return f"has the negative stride {min(strides)}"
     return ""
 
 

@@ -25,6 +25,7 @@ from opcase.ops.spec import (
     block_of,
     dense_strides,
     layout_rank,
+    occupied,
     stated_axes,
     storage_length,
     styled_strides,
@@ -45,9 +46,11 @@ class Plan(Call):
         """An estimate of a test's bytes: three copies as stored, and the reference's wide ones."""
         total = 0
         for tensors, wide_copies in ((self.inputs, 1), (self.outputs, 2)):
-            for tensor in tensors.values():
-                dtype = DTYPES[tensor.dtype]
-                total += 3 * dtype.bytes_for(max(storage_length(tensor), tensor.size))
+            for name, tensor in tensors.items():
+                dtype, stored = DTYPES[tensor.dtype], sum(map(len, occupied(tensor)))
+                if name in self.inputs and self.draft.tensors.get(name, UNSTATED).source:
+                    stored = storage_length(tensor)  # the case's values fill the gaps too
+                total += 3 * dtype.bytes_for(max(stored, tensor.size))
                 total += wide_copies * dtype.widened_bytes(tensor.size)
         return total
 

@@ -72,6 +72,11 @@ class Sweep:
         self._groups = self._zipped_groups()
         self._lengths = [len(group[0].values) for group in self._groups]
 
+    @property
+    def combinations(self) -> int:
+        """How many points there are before any is left out."""
+        return math.prod(self._lengths)
+
     def _zipped_groups(self) -> list[list[Axis]]:
         """The axes that advance together. One without `zip` is a group of its own."""
         groups: dict[str | int, list[Axis]] = {}
@@ -155,7 +160,7 @@ class Sweep:
 
     def _chosen(self) -> Iterator[int]:
         node, limit = self.node, self.limits.points
-        total = math.prod(self._lengths)
+        total = self.combinations
         if schema.enum_name(node, "cover") == "PAIRWISE" and len(self._lengths) > 2:
             pairs = sum(a * b for a, b in itertools.combinations(self._lengths, 2))
             self._check_size(pairs, "pairs")

@@ -36,6 +36,7 @@ def _parser(command: str, description: str, examples: list[str]) -> Parser:
     add("-j", "--jobs", metavar="N", help="worker processes, or auto (1)")
     add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
     add("--fail-on-skip", action="store_true", help="make a skip a failure")
+    add("--thorough", action="store_true", help="add tests derived from each op's signature")
     add("--fail-on-weak", action="store_true", help="make a weak case a failure")
     add("--compat", choices=["mluop"], help="mluop_gtest's verdict, seeds, names and properties")
     add("--html", metavar="FILE", help="write an HTML report")

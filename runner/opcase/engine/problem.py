@@ -1,9 +1,9 @@
 """What a kernel is asked to compute. Files, sweeps, searches and Python callers all make these."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from opcase.call import float_state
 from opcase.errors import CaseError, Refusal
@@ -11,12 +11,23 @@ from opcase.judge.oracle import Oracle
 from opcase.judge.scores import Criterion
 from opcase.ops.call import Call
 from opcase.ops.dtypes import Array
+from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, run_reference
 from opcase.ops.spec import as_stored
 
 
 def _not_a_valid_call(refusal: Refusal) -> Exception:
     return CaseError(f"the op refuses these inputs: {refusal}")
+
+
+class Neighbour(NamedTuple):
+    """A valid call that is nearly a problem's own."""
+
+    problem: "Problem"
+    # How it differs, as in "a call with ...".
+    difference: str
+    # Makes the same neighbour and the problem itself, both with one axis longer.
+    at_other_sizes: Callable[[], "tuple[Neighbour, Problem] | None"] = lambda: None
 
 
 @dataclass(eq=False)
@@ -33,6 +44,13 @@ class Problem:
     ignored: Collection[str] = ()
     # Makes other values that are as valid as `inputs`.
     draw_other_inputs: Callable[[], Tensors] | None = None
+    # The inputs whose values nobody chose, so that any value of their type may be valid.
+    open_inputs: Sequence[str] = ()
+    # Gives all inputs for new values of some. Others may be derived from those.
+    complete: Callable[[Tensors], Tensors] | None = None
+    # Makes calls that a kernel declares, and that it might take for this one.
+    # The number says which to begin with.
+    neighbours: Callable[[Kernel, int], Iterable[Neighbour]] = lambda kernel, lot: ()
     # For a backward op: makes a problem of its forward op, on the inputs that the two share.
     make_forward: Callable[[], "Problem | None"] | None = None
     # Makes the error to raise if the reference refuses the inputs.
@@ -62,6 +80,10 @@ class Problem:
         return Problem(
             self.call, inputs, criteria=self.criteria, ignored=self.ignored, invalid=self.invalid
         )
+
+    def with_some_inputs(self, changed: Tensors) -> "Problem":
+        inputs = self.complete(changed) if self.complete else {**self.inputs, **changed}
+        return self.with_inputs(inputs)
 
     @cached_property
     def with_other_data(self) -> "Problem | None":

@@ -1,5 +1,6 @@
 """What a kernel is held to, apart from the problem itself."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -37,6 +38,14 @@ class Rules:
     unchecked: frozenset[str] = frozenset()
     # Larger problems are not rerun.
     rerun_elements: int = Limits.rerun_elements
+    # Nor are those whose first call takes longer than this.
+    rerun_seconds: float = math.inf
+    # For one of many similar problems, which share the variations of each rerun: its number.
+    turn: int | None = None
+    # Whether to add the reruns that are slow, or that not every right kernel is built for.
+    thorough: bool = False
+    # Whether NaN and infinities that the op does not list count only where they have a meaning.
+    lenient_on_non_finite: bool = False
     # Whether to report DIFF1 to DIFF3 even where they are no criteria.
     all_scores: bool = False
     refusal: OwedRefusal | None = None
@@ -61,6 +70,8 @@ def owed_refusal(call: Call, kernel: Kernel, rules: Rules) -> OwedRefusal | None
         return rules.refusal
     if call.fault:
         return OwedRefusal(call.fault.status, reason=str(call.fault))
+    if reason := kernel.cannot_be_given(call):
+        raise Skip(reason)
     reason = kernel.rules_out(call.spec, call.scope)
     if not reason:
         return None

@@ -49,6 +49,12 @@ class Collector:
                         yield test
                     else:
                         self.left_out.deselected += 1
+        if op and task == "run" and self.session.options.thorough:
+            from opcase.harness.thorough import derived_tests
+
+            for backend in backends:
+                tests = derived_tests(self.session, suite, min(files), backend)
+                yield from (test for test in tests if hash(test.case) not in taken)
 
     def _backends(self, op_name: str, op: Op | None, task: str) -> tuple[list[str], int]:
         """Those of a case's tests ("" for none), and how many it loses for want of a kernel."""

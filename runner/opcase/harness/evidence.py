@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from opcase.case.plan import Plan
+from opcase.engine.caller import Observer
 from opcase.engine.problem import Problem
-from opcase.engine.trial import Observer
 from opcase.errors import CaseError, UsageError
 from opcase.files import replacing
 from opcase.findings import Stage
@@ -33,18 +33,23 @@ def attach_case(session: Session, test: Test, result: Result) -> None:
 class Witness(Observer):
     """Announces each call of a kernel, and keeps the tensors of the first and the latest."""
 
-    def __init__(self, announce: Announce, xfail: str | None = None) -> None:
-        self._announce, self._xfail = announce, xfail
+    def __init__(self, announce: Announce, xfail: str | None = None, note: str = "") -> None:
+        """`xfail` and `note` are for whoever reports a crash."""
+        self._announce, self._xfail, self._note = announce, xfail, note
         self.first_outputs: Tensors = {}
         # For each of the two calls: its problem, its inputs and its outputs.
         self._calls: dict[str, tuple[Problem, Tensors, Tensors]] = {}
 
     def call_starts(self, stage: Stage, problem: Problem, inputs: Tensors) -> None:
-        self._calls["latest"] = problem, inputs, {}
-        self._announce(stage, self._xfail)
+        self._is_judged = stage.is_judged
+        if self._is_judged:
+            self._calls["latest"] = problem, inputs, {}
+        self._announce(stage.with_advice(self._note), self._xfail)
 
     def call_ends(self, outputs: Tensors) -> None:
         self._announce(None)
+        if not self._is_judged:
+            return
         self._calls["latest"] = *self._calls["latest"][:2], outputs
         self.first_outputs = self._calls.setdefault("first", self._calls["latest"])[2]
 

@@ -8,6 +8,7 @@ from opcase.case.criteria import criteria_of
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs, other_inputs, stored_outputs
+from opcase.derived.neighbours import neighbours
 from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal
 from opcase.errors import CaseError, Refusal
@@ -54,9 +55,24 @@ def problem_with(plan: Plan, inputs: Tensors, options: Options) -> Problem:
         criteria=criteria,
         ignored=plan.outputs.keys() - criteria.keys(),
         draw_other_inputs=partial(other_inputs, plan, inputs, options),
+        open_inputs=[name for name in plan.inputs if _is_open(plan, name)],
+        complete=partial(_completed, plan, inputs, options),
+        neighbours=partial(neighbours, plan, inputs, options),
         make_forward=make_forward,
         invalid=partial(invalid_case, plan),
     )
+
+
+def _is_open(plan: Plan, name: str) -> bool:
+    """Whether neither the case nor the op says anything about an input's values."""
+    is_shared = name in (*plan.shared_inputs, *plan.shared_inputs.values())
+    is_supplied = name in plan.op.data or name in plan.op.dims_of
+    return not (is_shared or is_supplied or plan.draft.tensors.get(name, UNSTATED).source)
+
+
+def _completed(plan: Plan, inputs: Tensors, options: Options, changed: Tensors) -> Tensors:
+    kept = {name: values for name, values in inputs.items() if not plan.op.derives(name)}
+    return make_inputs(plan, options, {**kept, **changed})
 
 
 def _forward_problem(backward: Plan, inputs: Tensors, options: Options) -> Problem | None:

@@ -1,10 +1,13 @@
 """The tasks of `opcase run`, `guards` and `check`."""
 
+from dataclasses import replace
+
 from opcase.call import float_state
 from opcase.case.plan import Plan, make_plan
 from opcase.case.settings import Settings
 from opcase.engine import trial
 from opcase.engine.checker import Checker
+from opcase.engine.reruns.history import HISTORY
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
 from opcase.errors import Skip
 from opcase.findings import Failure, Finding
@@ -20,6 +23,10 @@ from opcase.ops.kernel import Kernel
 from opcase.ops.registry import REFERENCE, registry
 from opcase.records import Result, Test
 
+# A derived case may be far larger than a kernel is used to, as under an interpreter.
+_DERIVED_RERUN_SECONDS = 0.1
+# The points of a larger sweep share the variations of the reruns between them.
+_MOST_WITHOUT_TURNS = 8
 _OWN_BACKENDS = ("numpy", "torch", "native")
 
 
@@ -39,7 +46,8 @@ def run_guard(session: Session, test: Test) -> Result:
     return trial.run(problem, kernel, session.rules(Settings()), Witness(session.announce))
 
 
-def run_case(session: Session, test: Test) -> Result:
+def run_case(session: Session, test: Test, note: str = "") -> Result:
+    """`note` ends the message of a failure."""
     plan, options = session.plan(test), session.options
     settings = session.configured.settings(test, plan)
     if settings.skip is not None:
@@ -48,11 +56,19 @@ def run_case(session: Session, test: Test) -> Result:
     # An installed kernel's module has only now been imported.
     session.modes_changed = float_state.reset() or session.modes_changed
     rules = session.rules(settings, _refusal_for(plan, kernel))
+    if plan.draft.node.thorough:
+        rules = _as_derived(rules)
+    elif not options.thorough and session.cases.sweep(test).combinations > _MOST_WITHOUT_TURNS:
+        rules = replace(rules, turn=test.point)
+    if test.neighbours_crash:
+        rules = replace(rules, unchecked=rules.unchecked | {HISTORY})
     # Asked before the tensors are made, so that a skip costs nothing.
     owes_outputs = owed_refusal(plan, kernel, rules) is None
 
-    problem, witness = session.problem(test), Witness(session.announce, settings.xfail)
+    problem, witness = session.problem(test), Witness(session.announce, settings.xfail, note)
     result = trial.run(problem, kernel, rules, witness)
+    if note and result.finding:
+        result.record(result.finding._replace(stage=result.finding.stage.with_advice(note)))
     checker = Checker(problem, rules, kernel)
     if owes_outputs:
         if options.compat and witness.first_outputs:
@@ -62,13 +78,26 @@ def run_case(session: Session, test: Test) -> Result:
         witness.save_dumps(options, test, plan, result)
         if witness.first_outputs:
             _measure(session, test, kernel, rules, result)
+    if test.neighbours_crash and result.status == "passed":
+        result.warn(test.neighbours_crash)
     _warn_of_ids(plan, result)
     _warn_of_modes(session, test, result)
     if settings.xfail is not None:
         result.expect_failure(settings.xfail)
-    elif owes_outputs and result.status == "passed":
+    elif owes_outputs and result.status == "passed" and not plan.draft.node.thorough:
         _look_for_weakness(session, test, checker, result)
     return result
+
+
+def _as_derived(rules: Rules) -> Rules:
+    """Nobody can mend a derived case, so the checks of the case and of the op are left out."""
+    return replace(
+        rules,
+        thorough=True,
+        lenient_on_non_finite=True,
+        rerun_seconds=_DERIVED_RERUN_SECONDS,
+        unchecked=rules.unchecked | {"gradient", "weak"},
+    )
 
 
 def _refusal_for(plan: Plan, kernel: Kernel) -> OwedRefusal | None:

@@ -1,5 +1,6 @@
 """One process's view of a run: its plugins, its open cases and the latest case's tensors."""
 
+import os
 from typing import Protocol
 
 from opcase.call import float_state
@@ -51,6 +52,8 @@ class Session:
             self.fingerprints.plugins_have_loaded()
         # The ops and backends whose tests have warned of that.
         self.warned_of_modes: set[tuple[str, str]] = set()
+        # Process ids may repeat on a cluster.
+        self.token = int.from_bytes(os.urandom(7))
         self.cases = Cases(options, self.fingerprints.watch if self.fingerprints else None)
         self.configured = Configured(options)
         # The bytes that one test may take, if other processes need the rest.
@@ -87,6 +90,7 @@ class Session:
             device=self.options.device,
             unchecked=self.options.unchecked,
             rerun_elements=self.options.limits.rerun_elements,
+            thorough=self.options.thorough,
             all_scores=self.options.all_criteria,
             refusal=refusal,
             criteria=settings.criteria,

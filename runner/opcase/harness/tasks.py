@@ -15,6 +15,7 @@ from opcase.records import NEEDS_ROOM, Result, Test
 # Each takes a session and a test, and returns a result. They are imported when they are needed.
 _TASKS = {
     "run": "opcase.harness.running:run_case",
+    "derived": "opcase.harness.thorough:run_derived",
     "guard": "opcase.harness.running:run_guard",
     "check": "opcase.harness.running:check_case",
     "audit": "opcase.harness.audit:audit",
@@ -30,15 +31,16 @@ def run_test(session: Session, test: Test) -> Result:
         session.modes_changed = changed or session.modes_changed
         result = _do_task(session, test)
     result.name, result.op, result.backend = test.name, test.suite, test.backend
-    result.file = test.file
-    if result.status == "skipped" and session.options.fail_on_skip:
+    result.file, result.process = test.file, session.token
+    is_skip = result.status == "skipped" and "left_out" not in result.extras
+    if is_skip and session.options.fail_on_skip:
         detail = f"skipped, which --fail-on-skip makes a failure: {result.message}"
         result.record(Finding("skip", detail))
-    if test.task in ("run", "bench") and result.cause != "case":
+    if test.task in ("run", "bench") and result.cause != "case" and not test.is_derived:
         with suppress(CaseError, Skip):
             result.point = session.cases.sweep(test).labels(test.point)
     result.seconds = time.perf_counter() - started
-    if result.status == "failed":
+    if result.status == "failed" and not test.is_derived:
         attach_case(session, test, result)
     if session.fingerprints:
         session.fingerprints.sign(test, result, fingerprint)
@@ -47,8 +49,9 @@ def run_test(session: Session, test: Test) -> Result:
 
 def _do_task(session: Session, test: Test) -> Result:
     result = Result.of(test)
+    task = "derived" if test.is_derived else test.task
     try:
-        result = pkgutil.resolve_name(_TASKS[test.task])(session, test)
+        result = pkgutil.resolve_name(_TASKS[task])(session, test)
     except Skip as skip:
         result.status, result.message = "skipped", str(skip)
     except NeedsRoom:

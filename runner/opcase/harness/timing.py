@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from opcase.call.buffer import Placement
 from opcase.case.plan import Plan
 from opcase.engine import trial
+from opcase.engine.caller import frame_for
 from opcase.engine.checker import Checker
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
@@ -33,7 +35,7 @@ class Stopwatch:
 
     def __init__(self, problem: Problem, kernel: Kernel, rules: Rules, announce: Announce) -> None:
         self._checker, self._announce = Checker(problem, rules, kernel), announce
-        self._frame = trial.frame_for(kernel, problem.call, rules)
+        self._frame = frame_for(kernel, problem.call, rules, Placement(guards_allocations=False))
         self._frame.load(problem.inputs)
         self._returned: Any = None
 

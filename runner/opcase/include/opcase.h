@@ -83,7 +83,18 @@ enum {
   OPCASE_GUARDS = 2,        /* it refuses what it cannot do, and is sent such calls */
   OPCASE_DETERMINISTIC = 4, /* the same call gives the same bits */
   OPCASE_NAN_SAFE = 8,      /* NaN in a region that the op does not read does no harm */
-  OPCASE_ON_CUDA = 16       /* it takes device pointers */
+  OPCASE_ON_CUDA = 16,      /* it takes device pointers */
+
+  /* What it does not support, and is then not asked for. */
+  OPCASE_NO_HISTORY = 1 << 8,           /* calls of other sizes or parameters in one process */
+  OPCASE_NO_CONCURRENCY = 1 << 9,       /* calls from several threads at once */
+  OPCASE_NO_THREAD_COUNTS = 1 << 10,    /* any number of threads */
+  OPCASE_NO_ZERO_STRIDES = 1 << 11,     /* a stride of 0 */
+  OPCASE_NO_NEGATIVE_STRIDES = 1 << 12, /* negative strides */
+  OPCASE_NO_LONG_STRIDES = 1 << 13,     /* offsets past 2^31 */
+  OPCASE_NO_SHARED_INPUTS = 1 << 14,    /* two inputs on one buffer */
+  OPCASE_NO_NON_FINITE = 1 << 15,       /* NaN and infinities */
+  OPCASE_NO_LARGE_VALUES = 1 << 16      /* values far from 0 */
 };
 
 /* Only the first three fields are needed; leave the others zero. */

@@ -8,6 +8,7 @@ import numpy as np
 
 from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
 
+ALL_NAN = "all NaN"
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 
 
@@ -57,9 +58,9 @@ class Mismatch:
             return
         got, expected = widened(self.got), self.expected
         if not got[wrong].any():
-            yield "all zero"
+            yield "all zero" if self.unwritten is not None else "all zero, or never written"
         if np.isnan(got[wrong]).all():
-            yield "all NaN, which may be poison read from outside a tensor or from an output"
+            yield ALL_NAN
         if np.isinf(got[wrong]).all():
             yield "all infinite"
         if got.dtype.kind == "b" or got.size < 4:

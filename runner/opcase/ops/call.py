@@ -1,5 +1,6 @@
 """The description of one call of an op, without its values."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -51,3 +52,23 @@ class Call:
     @cached_property
     def elements(self) -> int:
         return sum(tensor.size for tensor in self.spec.values() if tensor)
+
+    def inputs_in_words(self) -> str:
+        return ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in self.inputs.items())
+
+    def buffer_of(self, name: str) -> str:
+        """The first of the tensors that are one memory with this one."""
+        if self.aliases.get(name) in self.inputs:
+            name = self.aliases[name]
+        return self.shared_inputs.get(name, name)
+
+    @cached_property
+    def buffers(self) -> dict[str, TensorSpec]:
+        """The tensors that have memory of their own."""
+        tensors = self.inputs | self.outputs
+        return {name: tensor for name, tensor in tensors.items() if self.buffer_of(name) == name}
+
+    @cached_property
+    def checksum(self) -> int:
+        """A number to choose by, the same in every process, and different for most other calls."""
+        return zlib.crc32(repr((self.spec, self.params)).encode())

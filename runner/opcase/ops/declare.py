@@ -8,10 +8,11 @@ from typing import Any, ParamSpec, TypeVar
 
 from opcase.errors import DeclarationError, suggestion
 from opcase.ops.binding import bind
-from opcase.ops.kernel import Kernel
+from opcase.ops.kernel import Kernel, configs_of
 from opcase.ops.keywords import Function, KernelKeywords, OpKeywords
 from opcase.ops.message import message_fields, usual_message
 from opcase.ops.op import Op, keywords_of, source_file
+from opcase.ops.params import RESERVED
 from opcase.ops.registry import registry
 from opcase.ops.spec import Spec
 
@@ -100,6 +101,10 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         refusals: other exceptions that are its way to refuse: {ValueError: opcase.BadParam}.
         deterministic: the same call gives the same bits.
         nan_safe: NaN in a region that the op does not read does no harm.
+        unsupported: what --thorough and the reruns are not to ask of it, such as "concurrency",
+            "negative-strides" or "non-finite". A failure names the one that it needs.
+        configs: its own keyword arguments, with the values of each: {"BLOCK": [32, 64]}; or a list
+            of such arguments. Tests use the first, and --thorough all.
         precision: what it computes in, if that is less than its tensors' dtype suggests: "tf32",
             or accumulation in "float16", "bfloat16" or "float32".
         rtol, atol: a plain tolerance instead of the derived bound.
@@ -116,7 +121,13 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
             return function
         declared = find_op(op)
         who = f"the {backend} kernel of {op}({', '.join(declared.inputs)})"
-        taken = keywords_of(function, len(declared.inputs), declared.params, who)
+        tunables = {name for config in configs_of(stated.configs) for name in config}
+        for name in tunables & {*declared.params, *RESERVED}:
+            raise DeclarationError(f"{who}: {name} belongs to the op, so configs cannot set it")
+        taken = keywords_of(function, len(declared.inputs), [*declared.params, *tunables], who)
+        for name in tunables.difference(taken):
+            raise DeclarationError(f"{who}: configs has {name}, which the function does not take")
+        taken = tuple(name for name in taken if name not in tunables)
         named = inspect.signature(function).parameters if taken else ()
         fixed = [name for name in declared.opt_in if name not in named and not stated.guards]
         defaults = {name: [declared.params[name].default] for name in fixed}

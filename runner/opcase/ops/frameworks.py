@@ -12,14 +12,22 @@ class Framework(NamedTuple):
     package: str = ""
     # Whether a kernel sees the runner's own memory, with its strides and alignment.
     sees_memory: bool = True
-    # Whether nothing but the hardware stops a kernel from reading outside a buffer.
+    # Whether its kernels are compiled code, which may well crash the process that calls it.
     has_raw_pointers: bool = False
+    # Whether its arrays can step backwards.
+    has_negative_strides: bool = True
+    # Whether its kernels are functions of values, with no state or threads of their own.
+    is_pure: bool = False
     # Whether its kernels run on --device without declaring that.
     follows_device: bool = False
     # How its kernels find the stream to work on; empty if they cannot choose.
     stream: str = ""
     # How its kernels say that they do not follow strides.
     dense_only: str = "declare strides=False"
+    # How they say that they lack a feature, by its name or by that in capitals.
+    declining: str = 'declare unsupported=["{name}"]'
+    # How they state a limit on sizes.
+    limiting: str = "declare those that it takes with `where`"
 
 
 FRAMEWORKS = {
@@ -27,16 +35,23 @@ FRAMEWORKS = {
     "torch": Framework(
         "opcase.call.torch_frame:TorchFrame",
         "torch",
+        has_negative_strides=False,
         follows_device=True,
         stream="PyTorch's current stream",
     ),
     "jax": Framework(
-        "opcase.call.jax_frame:JaxFrame", "jax", sees_memory=False, follows_device=True
+        "opcase.call.jax_frame:JaxFrame",
+        "jax",
+        sees_memory=False,
+        is_pure=True,
+        follows_device=True,
     ),
     "c": Framework(
         "opcase.call.c_frame:CFrame",
         has_raw_pointers=True,
         stream="call->stream",
         dense_only="leave OPCASE_STRIDES out",
+        declining="set the flag OPCASE_NO_{capitals}",
+        limiting="state those that it takes in `supports`",
     ),
 }

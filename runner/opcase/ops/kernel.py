@@ -1,22 +1,51 @@
 """A kernel: an implementation of an op, with what it declares about itself."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any, NoReturn
 
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
+from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.keywords import Function, KernelKeywords
 from opcase.ops.op import Op
-from opcase.ops.spec import LAYOUTS, Spec
+from opcase.ops.spec import LAYOUTS, Spec, TensorSpec, storage_length
 
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 # The levels of rounding, tightest first.
 ROUNDINGS = ("once", "fused", "stepwise")
+
+# What a kernel may list as `unsupported`, each in words. The C ABI's flags are in this order.
+FEATURES = {
+    "history": "calls of other sizes or parameters in one process",
+    "concurrency": "calls from several threads at once",
+    "thread-counts": "any number of threads",
+    "zero-strides": "a stride of 0",
+    "negative-strides": "negative strides",
+    "long-strides": "offsets past 2^31",
+    "shared-inputs": "two inputs on one buffer",
+    "non-finite": "NaN and infinities",
+    "large-values": "values far from 0",
+}
+
+
+def configs_of(stated: Any) -> list[dict[str, Any]]:
+    """Every configuration, from lists of values by name or from a list of configurations."""
+    if isinstance(stated, Mapping):
+        lists = stated.values()
+        if all(isinstance(each, list | tuple | range) and each for each in lists):
+            return [dict(zip(stated, values, strict=True)) for values in itertools.product(*lists)]
+    elif isinstance(stated, list | tuple) and all(isinstance(each, Mapping) for each in stated):
+        return [dict(each) for each in stated] or [{}]
+    raise DeclarationError(
+        f'configs takes lists of values by name, as in {{"BLOCK": [32, 64]}}, not {stated!r}'
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +85,7 @@ class Kernel(KernelKeywords):
         for extra in (self.extra_rtol, self.extra_atol):
             if isinstance(extra, Mapping):
                 self._known("output or dtype", extra, (*op.outputs, *NAMES))
+        self._known("feature", self.unsupported, FEATURES)
         self._known("framework", [self.framework], FRAMEWORKS)
         if self.takes_out and not FRAMEWORKS[self.framework].sees_memory:
             self._reject(
@@ -71,9 +101,9 @@ class Kernel(KernelKeywords):
 
     def _check_types(self) -> None:
         dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes or ()]
-        for listed in (*dtypes, self.layouts, *self.params.values()):
+        for listed in (*dtypes, self.layouts, self.unsupported, *self.params.values()):
             if isinstance(listed, str) or not isinstance(listed, Collection):
-                self._reject(f"dtypes, layouts and params take lists, not {listed!r}")
+                self._reject(f"dtypes, layouts, params and unsupported take lists, not {listed!r}")
         for tolerance in (self.rtol, self.atol):
             if tolerance is not None and not (
                 isinstance(tolerance, Real) and float(tolerance) >= 0
@@ -113,13 +143,35 @@ class Kernel(KernelKeywords):
             return name in self.keywords
         return name in self.op.inputs or self.sees_outputs
 
+    @cached_property
+    def every_config(self) -> list[dict[str, Any]]:
+        """At least one. The first is the one that every test uses."""
+        return configs_of(self.configs)
+
+    def how_to_decline(self, feature: str) -> str:
+        declining = FRAMEWORKS[self.framework].declining
+        how = declining.format(name=feature, capitals=feature.upper().replace("-", "_"))
+        return f"if the kernel need not support {FEATURES[feature]}, {how}"
+
+    def cannot_be_given(self, call: Call) -> str:
+        """Why a call is not for this kernel, even to refuse; empty if it is."""
+        given = call.inputs | call.outputs if self.takes_out else call.inputs
+        features = {f for tensor in given.values() if tensor.strides for f in _features_of(tensor)}
+        if call.shared_inputs:
+            features.add("shared-inputs")
+        if "negative-strides" in features and not FRAMEWORKS[self.framework].has_negative_strides:
+            return f"{self.framework} has no negative strides"
+        for feature in sorted(features.intersection(self.unsupported)):
+            return f"the kernel declares that it does not support {FEATURES[feature]}"
+        return ""
+
     def rules_out(self, spec: Spec, scope: Mapping[str, Any]) -> str:
         """Why a call is outside the kernel's declaration; empty if it is inside."""
         for name, tensor in spec.items():
             if tensor is None:
                 continue
-            allowed = self._dtypes_for(name, tensor.dtype)
-            if allowed and tensor.dtype not in allowed:
+            if not self.takes_dtype(name, tensor.dtype):
+                allowed = self._dtypes_for(name, tensor.dtype)
                 return f"{name} is {tensor.dtype}, and the kernel declares {', '.join(allowed)}"
             if self.layouts and name in self.op.layouts and tensor.layout not in self.layouts:
                 declared = ", ".join(self.layouts)
@@ -136,6 +188,10 @@ class Kernel(KernelKeywords):
             self._reject(str(error))
         return ""
 
+    def takes_dtype(self, tensor: str, dtype: str) -> bool:
+        allowed = self._dtypes_for(tensor, dtype)
+        return not allowed or dtype in allowed
+
     def _dtypes_for(self, name: str, dtype: str) -> Sequence[str]:
         variable = self.op.tensors[name].dtype
         if isinstance(self.dtypes, Mapping):
@@ -146,3 +202,14 @@ class Kernel(KernelKeywords):
             other in choices or (other in INTEGERS) == (dtype in INTEGERS) for other in self.dtypes
         )
         return self.dtypes if choices and is_relevant and dtype != "bool" else ()
+
+
+def _features_of(tensor: TensorSpec) -> Iterator[str]:
+    if any(
+        dim > 1 and not step for dim, step in zip(tensor.shape, tensor.strides or (), strict=True)
+    ):
+        yield "zero-strides"
+    if min(tensor.strides or (0,)) < 0:
+        yield "negative-strides"
+    if storage_length(tensor) > 1 << 31:
+        yield "long-strides"

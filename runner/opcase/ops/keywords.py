@@ -79,6 +79,8 @@ class KernelKeywords:
     refusals: Mapping[type[Exception], type[Refusal]] | None = None
     deterministic: bool = False
     nan_safe: bool = False
+    unsupported: Sequence[str] = ()
+    configs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
     precision: str | None = None
     rtol: float | None = None
     atol: float | None = None

@@ -45,16 +45,33 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
-STRIDE_STYLES = ("dense", "padded", "transposed")
+STRIDE_STYLES = ("dense", "padded", "transposed", "gapped", "reversed")
+# A gap of this many elements is left as untouched memory, if a tensor has only so many of them.
+_LEAST_SPARSE_GAP = 1 << 22
+_MOST_SPARSE_GAPS = 4096
+# Addresses are limited too, and a longer stride is more likely a slip.
+_MOST_SPARSE_LENGTH = 1 << 35
 
 
 def styled_strides(shape: Shape, style: str) -> Shape | None:
-    """Strides with gaps between elements and rows ("padded"), or column-major ("transposed")."""
+    """Strides for any shape. docs/cases.md describes the styles."""
     if style == "dense" or not shape:
         return None
     if style == "transposed":
         return dense_strides(shape[::-1])[::-1]
+    if style == "gapped":
+        return gapped_strides(shape, 3)
+    if style == "reversed":
+        return tuple(-step for step in dense_strides(shape))
     return (*dense_strides((*shape[:-1], 2 * shape[-1] + 3))[:-1], 2)
+
+
+def gapped_strides(shape: Shape, gap: int, unit: int = 1) -> Shape:
+    """A dense last axis, and after it gaps of `gap` units, then one more for each axis."""
+    strides = [1]
+    for count, dim in enumerate(reversed(shape[1:])):
+        strides.append(strides[-1] * dim + (gap + count) * unit)
+    return tuple(reversed(strides))
 
 
 @dataclass(frozen=True)
@@ -130,7 +147,34 @@ def storage_length(spec: TensorSpec) -> int:
     """Elements from the first to the last, gaps included."""
     if spec.strides is None or not spec.size:
         return math.prod(spec.storage_shape)
-    return 1 + sum((dim - 1) * step for dim, step in zip(spec.shape, spec.strides, strict=True))
+    return 1 + sum(map(abs, _reaches(spec)))
+
+
+def _reaches(spec: TensorSpec) -> list[int]:
+    """How far each axis leads, from its first element to its last."""
+    if spec.strides is None or not spec.size:
+        return []
+    return [(dim - 1) * step for dim, step in zip(spec.shape, spec.strides, strict=True)]
+
+
+def origin(spec: TensorSpec) -> int:
+    """Where in its storage a tensor's first element is, which is 0 without negative strides."""
+    return -sum(reach for reach in _reaches(spec) if reach < 0)
+
+
+def occupied(spec: TensorSpec) -> list[range]:
+    """The stretches of its storage that have elements: all of it, unless one stride is vast."""
+    length = storage_length(spec)
+    if spec.strides and _LEAST_SPARSE_GAP < length <= _MOST_SPARSE_LENGTH:
+        reach, dim = max(zip(map(abs, _reaches(spec)), spec.shape, strict=True))
+        step, each = reach // (dim - 1), length - reach
+        if step - each >= _LEAST_SPARSE_GAP and dim <= _MOST_SPARSE_GAPS:
+            return [range(start, start + each) for start in range(0, reach + 1, step)]
+    return [range(length)]
+
+
+def is_sparse(spec: TensorSpec) -> bool:
+    return len(occupied(spec)) > 1
 
 
 def overlaps(spec: TensorSpec) -> bool:
@@ -138,7 +182,7 @@ def overlaps(spec: TensorSpec) -> bool:
     if spec.strides is None or not spec.size:
         return False
     reach = 1
-    for step, dim in sorted(zip(spec.strides, spec.shape, strict=True)):
+    for step, dim in sorted(zip(map(abs, spec.strides), spec.shape, strict=True)):
         if dim > 1 and step < reach:
             return True
         reach += (dim - 1) * step
@@ -160,5 +204,6 @@ def view_of(spec: TensorSpec, memory: Array, offset: int = 0) -> Array:
     strides = None
     if spec.strides and spec.size:
         strides = tuple(map(DTYPES[spec.dtype].bytes_for, spec.strides))
+        offset += DTYPES[spec.dtype].bytes_for(origin(spec))
     dtype = numpy_dtype(spec.dtype)
     return np.ndarray(spec.storage_shape, dtype, memory.view(np.uint8), offset, strides)

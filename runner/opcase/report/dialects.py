@@ -35,6 +35,8 @@ class Dialect:
         for backend, timing in result.extras.get("timings", {}).items():
             for name, value in timing.items():
                 found[f"{backend}_{name}"] = f"{value:.6g}"
+        if "unguarded" in result.extras:
+            found["unguarded"] = ", ".join(result.extras["unguarded"])
         if result.backend:
             found["backend"] = result.backend
         if result.status == "failed":

@@ -58,6 +58,8 @@ class Failures:
         file, beginnings = _place(test.file)
         case = f"{test.case}_"
         point = case.removeprefix(next(filter(case.startswith, beginnings), ""))
+        if test.is_derived:  # it counts as of whichever of the op's cases comes first
+            file, point = "", case
         identity = (self._journal, test.task, test.suite, file, point, test.backend)
         return hashlib.blake2b(ascii(identity).encode(), digest_size=12).hexdigest()
 

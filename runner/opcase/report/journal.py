@@ -20,8 +20,8 @@ from opcase.records import Result, Status
 FORMAT_VERSION = 1
 STATE_FOLDER = Path(".opcase")
 _MOST_IN_MEMORY = 1 << 24
-# A finding is kept as the cause and the message that it gave.
-_FIELDS = {field.name for field in fields(Result)} - {"finding"}
+# A finding is kept as the cause and the message that it gave. A process is of no later use.
+_FIELDS = {field.name for field in fields(Result)} - {"finding", "process"}
 # The others are left out where they are empty.
 _REQUIRED = {"name", "op", "backend", "file", "status"}
 _ENCODER = json.JSONEncoder(separators=(",", ":"))

@@ -21,12 +21,15 @@ class Tally:
         self.skip_reasons: Counter[str] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
-        self.passed = self.warned = self._compared_nothing = 0
+        self.passed = self.warned = self.unguarded = self.left_out = 0
+        self._compared_nothing = 0
         self._has_internal_error = False
 
     def add(self, result: Result) -> None:
         self.counts[result.op, result.backend, result.status] += 1
         self.warned += bool(result.warnings)
+        self.unguarded += "unguarded" in result.extras
+        self.left_out += "left_out" in result.extras
         self._has_internal_error |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1

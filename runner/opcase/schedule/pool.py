@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -31,6 +32,11 @@ class Pool(Executor):
         self._surroundings = surroundings or _usual_surroundings(schedule.jobs)
         # They start together, so that their imports overlap.
         self._workers = [self._new_worker() for _ in range(min(schedule.jobs, usable_cores()))]
+
+    def fresh(self) -> "Pool":
+        """One new worker, which shares this pool's builds and leaves no files behind."""
+        options = replace(self._options, dump="", dump_text=False, journaled=False)
+        return Pool(options, Schedule(timeout=self._schedule.timeout), self._surroundings)
 
     def _new_worker(self) -> Worker:
         return Worker(self._options, self._schedule, self._surroundings)
@@ -101,14 +107,18 @@ class Pool(Executor):
             self._retire(worker, queue)
         return index, result
 
-    def _bury(self, worker: Worker, overdue: str, queue: "_Queue") -> tuple[int, Result]:
+    def _bury(self, worker: Worker, overdue: str, queue: "_Queue") -> tuple[int, Result] | None:
         """Fail the test that a dead or overdue worker was running."""
         if not worker.is_ready:
             raise worker.failed_start(overdue)
         index, test = worker.pending.popleft()
-        result = worker.failed_result(test, overdue)
+        result, finding = worker.failed_result(test, overdue)
         self._retire(worker, queue)
-        if self._options.dump and test.task == "run":
+        if finding.stage.rerun == "history" and not finding.stage.is_judged:
+            # No case asks for that call, so the test is judged without it.
+            queue.retry(index, test._replace(neighbours_crash=finding.describe()))
+            return None
+        if self._options.dump and test.task == "run" and not test.is_derived:
             alone = Schedule(timeout=self._schedule.timeout)
             with Pool(self._options, alone, self._surroundings) as spare:
                 dumped = spare.run_one(test._replace(task="dump"))
@@ -157,6 +167,11 @@ class _Queue:
     def __init__(self, tests: Sequence[Test], order: Sequence[int]) -> None:
         self._tests, self._order, self._next = tests, order, 0
         self.returned: deque[int] = deque()
+        self._retried: dict[int, Test] = {}
+
+    def retry(self, index: int, changed: Test) -> None:
+        self._retried[index] = changed
+        self.returned.appendleft(index)
 
     def __len__(self) -> int:
         return len(self.returned) + len(self._order) - self._next
@@ -168,7 +183,7 @@ class _Queue:
         case = None
         while self and len(batch) < 2 * _LARGEST_BATCH:
             index = self.returned[0] if self.returned else self._order[self._next]
-            test = self._tests[index]
+            test = self._retried.get(index) or self._tests[index]
             if len(batch) >= size and (test.suite, test.case) != case:
                 break
             batch.append((index, test))

@@ -7,8 +7,10 @@ import time
 
 from opcase.findings import Stage
 
-# When the call began, and the length of the texts that follow, which have a NUL between them.
-_HEAD = struct.Struct("dI")
+# When the call began, whether it is judged, and the length of the texts that follow, which have
+# a NUL between them.
+_HEAD = struct.Struct("d?I")
+_TEXTS = ("rerun", "words", "advice", "crash_hint", "xfail")
 # Small enough for a tight limit on the size of files. Only a very long xfail reason is cut.
 _SIZE = 4096
 _MOST_PRINTED = 1 << 15
@@ -23,13 +25,15 @@ class CurrentCall:
 
     def begin(self, stage: Stage, xfail: str | None) -> None:
         """`xfail` is the reason, if the test is expected to fail."""
-        texts = stage if xfail is None else (*stage, xfail)
+        texts = [stage.rerun, stage.words, stage.advice, stage.crash_hint]
+        if xfail is not None:
+            texts.append(xfail)
         facts = "\0".join(texts).encode(errors="replace")[: _SIZE - _HEAD.size]
         self._memory[_HEAD.size : _HEAD.size + len(facts)] = facts
-        _HEAD.pack_into(self._memory, 0, time.monotonic(), len(facts))
+        _HEAD.pack_into(self._memory, 0, time.monotonic(), stage.is_judged, len(facts))
 
     def end(self) -> None:
-        _HEAD.pack_into(self._memory, 0, 0, 0)
+        _HEAD.pack_into(self._memory, 0, 0, True, 0)
 
     @property
     def started(self) -> float:
@@ -38,10 +42,11 @@ class CurrentCall:
 
     def read(self) -> tuple[Stage, str | None]:
         """What `begin` was given."""
-        _, length = _HEAD.unpack_from(self._memory)
+        _, is_judged, length = _HEAD.unpack_from(self._memory)
         facts = self._memory[_HEAD.size : _HEAD.size + length].decode(errors="replace")
-        texts, fields = facts.split("\0"), len(Stage._fields)
-        return Stage(*texts[:fields]), texts[fields] if len(texts) > fields else None
+        texts = dict(zip(_TEXTS, facts.split("\0"), strict=False))
+        xfail = texts.pop("xfail", None)
+        return Stage(**texts, is_judged=is_judged), xfail
 
 
 def take_printed(descriptor: int) -> str:

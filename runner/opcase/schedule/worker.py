@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opcase.errors import UsageError
+from opcase.findings import Finding
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule.interface import Schedule
@@ -57,7 +58,7 @@ class Worker:
         self.pending: deque[tuple[int, Test]] = deque()
         self.is_ready = False
         self._options, self._schedule = options, schedule
-        self._previous_test = ""
+        self._previous_test, self._token = "", 0
         self._last_heard = time.monotonic()
         self._process = launch()
         self.send(
@@ -106,7 +107,7 @@ class Worker:
             raise EOFError
         _, result, is_last = payload
         self.pending.popleft()
-        self._previous_test = test.name
+        self._previous_test, self._token = test.name, result.process
         return index, result, is_last
 
     @property
@@ -124,18 +125,19 @@ class Worker:
             return f"no progress outside the kernel for {patience:g} s, ten times the timeout"
         return ""
 
-    def failed_result(self, test: Test, overdue: str) -> Result:
+    def failed_result(self, test: Test, overdue: str) -> tuple[Result, Finding]:
         """End the process if need be, and say what became of the test that it was running."""
         result = Result.of(test)
-        result.seconds = time.monotonic() - self._last_heard
+        result.seconds, result.process = time.monotonic() - self._last_heard, self._token
         _, xfail = self._process.current_call.read()
         death = self._end(overdue)
-        result.record(death.finding())
+        finding = death.finding()
+        result.record(finding)
         if death.printed:
             result.extras["printed"] = death.printed
         if xfail is not None:
             result.expect_failure(xfail)
-        return result
+        return result, finding
 
     def failed_start(self, overdue: str = "") -> UsageError:
         death = self._end(overdue)

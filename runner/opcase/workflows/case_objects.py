@@ -13,11 +13,11 @@ import numpy as np
 from opcase.call import float_state
 from opcase.call.conventions import frame_of
 from opcase.config import config_file, read_config
+from opcase.engine.caller import frame_for
 from opcase.engine.checker import Checker
 from opcase.engine.drift import check_drift
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
-from opcase.engine.trial import frame_for
 from opcase.errors import CaseError, NotSupported, Skip
 from opcase.findings import Failure
 from opcase.harness.collect import Collector

@@ -32,6 +32,14 @@ def closing_notes(
         yield f"Note: {tests} deselected, by tag or for an op that the backend lacks."
     if left_out.dropped:
         yield f"Note: {counted(left_out.dropped, 'sweep point')} dropped as invalid for the op."
+    if tally.left_out:
+        tests = counted(tally.left_out, "derived test")
+        yield f"Note: {tests} left out, as too large, too slow or outside the op's domain."
+    if tally.unguarded:
+        yield (
+            f"Note: in {counted(tally.unguarded, 'test')}, an output that the kernel allocated "
+            "could not be guarded; one from `out` or torch.empty has poison and guard bands."
+        )
     if tally.warned:
         yield f"Note: {counted(tally.warned, 'test')} with warnings."
     if tally.failed and request.style.brief:  # where gtest's last line is PASSED

@@ -10,9 +10,12 @@ from functools import cache
 from opcase.options import Limits, Options
 from opcase.records import Test, stem_of
 from opcase.schedule.executor import Schedule
+from opcase.workflows.selection import shuffled
 
 # More files than this are named by their common folder.
 _MOST_NAMED = 8
+# Among this many shuffles, one puts a given test last.
+_MOST_SEEDS = 1000
 
 
 class RerunCommands:
@@ -26,7 +29,7 @@ class RerunCommands:
         tests: Sequence[Test] = (),
     ) -> None:
         """`files` and `tests` are all those of the run, before any filter."""
-        self._options = options
+        self._options, self._tests = options, tests
         self._flags = _flags(options, timeout)
         self._ops_of = defaultdict(set)
         for test in tests:
@@ -57,6 +60,25 @@ class RerunCommands:
         words += [f"--backend={backend}" for backend in backends]
         return shlex.join(["opcase", *words, *self._flags, f"--gtest_filter={test.name}"])
 
+    def in_order(self, tests: Sequence[Test]) -> str:
+        """The command that runs these tests in one process, with the last one last."""
+        paths = self._all_paths()
+        if not tests[-1].alias:
+            stems = {(test.suite, stem_of(test.file)) for test in tests}
+            paths = sorted({path for each in stems for path in self._namesakes(*each)})
+        chosen = {test._replace(alias="") for test in tests}
+        listed = [test for test in self._tests if test in chosen]
+        backends = self._options.backends
+        if not tests[-1].alias:
+            backends = tuple(dict.fromkeys(test.backend for test in self._tests if test.backend))
+        words = [*paths, *(f"--backend={backend}" for backend in backends)]
+        words += [*self._flags, "--gtest_filter=" + ":".join(test.name for test in tests)]
+        last = [tests[-1]._replace(alias="")]
+        if listed[-1:] != last:  # the run was shuffled
+            seeds = (seed for seed in range(1, _MOST_SEEDS) if shuffled(listed, seed)[-1:] == last)
+            words += ["--gtest_shuffle", f"--gtest_random_seed={next(seeds, 1)}"]
+        return shlex.join(["opcase", "run", *words])
+
 
 def _paths(files: Sequence[str]) -> list[str]:
     if len(files) > _MOST_NAMED:
@@ -72,7 +94,7 @@ def _flags(options: Options, timeout: float) -> list[str]:
         "no-check": sorted(options.unchecked),
     }
     flags = [f"--{flag}={value}" for flag, values in repeated.items() for value in values]
-    for switch in ("fail_on_weak", "fail_on_skip", "allow_outside_paths"):
+    for switch in ("thorough", "fail_on_weak", "fail_on_skip", "allow_outside_paths"):
         if getattr(options, switch):
             flags.append(f"--{switch.replace('_', '-')}")
     if options.compat:

@@ -16,7 +16,9 @@ from opcase.report.display import console_for
 from opcase.report.gtest_files import DISABLED, Report
 from opcase.report.tally import FAILED, INTERNAL_ERROR, INTERRUPTED, NOTHING_RAN, PASSED, Tally
 from opcase.schedule.executor import Executor, start
+from opcase.schedule.pool import Pool
 from opcase.workflows import selection
+from opcase.workflows.alone import Inquiry
 from opcase.workflows.notes import closing_notes, opening_notes
 from opcase.workflows.request import Request
 from opcase.workflows.rerun import RerunCommands
@@ -79,6 +81,9 @@ class _Run:
     ) -> None:
         self.request, self.executor, self.history = request, executor, history
         self.left_out, self.commands = left_out, commands
+        self.inquiry = None
+        if isinstance(executor, Pool) and request.options.checks_history:
+            self.inquiry = Inquiry(executor.fresh)
         self.console = console_for(request.style)
         self.tests, self.disabled = selection.this_shard(tests, request.selection)
         if request.only_failed:
@@ -160,6 +165,8 @@ class _Run:
     def _record(self, index: int, test: Test, result: Result) -> None:
         if result.status == "failed":
             result.extras["rerun"] = self.commands.command(test)
+        if self.inquiry:
+            self.inquiry.see(test, result, self.commands)
         self.offsets[index] = self.history.add(test, result)
         self.tally.add(result)
         self.console.result(result, self.tally)

@@ -2,23 +2,31 @@
 
 import itertools
 import math
+import random
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from opcase import schema
+from opcase.case.recipe import Recipe, recipe_of
+from opcase.derived.catalogue import Catalogue
+from opcase.derived.choices import by_turns
+from opcase.derived.draws import Draws
+from opcase.derived.vetting import Unsuitable
 from opcase.errors import CaseError, Skip, UsageError, counted
 from opcase.harness.plugins import usable_kernel
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
-from opcase.workflows.search.draws import Draws
-from opcase.workflows.search.recipe import Recipe, recipe_of
 from opcase.workflows.search.shrink import Workbench
 from opcase.workflows.search.shrinker import kind_of
+
+# One draw in this many is a derived test, which is larger and slower than the others.
+_DERIVED_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,11 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
 
 def _fully_stated(drawn: Recipe) -> Recipe:
     """A draw leaves some sizes to their defaults, and those must shrink too."""
-    plan = drawn.required_plan
-    return recipe_of(plan, {}, schema.node_class()(), keep_values=False).fixing(
-        plan, drawn.given(plan)
-    )
+    plan = drawn.valid_plan
+    verdict = schema.node_class()()
+    if drawn.verdict is not None:
+        verdict.CopyFrom(drawn.verdict)
+    return recipe_of(plan, {}, verdict, keep_values=False).fixing(plan, drawn.given(plan))
 
 
 def _tests(
@@ -92,12 +101,25 @@ def _tests(
         guard_tests, _ = bench.executor.list_tests([kernel.op.name], "guard")
         yield from ((None, test) for test in guard_tests if test.backend == kernel.backend)
     draws = Draws(kernel.op, kernel, budget.seed, bench.options)
+    derived = _derived_recipes(bench, kernel, budget.seed)
     for attempt in itertools.count() if budget.count is None else range(budget.count):
-        recipe = draws.draw()
+        recipe = next(derived, None) if attempt % _DERIVED_EVERY == _DERIVED_EVERY - 1 else None
+        recipe = recipe or draws.draw()
         if recipe.plan and not recipe.plan.fault:
             yield recipe, recipe.test(recipe.plan, kernel.backend)._replace(case=f"draw{attempt}")
         elif attempt == 0:
             raise UsageError(f"{kernel.op.name} has no valid default call; give the op `defaults`")
+
+
+def _derived_recipes(bench: Workbench, kernel: Kernel, seed: int) -> Iterator[Recipe]:
+    """The tests of --thorough on other data, in a random order that takes their kinds by turns."""
+    chance = random.Random(f"{seed} derived")
+    with suppress(Unsuitable):
+        catalogue = Catalogue(kernel, bench.options)
+        families = [chance.sample(list(each.values()), len(each)) for each in catalogue.families]
+        for variation in by_turns(families):
+            with suppress(Unsuitable):
+                yield catalogue.recipe(variation, chance.randrange(1, 1 << 31))
 
 
 def _kind(result: Result) -> tuple[str, ...]:

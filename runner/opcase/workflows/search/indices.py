@@ -9,17 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from opcase.case.recipe import Recipe
 from opcase.case.tensors import some_inputs
 from opcase.ops.dtypes import Array
 from opcase.options import Options
-from opcase.workflows.search.recipe import Recipe
 
 # At a size this small, a few draws reach the largest valid value.
-_PROBED_SIZE, _PROBES = 2, 8
+_PROBED_SIZE = 2
+_PROBES = 8
 _FEWEST_FOR_A_PATTERN = 6
 
 
 class Indices:
+    """What the op's own draws show about the integers of one case."""
+
     def __init__(self, original: Recipe, options: Options) -> None:
         self._original, self._options = original, options
         self._slacks: dict[tuple[str, str], int | None] = {}

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from opcase.case.recipe import Recipe
 from opcase.workflows.search import steps
-from opcase.workflows.search.recipe import Recipe
 from opcase.workflows.search.shrinker import Shrinker
 
 
 def lessons_of(shrinker: Shrinker) -> Iterator[str]:
     best = shrinker.best
     others = steps.redrawn(best, best.fixed)
-    if best.required_plan.fault or all(shrinker.fails(other) is not False for other in others):
+    if best.valid_plan.fault or all(shrinker.fails(other) is not False for other in others):
         yield from _needs(shrinker)
     else:
         yield "some data of these sizes passes"
@@ -19,16 +19,16 @@ def lessons_of(shrinker: Shrinker) -> Iterator[str]:
 
 def _needs(shrinker: Shrinker) -> Iterator[str]:
     best = shrinker.best
-    op, plan = best.op, best.required_plan
+    op, plan = best.op, best.valid_plan
 
     def passes(recipe: Recipe) -> bool:
         outcomes = {shrinker.fails(filled) for filled in shrinker.fillings(recipe)}
         return False in outcomes and True not in outcomes
 
     for size in steps.sizes(best):
-        now = size.of(best)
+        now = size.of(best.draft.values)
         other = now - 1 if now else 1
-        if now != 1 and size.name in op.symbols and passes(size.changed(best, other)):
+        if now != 1 and size.name in op.symbols and passes(steps.resized(best, size, other)):
             yield f"passes at {size}={other}, fails at {size}={now}"
     for variable, choices in op.dtypes.items():
         users = [name for name in plan.inputs if op.inputs[name].dtype == variable]

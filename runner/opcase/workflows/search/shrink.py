@@ -11,6 +11,7 @@ from pathlib import Path
 
 from opcase import schema
 from opcase.case.plan import Plan
+from opcase.case.recipe import Recipe, recipe_of
 from opcase.case.tensors import make_inputs
 from opcase.case.writer import text_of
 from opcase.engine.checker import Checker
@@ -20,6 +21,7 @@ from opcase.findings import Blame, blame_for
 from opcase.harness import guards, queries
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.session import Session
+from opcase.harness.thorough import as_case
 from opcase.ops.declare import find_op
 from opcase.options import Options
 from opcase.records import Result, Test
@@ -27,15 +29,18 @@ from opcase.report.text import headline, indented, safe
 from opcase.schedule.executor import Executor, Schedule, start
 from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.search.lessons import lessons_of
-from opcase.workflows.search.recipe import Recipe, recipe_of
 from opcase.workflows.search.shrinker import OutOfTime, Shrinker, fails_alike
 
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
-# How often a failure is repeated before it is shrunk. These two cost a worker each time.
-_REPEATS, _FEWER_REPEATS = 4, {"timeout": 0, "crash": 2}
-# The parts of the budget by whose end repeating the test, and then the search, must be over.
-_CONFIRMING_SHARE, _SEARCH_SHARE = 0.2, 0.75
+# How often a failure is repeated before it is shrunk.
+_REPEATS = 4
+# These causes cost a worker each time.
+_FEWER_REPEATS = {"timeout": 0, "crash": 2}
+# The part of the budget by whose end the repeats must be over.
+_CONFIRMING_SHARE = 0.2
+# And that for the search. The rest is for finding what the failure needs.
+_SEARCH_SHARE = 0.75
 
 
 class Workbench:
@@ -86,6 +91,8 @@ class Workbench:
 
     def recipe_for(self, test: Test) -> Recipe:
         session, verdict, criteria = self.session, schema.node_class()(), None
+        if test.is_derived:
+            test = as_case(session, test)
         if test.task == "guard":
             kernel = usable_kernel(find_op(test.suite), test.backend, self.options)
             plan = guards.guard_plans(kernel)[test.detail]
@@ -141,7 +148,7 @@ class Workbench:
             lessons = ["smaller cases fail only after other calls"]
         path = self._write(best, result, lessons, target, force)
         before, runs = counted(first.elements, "element"), counted(shrinker.runs, "run")
-        print(f"{before} became {best.required_plan.elements} in {runs}")
+        print(f"{before} became {best.valid_plan.elements} in {runs}")
         print("\n".join([*(f"  {lesson}" for lesson in lessons), indented(safe(result.message))]))
         command = RerunCommands(self.options, self.schedule.timeout).for_file(
             str(path), failure.backend
@@ -155,7 +162,7 @@ class Workbench:
         frozen = ((back, history[last - back].frozen(self.options)) for back in steps)
         # Written values change what the rerun with other data draws, so the seeds are tried last.
         for back, recipe in itertools.chain(frozen, [(last, history[0])]):
-            result = self.in_fresh_process(recipe.test(recipe.required_plan, failure.backend))
+            result = self.in_fresh_process(recipe.test(recipe.valid_plan, failure.backend))
             if fails_alike(result, failure):
                 return back, recipe, result
         stored = ""
@@ -170,10 +177,10 @@ class Workbench:
         self, recipe: Recipe, result: Result, lessons: list[str], target: Path, force: bool
     ) -> Path:
         comments = [f"Fails on the backend {result.backend}: {headline(result)}", *lessons]
-        content = text_of(recipe.node(recipe.required_plan), comments)
+        content = text_of(recipe.node(recipe.valid_plan), comments)
         if target.suffix in SUFFIXES:
             if target.suffix == ".pb":
-                content = recipe.node(recipe.required_plan).SerializeToString()
+                content = recipe.node(recipe.valid_plan).SerializeToString()
             write_bytes(target, content, overwrite=force)
             return target
         digest = hashlib.blake2b(content, digest_size=3).hexdigest()

@@ -12,18 +12,18 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from opcase.case.plan import Plan
-from opcase.case.tensors import other_inputs
+from opcase.case.recipe import Recipe, with_styled_strides
 from opcase.case.writer import MOST_INLINE
-from opcase.engine.reruns import FRESH_DATA
+from opcase.engine.ranges import over_whole_ranges
 from opcase.errors import CaseError
 from opcase.harness.problems import problem_with
 from opcase.harness.weak import reasons_of
+from opcase.ops.reference import Tensors
 from opcase.ops.registry import REFERENCE
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.workflows.search import steps
 from opcase.workflows.search.indices import Indices
-from opcase.workflows.search.recipe import Recipe, with_styled_strides
 
 
 class OutOfTime(Exception):
@@ -61,7 +61,7 @@ class Shrinker:
         self.history = [recipe]
         self.deadline, self.runs = float("inf"), 0
         self._failure, self._run, self._options, self._progress = failure, run, options, progress
-        self._fault = _fault_kind(recipe.required_plan)
+        self._fault = _fault_kind(recipe.valid_plan)
         self._outcomes: dict[int, bool | None] = {}
         self._indices = Indices(recipe, options)
 
@@ -71,7 +71,7 @@ class Shrinker:
 
     @property
     def plan(self) -> Plan:
-        return self.best.required_plan
+        return self.best.valid_plan
 
     def fails(self, recipe: Recipe) -> bool | None:
         """False if it passes; None if it is invalid, skipped, or fails in another way."""
@@ -126,16 +126,16 @@ class Shrinker:
         if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
             self._keep_first_filled([styled])
         self._start_with_the_failing_data()
-        for thorough in (False, True):
-            while self._gains_in_a_round(thorough):
+        for every_step in (False, True):
+            while self._gains_in_a_round(every_step):
                 pass
 
-    def _gains_in_a_round(self, thorough: bool) -> bool:
+    def _gains_in_a_round(self, every_step: bool) -> bool:
         kept = len(self.history)
         for size in steps.sizes(self.best):
-            self._keep_first_filled(steps.lowered(self.best, size, thorough))
+            self._keep_first_filled(steps.lowered(self.best, size, every_step))
             while self._keep_first(
-                steps.cropped(self.best, size, thorough, self._indices, self._options)
+                steps.cropped(self.best, size, every_step, self._indices, self._options)
             ):
                 pass
         while self._keep_first_filled(simpler for _, simpler in steps.simpler_choices(self.best)):
@@ -144,14 +144,22 @@ class Shrinker:
 
     def _start_with_the_failing_data(self) -> None:
         """Where only the rerun's data fails, that data becomes the case's own."""
-        if _rerun_of(self._failure) != FRESH_DATA:
+        for inputs in self._inputs_of_rerun(_rerun_of(self._failure)):
+            other = self.best.fixing(self.plan, inputs)
+            result = self._run(other.test(self.plan, self._failure.backend))
+            if fails_alike(result, self._failure) and not _rerun_of(result):
+                self.history.append(other)
+                self._failure = result
+                return
+
+    def _inputs_of_rerun(self, rerun: str) -> Iterator[Tensors]:
+        if rerun not in ("fresh-data", "whole-range"):
             return
-        plan, options = self.plan, self._options
-        other = self.best.fixing(plan, other_inputs(plan, self.best.inputs(plan, options), options))
-        result = self._run(other.test(plan, self._failure.backend))
-        if fails_alike(result, self._failure) and not _rerun_of(result):
-            self.history.append(other)
-            self._failure = result
+        problem = problem_with(self.plan, self.best.inputs(self.plan, self._options), self._options)
+        if rerun == "whole-range":
+            yield from (other.inputs for other, _ in over_whole_ranges(problem, with_wide=True))
+        elif problem.with_other_data:
+            yield problem.with_other_data.inputs
 
     def simplify_values(self) -> None:
         if self.plan.fault:

@@ -2,61 +2,43 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from opcase.case.plan import Plan
+from opcase.case.recipe import Recipe
+from opcase.derived.choices import Size, sizes_in
 from opcase.ops.dtypes import INTEGERS, narrowed, same_bits, widened
 from opcase.options import Options
 from opcase.workflows.search.indices import Indices
-from opcase.workflows.search.recipe import Recipe
 
 _SCANNED_SIZES = 70
 _SEEDS = 3
-# Above these numbers of elements, other seeds and cropped values cost too much to try.
-_MOST_REDRAWN, _MOST_CROPPED = 20_000, 1 << 22
-
-
-class Size(NamedTuple):
-    """An integer symbol or parameter, or one entry of a list of them."""
-
-    name: str
-    entry: int | None
-
-    def __str__(self) -> str:
-        return self.name + ("" if self.entry is None else f"[{self.entry}]")
-
-    def of(self, recipe: Recipe) -> int:
-        value = recipe.draft.values[self.name]
-        return int(value if self.entry is None else value[self.entry])
-
-    def changed(self, recipe: Recipe, to: int) -> Recipe:
-        old, at = recipe.draft.values[self.name], self.entry
-        return recipe.with_values(
-            {self.name: to if at is None else (*old[:at], to, *old[at + 1 :])}
-        )
+# Above this many elements, other seeds cost too much to try.
+_MOST_REDRAWN = 20_000
+# And above this many, cropped values.
+_MOST_CROPPED = 1 << 22
 
 
 def sizes(recipe: Recipe) -> list[Size]:
     """The largest first."""
-    found: list[Size] = []
-    for name in (*recipe.op.symbols, *recipe.op.params):
-        value = recipe.draft.values.get(name)
-        if isinstance(value, tuple):
-            found += [Size(name, at) for at, entry in enumerate(value) if type(entry) is int]
-        elif type(value) is int:
-            found.append(Size(name, None))
-    return sorted(found, key=lambda size: size.of(recipe), reverse=True)
+    values = recipe.draft.values
+    found = sizes_in(values, (*recipe.op.symbols, *recipe.op.params))
+    return sorted(found, key=lambda size: size.of(values), reverse=True)
 
 
-def lowered(recipe: Recipe, size: Size, thorough: bool) -> Iterator[Recipe]:
+def resized(recipe: Recipe, size: Size, to: int) -> Recipe:
+    return recipe.with_values(size.set_to(to, recipe.draft.values))
+
+
+def lowered(recipe: Recipe, size: Size, every_step: bool) -> Iterator[Recipe]:
     """Smallest first, since a failure need not be monotonic and a pass is cheap."""
-    now = size.of(recipe)
+    now = size.of(recipe.draft.values)
     tried = {1, 2, now // 2, *((1 << power) + 1 for power in range(now.bit_length()))}
-    if thorough:
+    if every_step:
         tried |= {*range(_SCANNED_SIZES), *_shortened(now)}
-    return (size.changed(recipe, to) for to in sorted(tried) if to < now)
+    return (resized(recipe, size, to) for to in sorted(tried) if to < now)
 
 
 def _shortened(length: int) -> list[int]:
@@ -65,18 +47,21 @@ def _shortened(length: int) -> list[int]:
 
 
 def cropped(
-    recipe: Recipe, size: Size, thorough: bool, indices: Indices, options: Options
+    recipe: Recipe, size: Size, every_step: bool, indices: Indices, options: Options
 ) -> Iterator[Recipe]:
     """The present values with either end of an axis cut off, in case one value is the cause."""
-    op, plan, now = recipe.op, recipe.required_plan, size.of(recipe)
+    op, plan, now = recipe.op, recipe.valid_plan, size.of(recipe.draft.values)
     if size.name not in op.symbols or plan.fault or plan.elements > _MOST_CROPPED or now < 2:
         return
     inputs = recipe.inputs(plan, options)
     free = {n: x for n, x in inputs.items() if not op.derives(n) and n not in op.dims_of}
     floats = {name: inputs[name] for name in free_floats(plan)}
-    for length in _shortened(now)[: None if thorough else 1]:
-        for own in [free] + [floats] * (0 < len(floats) < len(free)):
-            whole, cut = recipe.fixing(plan, own), size.changed(recipe, length).fixing(plan, own)
+    kept = [free]
+    if 0 < len(floats) < len(free):  # the integers may be invalid once they are cropped
+        kept.append(floats)
+    for length in _shortened(now) if every_step else _shortened(now)[:1]:
+        for own in kept:
+            whole, cut = recipe.fixing(plan, own), resized(recipe, size, length).fixing(plan, own)
             for part in (cut, cut.keeping_last(own)):
                 yield from indices.fitted(whole, part)
 
@@ -100,7 +85,7 @@ def redrawn(recipe: Recipe, names: Collection[str]) -> Iterator[Recipe]:
 
 def simpler_choices(recipe: Recipe) -> Iterator[tuple[str, Recipe]]:
     """Each with what the failure would be said to need, should it pass."""
-    plan, op = recipe.required_plan, recipe.op
+    plan, op = recipe.valid_plan, recipe.op
     for name, tensor in (plan.inputs | plan.outputs).items():
         if op.tensors[name].optional:
             yield name, recipe.with_tensors([name], present=False)
@@ -136,12 +121,14 @@ def _lower_ranks(recipe: Recipe) -> Iterator[Recipe]:
 
 def simpler_values(recipe: Recipe, name: str, options: Options) -> Iterator[Recipe]:
     """An input as zeros, then with ever more digits, up to what it has already."""
-    plan = recipe.required_plan
+    plan = recipe.valid_plan
     values = recipe.inputs(plan, options)[name]
     wide = widened(values)
+    simpler = [np.round(wide, digits) for digits in (0, 1, 2)]
     # Zeros may be outside the domain of an input whose data the op supplies.
-    zeros = [np.zeros_like(wide)] * (name not in recipe.op.data)
-    for option in zeros + [np.round(wide, digits) for digits in (0, 1, 2)]:
+    if name not in recipe.op.data:
+        simpler.insert(0, np.zeros_like(wide))
+    for option in simpler:
         rounded = narrowed(np.asarray(option + 0.0), plan.inputs[name].dtype)
         if same_bits(rounded, values):
             return

@@ -17,8 +17,8 @@ from opcase.judge.scores import Criterion
 from opcase.ops.binding import signature_shape
 from opcase.ops.dtypes import Array, narrowed, widened
 from opcase.ops.op import Op
-from opcase.ops.reference import Tensors
-from opcase.ops.spec import Shape, TensorSpec, logical_axes, stated_axes, storage_length
+from opcase.ops.reference import Tensors, to_signature_order
+from opcase.ops.spec import Shape, TensorSpec, is_sparse, stated_axes, storage_length
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message
@@ -29,6 +29,8 @@ _KEPT_FIELDS = ("expect_error", "handle_param")
 
 @dataclass(frozen=True)
 class Recipe:
+    """A draft, and what a written case needs beside it. Changing one makes another."""
+
     draft: Draft
     # In logical axis order. They are cropped to fit when a size changes.
     fixed: dict[str, Array] = field(default_factory=dict)
@@ -78,7 +80,7 @@ class Recipe:
             return None
 
     @property
-    def required_plan(self) -> Plan:
+    def valid_plan(self) -> Plan:
         """The plan of a recipe that is known to have one, as it has run."""
         assert self.plan is not None
         return self.plan
@@ -87,19 +89,15 @@ class Recipe:
         return {
             name: _fitted(self.fixed[name], tensor, name in self.op.layouts)
             for name, tensor in plan.inputs.items()
-            if name in self.fixed
+            # A case would have to list the values of a sparse tensor's gaps too.
+            if name in self.fixed and not is_sparse(tensor)
         }
 
     def inputs(self, plan: Plan, options: Options) -> dict[str, Array]:
         return make_inputs(plan, options, self.given(plan))
 
     def fixing(self, plan: Plan, values: Tensors) -> "Recipe":
-        logical = {
-            name: array.transpose(logical_axes(plan.inputs[name].layout, array.ndim))
-            if name in self.op.layouts
-            else array
-            for name, array in values.items()
-        }
+        logical = {n: to_signature_order(self.op, plan.spec, n, x) for n, x in values.items()}
         return replace(self, fixed=self.fixed | logical)
 
     def frozen(self, options: Options) -> "Recipe":
@@ -148,19 +146,22 @@ def recipe_of(plan: Plan, inputs: Tensors, verdict: Message, keep_values: bool) 
     for name in _KEPT_FIELDS:
         if plan.draft.node.HasField(name):
             getattr(verdict, name).CopyFrom(getattr(plan.draft.node, name))
+    if plan.draft.node.thorough:
+        verdict.thorough = True
     stated = {name: value for name, value in plan.draft.values.items() if name in op.params}
     values = {name: plan.scope[name] for name in (*op.symbols, *op.dtypes)} | stated
     draft = Draft(op, verdict, values=values, seed=plan.draft.seed)
     for name, tensor in plan.spec.items():
         old = plan.draft.tensors.get(name, UNSTATED)
-        free = op.tensors[name].optional or plan.fault is not None
-        draft.tensors[name] = TensorDraft(
-            strides=tensor.strides if tensor else None,
-            layout=tensor.layout if tensor and name in op.layouts else None,
-            present=tensor is not None if free else None,
-            entry=_without_values(old),
-            source=old.source if old.source == "random_data" and name in op.inputs else "",
-        )
+        draft.change(name, entry=_without_values(old))
+        if op.tensors[name].optional or plan.fault:
+            draft.change(name, present=tensor is not None)
+        if tensor:
+            draft.change(name, strides=tensor.strides)
+        if tensor and name in op.layouts:
+            draft.change(name, layout=tensor.layout)
+        if old.source == "random_data" and name in op.inputs:
+            draft.change(name, source=old.source)
     written = {
         name: array
         for name, array in inputs.items()
@@ -198,6 +199,13 @@ def with_styled_strides(recipe: Recipe, plan: Plan) -> Recipe:
     """Strides by style, which go on fitting when the sizes change."""
     for name, tensor in (plan.inputs | plan.outputs).items():
         if tensor.strides:
-            has_gaps = storage_length(tensor) > tensor.size
-            recipe = recipe.with_tensors([name], strides="padded" if has_gaps else "transposed")
+            recipe = recipe.with_tensors([name], strides=_style_of(tensor, tensor.strides))
     return recipe
+
+
+def _style_of(tensor: TensorSpec, strides: Shape) -> str:
+    if min(strides) < 0:
+        return "reversed"
+    if storage_length(tensor) <= tensor.size:
+        return "transposed"
+    return "gapped" if strides[-1] == 1 else "padded"

@@ -1,0 +1,125 @@
+"""Deciding whether a derived test is worth running, before anything large is made."""
+
+import time
+import tracemalloc
+
+import numpy as np
+
+from opcase.case.recipe import Recipe
+from opcase.derived.space import Space, Variation
+from opcase.engine.problem import Problem
+from opcase.errors import Skip
+from opcase.ops.dtypes import INTEGERS, Array, float_limits, widened
+from opcase.ops.spec import is_sparse
+from opcase.options import HOST, byte_size
+
+# A verdict may take thirty runs of the reference, so a slower one would take minutes.
+_MOST_REFERENCE_SECONDS = 3.0
+_MOST_ELEMENTS = 1 << 24
+# The judge keeps several of the reference's results at once.
+_REFERENCE_COPIES = 4
+# Each rung of the ladder to a large call has this many times the volume of the one before.
+_RUNG = 4
+# The rungs that are tried, counted down to the call itself.
+_RUNGS = (4, 3, 2)
+# Below this many elements along the large axes, the cost is not worth estimating.
+_LEAST_LARGE = 1000
+# No more than a cubic's growth is read into two costs.
+_MOST_GROWTH = 64
+# A shorter time is mostly noise.
+_LEAST_SECONDS = 0.005
+
+
+class Unsuitable(Skip):
+    """A derived test is left out, for this reason."""
+
+
+def vetted(space: Space, variation: Variation, seed: int = 0) -> Recipe:
+    """The variation with its values. Raises Unsuitable."""
+    recipe = variation.recipe.with_seed(seed)
+    _check_size(space, recipe)
+    try:
+        _check_cost(space, variation)
+        if variation.design:
+            recipe = variation.design(recipe)
+        problem = _problem(space, recipe)
+        problem.expected()
+    except Unsuitable:
+        raise
+    except Exception as error:
+        raise Unsuitable(f"the op does not take it ({type(error).__name__}: {error})") from None
+    _check_outputs(problem, variation)
+    return recipe
+
+
+def _problem(space: Space, recipe: Recipe) -> Problem:
+    return Problem(recipe.valid_plan, recipe.inputs(recipe.valid_plan, space.options))
+
+
+def _check_size(space: Space, recipe: Recipe) -> None:
+    plan, options = recipe.valid_plan, space.options
+    if plan.memory > options.limits.usable_memory:
+        raise Unsuitable(f"it needs {byte_size(plan.memory)}, which is over --max-memory")
+    if plan.elements > _MOST_ELEMENTS:
+        raise Unsuitable(f"it has {plan.elements} elements, and the other axes cannot shrink")
+    if options.device != HOST and any(map(is_sparse, plan.buffers.values())):
+        raise Unsuitable("only the host's memory can be mapped sparsely")
+
+
+def _check_cost(space: Space, variation: Variation) -> None:
+    """Climbs to the call through smaller ones, and foresees each step from the last two."""
+    recipe, axes = variation.recipe, variation.large
+    sizes = {axis: axis.of(recipe.valid_plan.scope) for axis in axes}
+    if np.prod(list(sizes.values()), dtype=float) < _LEAST_LARGE:
+        return
+    costs: list[Array] = []
+    for rung in _RUNGS:
+        shrink = _RUNG ** (rung / len(axes))
+        smaller = space.at_least(recipe, {a: max(int(n / shrink), 1) for a, n in sizes.items()})
+        if smaller is None:
+            continue
+        costs.append(_cost(_problem(space, smaller)))
+        growth = np.full(2, _RUNG)
+        if len(costs) > 1:
+            growth = np.clip(costs[-1] / costs[-2], _RUNG, _MOST_GROWTH)
+        # From the last rung to the call itself, and from any other to the next.
+        seconds, memory = costs[-1] * growth ** (rung if rung == _RUNGS[-1] else 1)
+        if seconds > _MOST_REFERENCE_SECONDS and costs[-1][0] > _LEAST_SECONDS:
+            raise Unsuitable("its reference would take too long")
+        if memory * _REFERENCE_COPIES > space.options.limits.usable_memory:
+            raise Unsuitable("its reference would need more than --max-memory")
+
+
+def _cost(problem: Problem) -> Array:
+    """The reference's seconds, and the most bytes that it holds."""
+    started = time.thread_time()
+    problem.expected()
+    seconds = time.thread_time() - started
+    was_tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        tracemalloc.reset_peak()
+        problem.with_inputs(problem.inputs).expected()
+        return np.array([seconds + 1e-6, tracemalloc.get_traced_memory()[1] + 1])
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
+
+
+def _check_outputs(problem: Problem, variation: Variation) -> None:
+    for name, values in problem.expected().items():
+        dtype = problem.call.outputs[name].dtype
+        if dtype in INTEGERS:
+            continue
+        if np.isnan(values).any() and not variation.may_give_nan:
+            raise Unsuitable(f"the reference gives NaN in {name}")
+        if variation.must_fit and not _fits(problem, name, dtype):
+            raise Unsuitable(f"{name} overflows")
+
+
+def _fits(problem: Problem, name: str, dtype: str) -> bool:
+    """In its type, and on the way there in float32."""
+    single = problem.oracle.single
+    if single and not np.isfinite(widened(single[name])).all():
+        return False
+    return bool((np.abs(problem.oracle.expected[name]) <= float_limits(dtype)[2]).all())

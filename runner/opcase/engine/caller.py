@@ -1,0 +1,137 @@
+"""Making one call of a kernel and judging its outputs, for the trial and its reruns."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from opcase.call.buffer import Placement
+from opcase.call.conventions import frame_class
+from opcase.call.frame import Frame
+from opcase.engine.checker import Checker, Scores
+from opcase.engine.non_finite import meaningful_parts
+from opcase.engine.problem import Problem
+from opcase.engine.rules import Rules
+from opcase.errors import Refusal
+from opcase.findings import Failure, Finding, Stage
+from opcase.judge.diagnosis import ALL_NAN
+from opcase.ops.call import Call
+from opcase.ops.dtypes import widened
+from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.kernel import Kernel
+from opcase.ops.reference import Tensors
+from opcase.options import HOST
+from opcase.records import Result
+
+_PLAIN = Placement()
+_SOURCE_OF_NAN = Stage(words="on a call that looks for the source of NaN", is_judged=False)
+
+
+class Observer:
+    """Is told of each call of the kernel, to time it or to keep its tensors. This one is idle."""
+
+    def call_starts(self, stage: Stage, problem: Problem, inputs: Tensors) -> None:
+        pass
+
+    def call_ends(self, outputs: Tensors) -> None:
+        """There are no outputs after a refusal or a failure."""
+
+
+def frame_for(kernel: Kernel, call: Call, rules: Rules, placement: Placement = _PLAIN) -> Frame:
+    is_on_device = FRAMEWORKS[kernel.framework].follows_device or kernel.device != HOST
+    device = rules.device if is_on_device else HOST
+    return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked)
+
+
+class Caller:
+    """Each method raises Failure, and adds its warnings to the result."""
+
+    def __init__(
+        self, problem: Problem, kernel: Kernel, rules: Rules, observer: Observer, result: Result
+    ) -> None:
+        self.kernel, self.rules, self.result = kernel, rules, result
+        self.checker = Checker(problem, rules, kernel, result.warn)
+        self._observer, self._stage = observer, Stage()
+
+    def frame(self, call: Call, placement: Placement = _PLAIN) -> Frame:
+        return frame_for(self.kernel, call, self.rules, placement)
+
+    @contextmanager
+    def at(self, stage: Stage) -> Iterator[None]:
+        """The calls and the failures in its body belong to this stage."""
+        before, self._stage = self._stage, stage
+        try:
+            yield
+        except Failure as error:
+            raise Failure(error.finding._replace(stage=stage)) from None
+        finally:
+            self._stage = before
+
+    def call(self, frame: Frame, problem: Problem, inputs: Tensors, **loading: Any) -> Tensors:
+        """Raises the kernel's Refusal too."""
+        outputs: Tensors = {}
+        self._observer.call_starts(self._stage, problem, inputs)
+        try:
+            frame.load(inputs, **loading)
+            outputs = frame.run()
+        finally:
+            self._observer.call_ends(outputs)
+        for warning in frame.warnings if self._stage.is_judged else ():
+            self.result.warn(warning)
+        return outputs
+
+    def try_call(
+        self, stage: Stage, frame: Frame, problem: Problem, **loading: Any
+    ) -> Tensors | None:
+        """A call that no case asks for. A refusal or a failure gives None, and at most warns."""
+        try:
+            with self.at(stage):
+                return self.call(frame, problem, loading.pop("inputs", problem.inputs), **loading)
+        except Refusal:
+            return None
+        except Failure as error:
+            if error.finding.spoils_process:
+                self.result.extras["tainted"] = True
+                self.result.warn(str(error))
+            return None
+
+    def is_right(self, problem: Problem, outputs: Tensors) -> bool:
+        """For another problem's outputs, with no warnings."""
+        try:
+            Checker(problem, self.rules, self.kernel).judge(outputs)
+        except Failure:
+            return False
+        return True
+
+    def judge(
+        self, frame: Frame, problem: Problem, outputs: Tensors, scores: Scores | None = None
+    ) -> None:
+        """The outputs of the frame's latest call."""
+        parts: Iterable[tuple[Problem, Tensors]] = [(problem, outputs)]
+        if self.rules.lenient_on_non_finite:
+            parts = meaningful_parts(problem, outputs)
+        try:
+            for asked, given in parts:
+                self.checker.for_problem(asked).judge(given, frame.unwritten, scores)
+        except Failure as error:
+            raise Failure(
+                self._with_source_of_nan(error.finding, frame, problem, outputs)
+            ) from None
+
+    def _with_source_of_nan(
+        self, finding: Finding, frame: Frame, problem: Problem, outputs: Tensors
+    ) -> Finding:
+        """Poison is NaN, so a call with the other poison shows whether the kernel read it."""
+        if ALL_NAN not in finding.patterns or frame.has_second_poison:
+            return finding
+        loading = {"inputs": frame.loaded, "config": frame.config, "second_poison": True}
+        again = self.try_call(_SOURCE_OF_NAN, frame, problem, **loading)
+        if again is None:
+            return finding
+        before, after = (np.isnan(widened(each[finding.tensor])) for each in (outputs, again))
+        source = "from the kernel's own arithmetic"
+        if (before & ~after).any():
+            source = "from poison read from outside a tensor, or from memory that it never wrote"
+        patterns = (f"{p}, {source}" if p == ALL_NAN else p for p in finding.patterns)
+        return finding._replace(patterns=tuple(patterns))

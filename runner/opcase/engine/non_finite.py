@@ -1,0 +1,115 @@
+"""Which outputs have a meaning when an input that the op says nothing about is NaN or infinite.
+
+Right kernels disagree on much of that, such as 0 times infinity. So the reference is run again
+with stand-ins for those values, and an element of an output is held only to this:
+
+- An infinity has a meaning where the reference agrees with its own result on a huge stand-in.
+- NaN has a meaning where the element depends on it and the reference passes it on: the kernel
+  must not give a finite value.
+- An element that depends on neither is right, or is NaN, as when a mask multiplies.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opcase.engine.problem import Problem
+from opcase.ops.dtypes import Array, name_of, narrowed, widened
+from opcase.ops.reference import Tensors
+
+# Far beyond what any input holds, with room for a few products of it in float64.
+_HUGE = 1e60
+# Of both signs, and of two sizes, since an op may ignore some of these as a maximum does.
+_ORDINARY = (0.375, -0.625, 500.0, -700.0)
+
+
+def meaningful_parts(problem: Problem, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
+    """What to judge in place of a kernel's outputs. Elements that do not count are made right."""
+    unlisted = {name: mask for name in problem.inputs if (mask := _unlisted(problem, name)).any()}
+    if unlisted:
+        yield from _Meaning(problem, unlisted).parts(outputs)
+    else:
+        yield problem, outputs
+
+
+def has_unlisted(problem: Problem) -> bool:
+    return any(_unlisted(problem, name).any() for name in problem.inputs)
+
+
+def _unlisted(problem: Problem, name: str) -> Array:
+    """An input's non-finite elements, but for the `special` ones, which the op vouches for."""
+    values, listed = widened(problem.inputs[name]), problem.call.op.special.get(name, ())
+    mask = np.asarray(~np.isfinite(values))
+    if mask.any():
+        mask &= ~np.isin(values, listed) & ~(np.isnan(values) & np.isnan(listed).any())
+    return mask
+
+
+class _Meaning:
+    """The reference's results with stand-ins for the non-finite elements."""
+
+    def __init__(self, problem: Problem, unlisted: Tensors) -> None:
+        self._problem, self._unlisted = problem, unlisted
+        self._inputs = {name: widened(values) for name, values in problem.inputs.items()}
+        self._has_nan = any(np.isnan(self._inputs[n][mask]).any() for n, mask in unlisted.items())
+        stand_ins = (self._with_stand_in(value) for value in _ORDINARY)
+        self._ordinary = [each for each in stand_ins if each]
+        self._limit = self._with_stand_in(_HUGE)
+
+    def _with_stand_in(self, value: float) -> Problem | None:
+        inputs = dict(self._problem.inputs)
+        for name, mask in self._unlisted.items():
+            values = self._inputs[name]
+            if value == _HUGE:  # which no narrower type holds
+                inputs[name] = np.where(mask, np.copysign(value, values.real), values)
+            else:
+                inputs[name] = narrowed(np.where(mask, value, values), name_of(inputs[name].dtype))
+        problem = self._problem.with_inputs(inputs)
+        try:
+            problem.expected()
+        except Exception:  # the stand-in is outside the op's domain
+            return None
+        return problem
+
+    def parts(self, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
+        if not self._ordinary:
+            return
+        counted, spared = {}, {}
+        for name in self._problem.compared:
+            got, true = widened(outputs[name]), widened(self._problem.oracle.expected[name])
+            with np.errstate(all="ignore"):
+                depends = self._depends(name)
+                unrelated = ~depends & np.isfinite(got)
+                has_meaning = depends & self._has_meaning(name, got, true)
+            counted[name] = has_meaning | (unrelated & np.isfinite(true))
+            # The reference spreads NaN here, and the kernel does not.
+            spared[name] = unrelated & ~np.isfinite(true)
+        yield self._problem, _only(counted, outputs, self._problem)
+        if any(mask.any() for mask in spared.values()):
+            yield self._ordinary[0], _only(spared, outputs, self._ordinary[0])
+
+    def _depends(self, name: str) -> Array:
+        first, *others = (p.oracle.expected[name] for p in (*self._ordinary, self._limit) if p)
+        return np.asarray(np.any([first != other for other in (first, *others)], axis=0))
+
+    def _has_meaning(self, name: str, got: Array, true: Array) -> Array:
+        if self._has_nan:
+            return np.asarray(np.isnan(true) & np.isfinite(got))
+        return self._agrees_with_limit(name, true)
+
+    def _agrees_with_limit(self, name: str, true: Array) -> Array:
+        if self._limit is None or true.dtype.kind != "f":
+            return np.zeros(true.shape, bool)
+        limit = widened(self._limit.oracle.expected[name])
+        # Even the logarithm of the stand-in is this large.
+        runs_away = np.isinf(true) & (np.sign(true) * limit > 100)
+        return np.asarray(runs_away | np.isclose(limit, true, rtol=1e-9, atol=1e-20))
+
+
+def _only(masks: Tensors, outputs: Tensors, problem: Problem) -> Tensors:
+    """The marked elements of the outputs, and the problem's right values elsewhere."""
+    kept = dict(outputs)
+    for name, mask in masks.items():
+        right = narrowed(problem.oracle.expected[name], problem.call.outputs[name].dtype)
+        kept[name] = np.where(mask, outputs[name], right)
+    return kept

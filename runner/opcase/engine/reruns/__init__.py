@@ -1,0 +1,24 @@
+"""Other ways to make the same call, each of which a right kernel survives.
+
+A new rerun is a function that yields its calls, and a line in its module's `RERUNS`.
+"""
+
+from collections.abc import Iterator
+
+from opcase.engine.reruns import configurations, data, history, placement, threads
+from opcase.engine.reruns.rerun import FirstCall, Rerun
+from opcase.findings import Stage
+
+# The plain repeat comes first, and is the trial's own, since it also compares bits.
+REPEAT = Stage("repeat", "on the rerun with the same inputs")
+
+# In the order in which they run, by the names that --no-check takes.
+RERUNS = data.RERUNS | placement.RERUNS | history.RERUNS | configurations.RERUNS | threads.RERUNS
+
+
+def reruns(first: FirstCall) -> Iterator[tuple[Stage, Rerun]]:
+    for name, calls in RERUNS.items():
+        if first.allows(name):
+            for rerun in calls(first):
+                words = f"on the rerun {rerun.label}"
+                yield Stage(name, words, rerun.advice, rerun.crash_hint), rerun

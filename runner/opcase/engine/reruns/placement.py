@@ -1,0 +1,113 @@
+"""Reruns with the same values in buffers that lie otherwise."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from opcase.call.buffer import Placement
+from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
+from opcase.ops.call import Call
+from opcase.ops.dtypes import DTYPES
+from opcase.ops.spec import Shape, TensorSpec, block_of, gapped_strides, is_sparse, styled_strides
+
+# What allocators give, and the widest vector needs.
+_USUAL_ALIGNMENT = 64
+
+
+def _strided(first: FirstCall) -> Iterator[Rerun]:
+    if not (first.kernel.strides and first.framework.sees_memory):
+        return
+    call = first.problem.call
+    dense = {
+        name: tensor
+        for name, tensor in call.buffers.items()
+        if tensor.size and tensor.shape and not tensor.strides and not block_of(tensor)
+    }
+    advice = f"if the kernel takes dense tensors only, {first.framework.dense_only}"
+    spaced = {name: styled_strides(tensor.shape, "padded") for name, tensor in dense.items()}
+    if spaced:
+        yield Rerun("with strided buffers", call=_with_strides(call, spaced), advice=advice)
+
+    # Many kernels copy a tensor unless its last axis is dense, which hides their row strides.
+    matrices = [name for name, tensor in dense.items() if tensor.size > tensor.shape[-1]]
+    orders = dict.fromkeys([tuple(matrices), tuple(reversed(matrices))] if matrices else [])
+    for order in first.affordable("strided", list(orders)):
+        gapped = {
+            name: gapped_strides(dense[name].shape, rank + 1, _gap_unit(first, dense[name]))
+            for rank, name in enumerate(order)
+        }
+        listed = ", ".join(f"{name} {list(gapped[name])}" for name in matrices)
+        label = f"with gaps between rows, and the strides {listed}"
+        yield Rerun(label, call=_with_strides(call, gapped), advice=advice)
+
+
+def _gap_unit(first: FirstCall, tensor: TensorSpec) -> int:
+    """Rows that were as aligned as the kernel declares stay so."""
+    return max(first.kernel.alignment // DTYPES[tensor.dtype].bytes_for(1), 1)
+
+
+def _with_strides(call: Call, strides: Mapping[str, Shape | None]) -> Call:
+    spec = dict(call.spec)
+    for name, tensor in call.spec.items():
+        if tensor and call.buffer_of(name) in strides:
+            spec[name] = replace(tensor, strides=strides[call.buffer_of(name)])
+    return replace(call, spec=spec)
+
+
+def _misaligned(first: FirstCall) -> Iterator[Rerun]:
+    if first.kernel.alignment or not first.framework.sees_memory:
+        return
+    call, names = first.problem.call, first.frame.buffer_names
+    choices = {"with misaligned buffers": names}
+    if len(names) > 1:
+        # A kernel may look at one pointer, and take the others to be as aligned.
+        choices |= {
+            f"with only {name} misaligned": [name] for name in first.affordable("misaligned", names)
+        }
+    for label, misaligned in choices.items():
+        yield Rerun(
+            label,
+            call=call,
+            placement=Placement(misaligned=frozenset(misaligned)),
+            advice="if the kernel may count on aligned buffers, declare its alignment, such as 16",
+        )
+
+
+def _fence(first: FirstCall) -> Iterator[Rerun]:
+    """Any array may hand its pointer to compiled code, or to Triton's interpreter."""
+    call = first.problem.call
+    if not (first.framework.sees_memory and first.frame.device.is_host):
+        return
+    if not first.rules.checks("memory") or any(map(is_sparse, call.buffers.values())):
+        return
+    alignment = first.kernel.alignment
+    if not (alignment or first.allows("misaligned")):
+        alignment = _USUAL_ALIGNMENT
+    sides: Sequence[tuple[str, str]] = (("after", "end at"), ("before", "start at"))
+    if not (first.framework.has_raw_pointers or first.rules.turn is None):
+        sides = first.affordable("fence", sides)
+    for side, touch in sides:
+        yield Rerun(
+            f"with buffers that {touch} a protected page",
+            call=call,
+            placement=Placement(fence=side, alignment=alignment),
+            crash_hint="it read or wrote outside a buffer",
+        )
+
+
+def _stream(first: FirstCall) -> Iterator[Rerun]:
+    stream = first.framework.stream
+    if stream and first.frame.device.has_streams:
+        yield Rerun(
+            "with data that arrives late on the call's stream",
+            call=first.problem.call,
+            placement=Placement(late=True),
+            advice=f"all of the kernel's work must be on {stream}, or wait for it",
+        )
+
+
+RERUNS: Reruns = {
+    "strided": _strided,
+    "misaligned": _misaligned,
+    "fence": _fence,
+    "stream": _stream,
+}

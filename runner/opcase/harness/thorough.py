@@ -1,0 +1,89 @@
+"""The tests that --thorough derives from an op's signature: listing them, and running one."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from opcase.case.plan import Plan, make_plan
+from opcase.derived.catalogue import Catalogue
+from opcase.derived.space import Variation
+from opcase.derived.vetting import Unsuitable
+from opcase.errors import CaseError
+from opcase.harness.plugins import usable_kernel
+from opcase.harness.running import run_case
+from opcase.harness.session import Session
+from opcase.ops.declare import find_op
+from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.kernel import Kernel
+from opcase.records import Result, Test
+
+_PREFIX = "thorough_"
+# Of each variant of the op's first case, this many points are tried as a start.
+_MOST_EXAMPLES = 16
+
+
+def derived_tests(session: Session, suite: str, file: str, backend: str) -> Iterator[Test]:
+    """They count as tests of `file`, which is the op's first case."""
+    template = Test(suite, "", backend, file)
+    try:
+        names = list(_catalogue(session, template).variations)
+    except Exception:
+        names = ["start"]  # which reports why
+    for name in names:
+        yield template._replace(case=_PREFIX + name, detail=name)
+
+
+def _catalogue(session: Session, test: Test) -> Catalogue:
+    kernel = usable_kernel(find_op(test.suite), test.backend, session.options)
+    return _catalogue_of(session, kernel, test.file)
+
+
+@lru_cache(maxsize=4)
+def _catalogue_of(session: Session, kernel: Kernel, file: str) -> Catalogue:
+    return Catalogue(kernel, session.options, _examples(session, file))
+
+
+def _examples(session: Session, file: str) -> Iterator[Plan]:
+    with suppress(CaseError):
+        sections = session.cases.variants(file).sections
+        for variant in (number for section in sections for number in section.numbers):
+            sweep = session.cases.sweep(Test("", "", "", file, variant))
+            for point in itertools.islice(sweep.points(), _MOST_EXAMPLES):
+                yield make_plan(sweep.draft(point))
+
+
+def as_case(session: Session, test: Test) -> Test:
+    """The same test as an ordinary case, with its content. Raises Unsuitable."""
+    catalogue = _catalogue(session, test)
+    variation = catalogue.variations.get(test.detail)
+    if variation is None:
+        raise CaseError("the op or the kernel has changed since the tests were listed")
+    recipe = catalogue.recipe(variation)
+    case = recipe.test(recipe.valid_plan, test.backend)
+    return case._replace(case=test.case, neighbours_crash=test.neighbours_crash)
+
+
+def run_derived(session: Session, test: Test) -> Result:
+    try:
+        case = as_case(session, test)
+    except Unsuitable as reason:
+        result = Result.of(test, "skipped", message=f"left out: {reason}")
+        result.extras["left_out"] = True
+        return result
+    catalogue = _catalogue(session, test)
+    variation = catalogue.variations[test.detail]
+    lines = [
+        f"this test is derived from the signature, with {variation.words}",
+        f"  inputs: {session.plan(case).inputs_in_words()}",
+        _advice(catalogue.space.kernel, variation),
+    ]
+    return run_case(session, case, note="\n".join(filter(None, lines)))
+
+
+def _advice(kernel: Kernel, variation: Variation) -> str:
+    if variation.feature:
+        return kernel.how_to_decline(variation.feature)
+    if variation.large and not variation.design:
+        return f"if the kernel need not take such sizes, {FRAMEWORKS[kernel.framework].limiting}"
+    return ""

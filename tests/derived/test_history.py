@@ -1,0 +1,117 @@
+"""Failures that need earlier calls, and neighbouring calls that go wrong."""
+
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+REMEMBERING = """
+import opcase
+
+@opcase.op(inputs={"x": "float32[n]"}, outputs={"y": "float32[n]"})
+def copy(x):
+    return x
+
+seen = set()
+
+@opcase.kernel("copy", "mine")
+def kernel(x):
+    seen.add(len(x))
+    return x + (len(x) == VICTIM and CULPRIT in seen)
+"""
+SIZES = 'op_name: "copy" sweep { name: "n" ints: [3, 4, 5, 6, 7] }'
+
+
+def remembering(write, culprit, victim):
+    write("cases/sizes.prototxt", SIZES)
+    write("mine.py", REMEMBERING.replace("CULPRIT", str(culprit)).replace("VICTIM", str(victim)))
+
+
+def test_the_earlier_test_is_named_and_the_rerun_line_fails(cli, write):
+    remembering(write, culprit=4, victim=7)
+    run = cli("run", "--plugin=mine.py")
+    words = "it passes alone in a fresh process, and fails after copy.sizes_n4/mine\n"
+    assert words in run.out
+    again = cli(*shlex.split(run.out.partition("rerun: opcase ")[2].splitlines()[0]))
+    assert (again.passed, again.failed) == (["copy.sizes_n4/mine"], ["copy.sizes_n7/mine"])
+
+
+def test_the_rerun_line_keeps_a_shuffled_order(cli, write):
+    remembering(write, culprit=7, victim=3)
+    flags = ["--plugin=mine.py", "--gtest_shuffle"]
+    runs = (cli("run", *flags, f"--gtest_random_seed={seed}") for seed in range(1, 20))
+    run = next(run for run in runs if run.failed)
+    again = cli(*shlex.split(run.out.partition("rerun: opcase ")[2].splitlines()[0]))
+    assert (again.passed, again.failed) == (["copy.sizes_n7/mine"], ["copy.sizes_n3/mine"])
+
+
+def test_pytest_names_it_too(write, tmp_path):
+    remembering(write, culprit=3, victim=4)
+    command = [sys.executable, "-m", "pytest", "cases", "--opcase-plugin=mine.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "and fails after copy.sizes_n3/mine" in done.stdout
+
+
+def test_a_failure_of_its_own_is_not_blamed_on_another_test(cli, write):
+    remembering(write, culprit=7, victim=7)
+    (message,) = cli("run", "--plugin=mine.py").failures.values()
+    assert "alone" not in message
+
+
+def test_a_crash_on_a_call_that_no_case_asks_for_is_a_warning(cli, write, toy_plugin):
+    plugin = """
+    import os
+    import opcase
+
+    @opcase.kernel("product", "mine")
+    def kernel(a, b):
+        return a @ b if a.shape == (5, 7) else os.abort()
+    """
+    write("cases/a.prototxt", 'op_name: "product" input { id: "a" shape { dims: [5, 7] } }')
+    run = cli("run", toy_plugin, "--plugin", write("mine.py", plugin), "--backend=mine")
+    assert run.passed == ["product.a/mine"]
+    assert "which no case asks for" in run.out and "SIGABRT" in run.out
+
+
+def test_a_kernel_gets_no_neighbour_that_it_rules_out_or_declines(judge):
+    def shapes_seen(**declared):
+        seen = set()
+
+        def kernel(x, bias, *, scale):
+            seen.add((x.shape, scale))
+            return x * scale
+
+        assert judge('op_name: "affine"', kernel, **declared)
+        return seen
+
+    assert shapes_seen() == {((5, 7), 2.0), ((7, 5), 2.0), ((5, 7), 1.0)}
+    assert shapes_seen(where="cols == 7", params={"scale": [2.0]}) == {((5, 7), 2.0)}
+    assert shapes_seen(unsupported=["history"]) == {((5, 7), 2.0)}
+
+
+@pytest.mark.parametrize("nan_safe", [False, True])
+def test_nan_in_padding_warns_unless_the_kernel_claims_to_survive_it(judge, nan_safe):
+    def multiplies_by_a_mask(x, lengths):
+        return (x * (np.arange(x.shape[1]) < lengths[:, None])).sum(axis=1)
+
+    verdict = judge('op_name: "ragged_sum"', multiplies_by_a_mask, nan_safe=nan_safe)
+    said = verdict.message if nan_safe else "".join(verdict.warnings)
+    assert bool(verdict) != nan_safe and "with NaN in the unread part of x" in said
+
+
+def test_a_kernel_that_is_wrong_only_on_its_first_call_of_a_shape_fails(judge):
+    tuned = set()
+
+    def adds_up_its_tuning_runs(x, bias, *, scale):
+        runs = 1 if x.shape in tuned else 3
+        tuned.add(x.shape)
+        return x * scale * runs
+
+    assert judge('op_name: "affine"', adds_up_its_tuning_runs).cause == "values"
+
+
+def test_a_kernel_that_only_lacks_the_neighbour_passes_with_a_warning(judge):
+    verdict = judge('op_name: "affine"', lambda x, bias, *, scale: x * 2)
+    assert verdict and "wrong on a call with scale=1.0" in verdict.warnings[0]
