@@ -31,11 +31,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmarks: .venv/installed-dev
+benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/runner_speed.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/native_mutual_information.py
 	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/verdict_subtle.py
+	$(BIN)/python benchmarks/verdict_outside.py
 	$(BIN)/python benchmarks/search.py
 
 .venv/installed: $(INPUTS)
@@ -47,6 +49,10 @@ benchmarks: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-benchmarks: .venv/installed-dev
+	$(BIN)/pip install --quiet --no-compile --editable '.[benchmarks]'
+	touch $@
 
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt
 	$(OLDEST_PYTHON) -m venv .venv-oldest

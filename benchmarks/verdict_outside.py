@@ -10,9 +10,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from opcase.workflows.search.draws import Draws
-
 import opcase
+from opcase.derived.draws import Draws
 from opcase.harness.session import Session
 from opcase.harness.tasks import run_test
 from opcase.ops.registry import registry
@@ -59,7 +58,7 @@ def main():
     parser.add_argument("--only", choices=sources)
     parser.add_argument("--half", choices=HALVES)
     parser.add_argument("--op", action="append")
-    parser.add_argument("--draws", type=int, default=100, help="for each op and dtype")
+    parser.add_argument("--draws", type=int, default=200, help="for each op and dtype")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     print(f"| Tests that fail | {' | '.join(DTYPES)} |\n|---|{'--:|' * len(DTYPES)}")

@@ -15,7 +15,7 @@ from opcase.ops.op import Op
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # Layouts have their own tests, and these only cost time here.
-NO_LAYOUTS = frozenset({"repeat", "strided", "misaligned"})
+NO_LAYOUTS = frozenset({"repeat", "strided", "misaligned", "fence"})
 
 
 def wide(x):

@@ -22,6 +22,8 @@ _GLIMPSE = 64
 _MOST_RESAMPLED = 1 << 18
 # An error of the float32 reference above this share of the largest value is a jump or an overflow.
 LARGEST_ROUNDING = 2.0**-10
+# Written out, so that a float32 test need not import the library that has the type.
+_BFLOAT16_ROUNDOFF = 2.0**-8
 
 
 class Stage(NamedTuple):
@@ -56,7 +58,7 @@ class Evidence:
         self.oracle, self.name, self.declared = oracle, name, declared
         self.part, self.grid = PARTS.get(dtype, dtype), Grid.of(dtype)
         self.is_stored = stored is not None
-        self.is_code = self.grid.roundoff > Grid.of("bfloat16").roundoff
+        self.is_code = self.grid.roundoff > _BFLOAT16_ROUNDOFF
         self.narrow = self._narrow_arithmetic()
         self.expected = oracle.expected[name] if stored is None else self._repaired(widened(stored))
         self.flat = as_wide(self.expected).reshape(-1)
