@@ -11,8 +11,11 @@ from .ops.keywords import Tensor as Tensor
 from .ops.rng import Rng as Rng
 from .ops.spec import Spec as Spec
 from .ops.spec import TensorSpec as TensorSpec
+from .ops.top_k import is_top_k as is_top_k
+from .workflows.agreement.asserting import assert_agrees as assert_agrees
 from .workflows.capture import capture as capture
 from .workflows.capture import captured as captured
+from .workflows.case_building import make_case as make_case
 from .workflows.case_objects import Case as Case
 from .workflows.case_objects import Verdict as Verdict
 from .workflows.case_objects import load as load

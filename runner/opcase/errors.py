@@ -74,6 +74,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return ""
 
 
+def missing_extra(user: str, error: ModuleNotFoundError) -> UsageError:
+    package = (error.name or "").partition(".")[0]
+    return UsageError(f"{user} needs the package {package}, which is not installed")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -12,6 +12,7 @@ import pytest
 
 from opcase.call import abi
 from opcase.call.compiler import compiled
+from opcase.ops.dtypes import DTYPES
 from opcase_kernels.mutual_information import op
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -64,7 +65,7 @@ def tensors(arrays):
     def describe(array):
         shape, strides = np.array([array.shape, np.array(array.strides) // array.itemsize]).tolist()
         dims = c.c_int64 * array.ndim
-        code = abi.TYPE_CODES["float" if array.dtype.kind == "f" else "int"]
+        code = DTYPES[array.dtype.name].dlpack_code
         fields = (array.ndim, code, 8 * array.itemsize, 1, dims(*shape), dims(*strides))
         return c.pointer(abi.Tensor(array.ctypes.data if array.size else None, 1, 0, *fields))
 

@@ -111,14 +111,21 @@ def test_a_case_outside_a_declaration_is_skipped_or_must_be_refused(judge, decla
 
 
 def test_a_kernel_gets_parameters_by_name_and_the_spec(judge):
-    seen = {}
+    calls = []
 
     def kernel(x, *, spec, **params):
-        seen.update(params, y=spec["y"].shape)
+        calls.append({**params, "y": spec["y"].shape})
         return x * np.float32(params["gain"])
 
     assert judge('op_name: "tunable" param { name: "gain" floats: 3 }', kernel)
-    assert seen == {"count": 1, "gain": 3, "flip": False, "mode": "plain", "offsets": (), "y": (5,)}
+    assert calls[0] == {
+        "count": 1,
+        "gain": 3,
+        "flip": False,
+        "mode": "plain",
+        "offsets": (),
+        "y": (5,),
+    }
 
 
 def test_a_users_op_replaces_a_bundled_one(cli, write):

@@ -77,12 +77,16 @@ def backward_filter(
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """cuDNN rounds float32 operands to TF32 unless told not to."""
-    allowed = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
+    owner, setting, exact = torch.backends.cudnn, "allow_tf32", False
+    if hasattr(owner, "conv"):
+        # From PyTorch 2.9, reading the older flag raises once a user has set the newer ones.
+        owner, setting, exact = owner.conv, "fp32_precision", "ieee"  # type: ignore[assignment]
+    before = getattr(owner, setting)
+    setattr(owner, setting, exact)
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+        setattr(owner, setting, before)
 
 
 def _arguments(problem: Problem) -> dict[str, Any]:

@@ -19,33 +19,20 @@ def _equal(first: Array, second: Array) -> Array:
     return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
 
 
-def _are_top(values: Array, top: Array, dim: int, in_order: bool) -> Array:
-    if in_order:
+def _right_values(out: Outputs, expected: Outputs, dim: int, sorted: bool) -> Array:
+    values, top = out["values"], expected["values"]
+    if sorted:
         return _equal(values, top)
     # Without an order, no single element of a wrong row is to blame.
-    rows = _equal(np.sort(values, dim), np.sort(top, dim)).all(dim, keepdims=True)
-    return np.broadcast_to(rows, values.shape)
+    return np.asarray(_equal(np.sort(values, dim), np.sort(top, dim)).all(dim, keepdims=True))
 
 
-def _are_distinct(indices: Array, dim: int) -> Array:
-    order = np.argsort(indices, dim)
-    ranked = np.take_along_axis(indices, order, dim)
-    before, after = np.diff(ranked, axis=dim, prepend=-1), np.diff(ranked, axis=dim, append=-1)
-    distinct = np.empty(indices.shape, bool)
-    np.put_along_axis(distinct, order, (before != 0) & (after != 0), dim)
-    return distinct
-
-
-def _right_values(out: Outputs, expected: Outputs, dim: int, sorted: bool) -> Array:
-    return _are_top(out["values"], expected["values"], dim, sorted)
-
-
-def _right_indices(x: Array, out: Outputs, expected: Outputs, dim: int, sorted: bool) -> Array:
-    indices = out["indices"]
-    inside = (indices >= 0) & (indices < x.shape[dim])
-    picked = np.take_along_axis(x, np.where(inside, indices, 0), dim)
-    right = inside & _are_distinct(indices, dim) & _are_top(picked, expected["values"], dim, sorted)
-    return np.asarray(right if sorted else right & _equal(picked, out["values"]))
+def _right_indices(x: Array, out: Outputs, dim: int, largest: bool, sorted: bool) -> Array:
+    right = opcase.is_top_k(x, out["indices"], axis=dim, largest=largest, ordered=sorted)
+    if sorted:
+        return right
+    picked = np.take_along_axis(x, np.where(right, out["indices"], 0), dim)
+    return np.asarray(right & _equal(picked, out["values"]))
 
 
 @opcase.op(

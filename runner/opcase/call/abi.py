@@ -10,6 +10,8 @@ OK, BAD_PARAM, NOT_SUPPORTED = range(3)
 STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA = (1 << bit for bit in range(5))
 # The bit of OPCASE_NO_HISTORY. Those of the other features follow, in the order of their table.
 FIRST_UNSUPPORTED_BIT = 8
+# The bit of OPCASE_CLOBBERS(0).
+FIRST_CLOBBERED_BIT = 24
 
 
 class Tensor(c.Structure):
@@ -41,6 +43,9 @@ class Param(c.Structure):
     )
 
 
+Allocate = c.CFUNCTYPE(c.c_void_p, c.c_int32, c.POINTER(c.c_int64))
+
+
 class Call(c.Structure):
     """OpcaseCall."""
 
@@ -59,6 +64,7 @@ class Call(c.Structure):
         ("workspace_size", c.c_size_t),
         ("stream", c.c_void_p),
         ("message", c.c_char * 512),
+        ("allocate", Allocate),
     )
 
 

@@ -21,6 +21,8 @@ from opcase.ops.spec import (
 )
 
 BAND = 4096
+# The kind of finding for a change to a tensor's own elements.
+MODIFIED = "modified"
 
 
 class Placement(NamedTuple):
@@ -139,18 +141,17 @@ class Buffer:
         tensor = f"the {role} {self.name}".strip()
         if first < 0 or last >= self.length:
             return outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
-        return Finding("memory", self._damage_inside(tensor, first), self.name)
-
-    def _damage_inside(self, tensor: str, first_byte: int) -> str:
         before = view_of(self.spec, self._before, self.start)
         elements = np.argwhere(np.atleast_1d(bits(self.view) != bits(before)))
         if not len(elements):
-            return f"a stride gap of {tensor} was written, at offset {first_byte // self._element}"
+            detail = f"a stride gap of {tensor} was written, at offset {first // self._element}"
+            return Finding("memory", detail, self.name)
         index = tuple(elements[0].tolist())[: self.view.ndim]
-        return (
+        detail = (
             f"{tensor} was modified: {counted(len(elements), 'element')} of {self.view.size}, "
             f"first at {list(index)}, from {before[index]} to {self.view[index]}"
         )
+        return Finding("memory", detail, self.name, kind=MODIFIED)
 
 
 def outside_damage(words: str, name: str, before: int, after: int, element: int) -> Finding:

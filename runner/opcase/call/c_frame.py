@@ -2,7 +2,8 @@
 
 import ctypes as c
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opcase.call import abi
@@ -25,13 +26,56 @@ class CFrame(Frame):
 
     def _invoke(self) -> None:
         self._raise_for(self._query_status)
+        # The outputs that the kernel has asked for, and what was wrong with a request.
+        self._allocated: dict[str, Buffer] = {}
+        self._misuse: Exception | None = None
         with self.device.running(self._late_memories()) as self._call.stream:
             status = self.kernel.function(self._call)
+        if self._misuse:
+            raise self._misuse
         self._raise_for(status)
+
+    def _allocate(self, index: int, sizes: Any) -> int | None:
+        """Is called from C, through which nothing can be raised."""
+        try:
+            buffer = self._allocation(index, sizes)
+        except Exception as error:
+            self._misuse = error
+            return None
+        self._allocated[buffer.name] = buffer
+        self._poisoned.add(buffer.name)
+        return buffer.memory.address + buffer.first_element if buffer.spec.size else None
+
+    def _allocation(self, index: int, sizes: Any) -> Buffer:
+        name = dict(enumerate(self.call.op.outputs)).get(index, "")
+        if name not in self._open_outputs() or name in self._allocated or not sizes:
+            detail = "allocate takes a shape, once, for each output that has a size of -1"
+            raise failure("shape", f"the kernel asked for its output {index}, but {detail}")
+        tensor = self.call.outputs[name]
+        tensor = replace(tensor, shape=tuple(sizes[: len(tensor.shape)]), strides=None)
+        self._check_shape(name, tensor.shape)
+        if min(tensor.shape) < 0 or DTYPES[tensor.dtype].bytes_for(tensor.size) > machine_memory():
+            detail = f"the kernel asked for {name} with the shape {list(tensor.shape)}"
+            raise failure("shape", detail, tensor=name)
+        buffer = self._buffer(name, tensor)
+        buffer.load(None, self.has_second_poison)
+        return buffer
+
+    def _open_outputs(self) -> list[str]:
+        return [name for name in self.call.op.open_outputs if name in self.call.outputs]
+
+    def _buffered_outputs(self) -> dict[str, Buffer]:
+        for name in self._open_outputs():
+            if name not in self._allocated:
+                detail = f"the size of {name} depends on the data, and the kernel did not give it"
+                raise failure("shape", f"{detail}; see call->allocate", tensor=name)
+        return self.outputs | self._allocated
 
     def _check_memory(self, made: dict[str, Any]) -> None:
         if self._workspace:
             self._workspace.check_surroundings("workspace")
+        for buffer in self._allocated.values():
+            buffer.check_surroundings("output")
         super()._check_memory(made)
 
     def _raise_for(self, status: int) -> None:
@@ -43,21 +87,22 @@ class CFrame(Frame):
         raise failure("exception", f"the kernel returned the status {status}: {message}")
 
     def _prepare(self, second_poison: bool) -> None:
-        inputs = list(map(self.inputs.get, self.call.op.inputs))
-        outputs = list(map(self.outputs.get, self.call.op.outputs))
-        params = [self._param(name, value) for name, value in self.call.params.items()]
+        inputs, outputs, spec = self.call.op.inputs, self.call.op.outputs, self.call.spec
+        params = [self._param(name, value) for name, value in self.params.items()]
         self._call = abi.Call(
             size=c.sizeof(abi.Call),
             input_count=len(inputs),
             output_count=len(outputs),
             param_count=len(params),
             threads=_threads(),
-            inputs=self._tensors(inputs),
-            outputs=self._tensors(outputs),
-            input_layouts=_layouts(inputs),
-            output_layouts=_layouts(outputs),
+            inputs=self._tensors(inputs, self.inputs),
+            outputs=self._tensors(outputs, self.outputs),
+            input_layouts=_layouts([spec[name] for name in inputs]),
+            output_layouts=_layouts([spec[name] for name in outputs]),
             params=_array(abi.Param, params),
         )
+        if self._open_outputs():
+            self._call.allocate = abi.Allocate(self._allocate)
         self._reserve_workspace(second_poison)
 
     def _reserve_workspace(self, second_poison: bool) -> None:
@@ -79,13 +124,16 @@ class CFrame(Frame):
         self._call.workspace = self._workspace.memory.address + self._workspace.start
         self._call.workspace_size = size.value
 
-    def _tensors(self, buffers: Sequence[Buffer | None]) -> Any:
-        return _array(c.POINTER(abi.Tensor), [each and self._argument(each) for each in buffers])
+    def _tensors(self, names: Iterable[str], buffers: Mapping[str, Buffer]) -> Any:
+        specs = self.call.spec_for_kernels
+        tensors = [(spec := specs[n]) and self._tensor(spec, buffers.get(n)) for n in names]
+        return _array(c.POINTER(abi.Tensor), tensors)
 
-    def _argument(self, buffer: Buffer) -> Any:
-        spec, shape = buffer.spec, buffer.spec.storage_shape
+    def _tensor(self, spec: TensorSpec, buffer: Buffer | None) -> Any:
+        spec = buffer.spec if buffer else spec
+        shape = spec.storage_shape
         tensor = abi.Tensor(
-            data=buffer.memory.address + buffer.first_element if spec.size else None,
+            data=buffer.memory.address + buffer.first_element if buffer and spec.size else None,
             device_type=self.device.dlpack_type,
             device_id=self.device.index,
             ndim=len(shape),
@@ -111,8 +159,8 @@ class CFrame(Frame):
         return param
 
 
-def _layouts(buffers: Sequence[Buffer | None]) -> Any:
-    return _array(c.c_char_p, [each and each.spec.layout.encode() for each in buffers])
+def _layouts(tensors: Sequence[TensorSpec | None]) -> Any:
+    return _array(c.c_char_p, [each and each.layout.encode() for each in tensors])
 
 
 def _array(element: Any, items: Sequence[Any]) -> Any:

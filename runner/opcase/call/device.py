@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 from opcase.call.memory import Memory
-from opcase.ops.registry import missing_extra
+from opcase.errors import missing_extra
 from opcase.options import HOST
 
 # DLPack's numbers, which C kernels are given.

@@ -1,22 +1,24 @@
 """The buffers of one call, and the NumPy calling convention that the others refine."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opcase.call.buffer import Buffer, Placement, poison_element
+from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_element
 from opcase.call.device import Device, open_device
 from opcase.call.isolation import Isolation, Switch
 from opcase.call.memory import Memory
-from opcase.errors import Refusal, user_traceback
+from opcase.errors import Refusal, Skip, user_traceback
 from opcase.findings import Failure, failure
+from opcase.ops.adapters import adapter_for
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, Array, name_of, widened
+from opcase.ops.dtypes import INTEGERS, Array, widened
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, name_outputs
-from opcase.ops.spec import Shape, TensorSpec, as_stored, block_of, overlaps, unblocked
+from opcase.ops.spec import TensorSpec, as_stored, block_of, overlaps, unblocked
 
 _MOST_KEPT_ELEMENTS = 1 << 22
 
@@ -24,7 +26,8 @@ _MOST_KEPT_ELEMENTS = 1 << 22
 class Frame:
     """Calls a kernel on guarded buffers: `load`, then `run`, as often as needed."""
 
-    array_types: ClassVar[tuple[type[Any], ...]] = (np.ndarray, np.generic)
+    # What its kernels may return besides their library's arrays.
+    other_array_types: ClassVar[tuple[type[Any], ...]] = ()
     # The library's settings that a kernel might change for everyone.
     switches: ClassVar[tuple[Switch, ...]] = (Switch(np.geterr, lambda how: np.seterr(**how)),)
     # Its own numbers of threads.
@@ -41,7 +44,7 @@ class Frame:
         unchecked: frozenset[str],
     ) -> None:
         self.kernel, self.call, self.placement = kernel, call, placement
-        self.device = self._open(device)
+        self.device, self._adapter = self._open(device), adapter_for(kernel.framework)
         self._unchecked = unchecked
         self._checks_memory = "memory" not in unchecked
         self._checks_float_state = "float-state" not in unchecked
@@ -57,9 +60,10 @@ class Frame:
         self.outputs = {
             name: self.inputs.get(call.aliases.get(name, "")) or self._buffer(name, tensor)
             for name, tensor in call.outputs.items()
-            if kernel.takes_out or name in call.aliases
+            if (kernel.takes_out and name not in call.op.open_outputs) or name in call.aliases
         }
         self._written = list(self.outputs.values())
+        self._clobbered = [self.inputs[name] for name in kernel.clobbered if name in self.inputs]
         self._buffers = list(dict.fromkeys([*self._written, *self.inputs.values()]))
 
     def _buffer(self, name: str, tensor: TensorSpec) -> Buffer:
@@ -80,17 +84,25 @@ class Frame:
         *,
         second_poison: bool = False,
         config: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
     ) -> None:
+        """`params` take the place of the call's, and may differ from those only in a seed."""
+        self.params = params or self.call.params
         self.loaded, self.has_second_poison = inputs, second_poison
         self.config = config or self.kernel.every_config[0]
         # The outputs that start as poison.
-        self._poisoned = set(self.outputs)
+        self._poisoned = self.outputs.keys() - self.call.op.zeroed
         for name, buffer in self.inputs.items():
             buffer.load(inputs[name], second_poison)
         for buffer in self._written:
             if self.inputs.get(buffer.name) is not buffer:
-                buffer.load(None, second_poison)
+                buffer.load(self._first_values(buffer), second_poison)
         self._prepare(second_poison)
+
+    def _first_values(self, output: Buffer) -> Array | None:
+        if output.name in self.call.op.zeroed:
+            return np.zeros(output.spec.shape, output.view.dtype)
+        return None
 
     def unwritten(self, name: str) -> Array | None:
         """What an output holds where the latest call did not write it, if that is known."""
@@ -101,8 +113,11 @@ class Frame:
         return None
 
     def restore_in_place(self) -> None:
-        for name in self.call.aliases.keys() & self.outputs.keys():
+        """Put back what a call reads and then changes."""
+        for name in self.outputs.keys() & {*self.call.aliases, *self.call.op.zeroed}:
             self.outputs[name].restore()
+        for buffer in self._clobbered:
+            buffer.restore()
 
     def call_unwatched(self) -> None:
         """From any thread, with no checks and none of the isolation that `launch` has."""
@@ -125,7 +140,7 @@ class Frame:
             started = time.perf_counter()
             try:
                 returned = self._invoke()
-            except (KeyboardInterrupt, Failure, Refusal):
+            except (KeyboardInterrupt, Failure, Refusal, Skip):
                 raise
             except BaseException as error:
                 raise self._meaning_of(error) from None
@@ -137,6 +152,9 @@ class Frame:
             if isinstance(error, raised):
                 return refusal(str(error))
         detail = f"the kernel raised {user_traceback(error)}"
+        if self.kernel.framework == "numpy" != self.call.op.framework:
+            theirs = self.call.op.framework
+            detail += f'\nit gets NumPy arrays, unless it declares framework="{theirs}"'
         return failure("exception", detail, kind=type(error).__name__)
 
     def _check_untouched(self, refusal: Refusal) -> None:
@@ -145,7 +163,7 @@ class Frame:
                 if buffer in self._written:
                     buffer.check_untouched("output")
                 elif self._checks_memory:
-                    buffer.check_untouched("input")
+                    self._check_input(buffer)
         except Failure as damage:
             detail = (
                 f"the kernel refused with {refusal.status} ({refusal}), which must leave the "
@@ -156,8 +174,9 @@ class Frame:
     def collect(self, returned: Any) -> dict[str, Array]:
         """The outputs of a launch, with their dims as the case lists them."""
         made = {} if self.kernel.takes_out else self._named(returned)
+        made = {name: self._as_array(name, value) for name, value in made.items()}
         stored = {name: self._checked_copy(name, value) for name, value in made.items()}
-        for name, buffer in self.outputs.items():
+        for name, buffer in self._buffered_outputs().items():
             if name not in stored:
                 stored[name] = buffer.take()
         if self._checks_memory:
@@ -178,11 +197,24 @@ class Frame:
             if buffer in self._written:
                 buffer.check_surroundings("output")
             else:
-                buffer.check_untouched("input")
+                self._check_input(buffer)
         if made:
             self._warn_of_aliases(made)
         own = [name for name in made if name not in self.outputs and self.call.outputs[name].size]
         self.unguarded = [name for name in own if not self._is_guarded(made[name])]
+
+    def _check_input(self, buffer: Buffer) -> None:
+        if buffer in self._clobbered:
+            buffer.check_surroundings("input")
+            return
+        try:
+            buffer.check_untouched("input")
+        except Failure as error:
+            if error.finding.kind != MODIFIED:
+                raise
+            how = FRAMEWORKS[self.kernel.framework].clobbering.format(name=buffer.name)
+            detail = f"{error.finding.detail}\n  if that is meant, {how}"
+            raise Failure(error.finding._replace(detail=detail)) from None
 
     def _named(self, returned: Any) -> dict[str, Any]:
         if returned is None:
@@ -192,25 +224,37 @@ class Frame:
         except ValueError as error:
             raise failure("shape", f"the kernel {error}") from None
 
-    def _checked_copy(self, name: str, value: Any) -> Array:
-        tensor = self.call.outputs[name]
-        if not isinstance(value, self.array_types):
+    def _as_array(self, name: str, value: Any) -> Any:
+        if not isinstance(value, (*self._adapter.array_types, *self.other_array_types)):
             wanted = f"{self.kernel.framework} array"
             detail = f"{name}: the kernel returned {type(value).__name__}, not a {wanted}"
             raise failure("dtype", detail, tensor=name)
+        try:
+            return self._adapter.strided(value)
+        except TypeError as error:
+            raise failure("dtype", f"{name}: the kernel returned {error}", tensor=name) from None
+
+    def _check_shape(self, name: str, shape: Sequence[int]) -> None:
+        wanted = self.call.outputs[name].storage_shape
+        if name in self.call.op.open_outputs:
+            wanted = self.call.op.outputs[name].with_open_sizes(wanted, shape)
+        if tuple(shape) != wanted:
+            shapes = f"{list(shape)}, but must have {list(wanted)}"
+            raise failure("shape", f"{name} has shape {shapes}", tensor=name)
+
+    def _checked_copy(self, name: str, value: Any) -> Array:
+        tensor = self.call.outputs[name]
         if place := self._wrong_place(value):
             detail = f"{name} is on the device {place}, but must be on {self.device.name}"
             raise failure("dtype", detail, tensor=name)
-        if tuple(value.shape) != tensor.storage_shape:
-            shapes = f"{list(value.shape)}, but must have {list(tensor.storage_shape)}"
-            raise failure("shape", f"{name} has shape {shapes}", tensor=name)
-        dtype = self.dtype_of(value)
+        self._check_shape(name, value.shape)
+        dtype = self._adapter.dtype_of(value)
         if not getattr(value.dtype, "isnative", True):
             dtype = str(value.dtype)
         if dtype != tensor.dtype:
             detail = f"{name} has dtype {dtype}, but must have {tensor.dtype}"
-            raise failure("dtype", detail, tensor=name)
-        return self.to_host(value)
+            raise failure("dtype", detail, tensor=name, kind=dtype)
+        return self._adapter.to_host(value)
 
     def _warn_of_aliases(self, named: dict[str, Any]) -> None:
         last_kernel, last_results = Frame._earlier
@@ -218,19 +262,19 @@ class Frame:
         kept: list[Any] = []
         for name, value in named.items():
             if source := self._aliased_input(name, value):
-                self.warnings.append(f"the returned {name} aliases the input {source}")
+                if not (self.kernel.may_return_views or source in self.kernel.clobbered):
+                    self.warnings.append(f"the returned {name} aliases the input {source}")
                 continue
-            is_in_place = name in self.call.aliases
-            if not is_in_place and any(self._shares(value, old) for old in earlier + kept):
+            others = earlier if self.kernel.may_return_views else earlier + kept
+            if name not in self.call.aliases and any(self._shares(value, old) for old in others):
                 self.warnings.append(f"the returned {name} aliases an earlier result")
             if self.call.outputs[name].size <= _MOST_KEPT_ELEMENTS:
                 kept.append(value)
         Frame._earlier = (self.kernel, kept)
 
     def _aliased_input(self, output: str, value: Any) -> str:
-        for name, argument in zip(self.call.op.inputs, self._arguments, strict=True):
-            is_meant = self.call.aliases.get(output) == name
-            if argument is not None and not is_meant and self._shares(value, argument):
+        for name, argument in self._given.items():
+            if self.call.aliases.get(output) != name and self._shares(value, argument):
                 return name
         return ""
 
@@ -244,23 +288,6 @@ class Frame:
     # What a calling convention overrides.
 
     @staticmethod
-    def dtype_of(array: Any) -> str:
-        return name_of(np.dtype(array.dtype))
-
-    @staticmethod
-    def place_of(array: Any) -> tuple[int, Shape]:
-        """An array's address, and its strides in elements; no strides if it has none."""
-        if not isinstance(array, np.ndarray):
-            return id(array), ()
-        return array.ctypes.data, tuple(step // array.itemsize for step in array.strides)
-
-    @staticmethod
-    def to_host(array: Any) -> Array:
-        """A dense NumPy copy, bit for bit, in this machine's byte order."""
-        copy = np.array(array, order="C")
-        return copy if copy.dtype.isnative else copy.astype(copy.dtype.newbyteorder("="))
-
-    @staticmethod
     def switches_for_testing() -> dict[Switch, Any]:
         """What must be set for any kernel that uses the library to be tested as it is."""
         return {}
@@ -272,13 +299,16 @@ class Frame:
         call = self.call
         # Fresh views each time, since a kernel may reshape its arguments in place.
         views = {buffer: self._argument(buffer) for buffer in self._buffers}
-        inputs = {name: views[buffer] for name, buffer in self.inputs.items()}
+        self._given = {name: views[buffer] for name, buffer in self.inputs.items()}
+        self._arguments = call.op.arguments(self._given)
         outputs = {name: views[buffer] for name, buffer in self.outputs.items()}
-        self._arguments = list(map(inputs.get, call.op.inputs))
-        out = tuple(map(outputs.get, call.op.outputs))
-        offered = {**call.params, "spec": dict(call.spec), "out": out}
+        out = tuple(call.op.grouped(call.op.stated.outputs, outputs))
+        offered = {**self.params, "spec": call.spec_for_kernels, "out": out}
         self._keywords = {name: offered[name] for name in self.kernel.keywords}
         self._keywords |= self.config
+
+    def _buffered_outputs(self) -> dict[str, Buffer]:
+        return self.outputs
 
     def _argument(self, buffer: Buffer) -> Any:
         return buffer.view[...]

@@ -29,7 +29,7 @@ _EXPLICIT_X64 = "jax_explicit_x64_dtypes"
 class JaxFrame(Frame):
     """Gives a kernel copies of the buffers, on --device or else on JAX's default device."""
 
-    array_types = (jax.Array, np.ndarray)
+    other_array_types = (np.ndarray,)
     switches = (_X64, _flag("jax_default_matmul_precision"))
 
     def _open(self, device: str) -> Device:
@@ -47,6 +47,11 @@ class JaxFrame(Frame):
     def _argument(self, buffer: Buffer) -> Any:
         with switched({_X64: True}):  # or JAX would silently narrow 64-bit inputs
             return jax.device_put(buffer.view.copy(), self._target)
+
+    def restore_in_place(self) -> None:
+        super().restore_in_place()
+        if any(array.is_deleted() for array in self._given.values()):  # they were donated
+            self._prepare(self.has_second_poison)
 
     def _invoke(self) -> Any:
         device = jax.default_device(self._target) if self._target else nullcontext()

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opcase.call import abi
@@ -59,7 +59,8 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
                 guards=bool(entry.flags & abi.GUARDS),
                 deterministic=bool(entry.flags & abi.DETERMINISTIC),
                 nan_safe=bool(entry.flags & abi.NAN_SAFE),
-                unsupported=_unsupported(entry.flags),
+                unsupported=_flagged(FEATURES, entry.flags, abi.FIRST_UNSUPPORTED_BIT),
+                clobbers=_flagged(op.inputs, entry.flags, abi.FIRST_CLOBBERED_BIT),
                 precision=entry.precision.decode() if entry.precision else None,
                 origin=str(binary),
                 device="cuda" if entry.flags & abi.ON_CUDA else "cpu",
@@ -67,6 +68,5 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
         )
 
 
-def _unsupported(flags: int) -> list[str]:
-    bits = enumerate(FEATURES, abi.FIRST_UNSUPPORTED_BIT)
-    return [feature for bit, feature in bits if flags >> bit & 1]
+def _flagged(names: Iterable[str], flags: int, first_bit: int) -> list[str]:
+    return [name for bit, name in enumerate(names, first_bit) if flags >> bit & 1]

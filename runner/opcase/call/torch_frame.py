@@ -5,7 +5,6 @@ import warnings
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 
 from opcase.call.buffer import Buffer
@@ -14,8 +13,8 @@ from opcase.call.frame import Frame
 from opcase.call.isolation import Switch
 from opcase.call.torch_allocations import GuardedAllocations
 from opcase.call.torch_device import TorchMemory, torch_device
-from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
-from opcase.ops.spec import Shape, dense_strides
+from opcase.ops.dtypes import DTYPES
+from opcase.ops.spec import dense_strides
 
 # The case asked for that dtype, so the notice tells nobody anything.
 warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
@@ -54,7 +53,6 @@ _NO_RECOMPILE_LIMITS = {
 class TorchFrame(Frame):
     """Gives a kernel tensors that are views of the buffers, on a stream of the device."""
 
-    array_types = (torch.Tensor,)
     switches = (
         Switch(torch.get_default_dtype, torch.set_default_dtype),
         Switch(torch.is_grad_enabled, torch.set_grad_enabled),
@@ -65,25 +63,15 @@ class TorchFrame(Frame):
     _allocations: GuardedAllocations | None = None
 
     @staticmethod
-    def dtype_of(array: Any) -> str:
-        return str(array.dtype).removeprefix("torch.")
-
-    @staticmethod
-    def place_of(array: Any) -> tuple[int, Shape]:
-        return array.data_ptr(), tuple(array.stride())
-
-    @staticmethod
-    def to_host(array: Any) -> Array:
-        shape, dtype = tuple(array.shape), numpy_dtype(TorchFrame.dtype_of(array))
-        if not array.numel():
-            return np.empty(shape, dtype)
-        dense = torch.empty(array.numel(), dtype=array.dtype, device="cpu")
-        dense.view(shape).copy_(array.detach())
-        return dense.view(torch.uint8).numpy().view(dtype).reshape(shape)
-
-    @staticmethod
     def switches_for_testing() -> dict[Switch, Any]:
-        return _NO_RECOMPILE_LIMITS if _COMPILER_CONFIG in sys.modules else {}
+        switches: dict[Switch, Any] = {}
+        if _COMPILER_CONFIG in sys.modules:
+            switches |= _NO_RECOMPILE_LIMITS
+        if "triton.runtime.interpreter" in sys.modules:
+            from opcase.call.triton_interpreter import AS_ON_A_GPU
+
+            switches |= AS_ON_A_GPU
+        return switches
 
     def _open(self, device: str) -> Device:
         return torch_device(device)

@@ -1,14 +1,47 @@
-"""Tensor data in files beside a case: raw, Zstandard or .npy."""
+"""Tensor data in files beside a case: raw, Zstandard, or in a format that describes its arrays."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from opcase.case.array_files import StoredArray, stored_array
 from opcase.errors import CaseError
 from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
 from opcase.ops.spec import Shape
 from opcase.options import Options, byte_size
+from opcase.schema import Message
+
+_CONVERT = "save the tensor as .npy, .npz or .safetensors"
+_NO_PICKLES = f"opcase never unpickles, since that can run code, so {_CONVERT}"
+_PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+_ZIP = b"PK\x03\x04"
+
+
+class _Format(NamedTuple):
+    """A kind of file that is not read."""
+
+    words: str
+    starts: tuple[bytes, ...]
+    suffixes: tuple[str, ...]
+    advice: str = _CONVERT
+
+
+# Among those that start alike, the suffix decides, and else the last is taken.
+_OTHER_FORMATS = (
+    _Format("a PyTorch file", (_ZIP, *_PICKLES), (".pt", ".pth", ".ckpt"), _NO_PICKLES),
+    _Format("a pickle", _PICKLES, (".pkl", ".pickle"), _NO_PICKLES),
+    _Format("a zip archive, as torch.save and numpy.savez write", (_ZIP,), (".zip",), _NO_PICKLES),
+    _Format("in NumPy's format", (b"\x93NUMPY",), (), "give it the suffix .npy"),
+    _Format("an HDF5 file", (b"\x89HDF",), (".h5", ".hdf5")),
+    _Format("a MATLAB file", (b"MATLAB",), (".mat",)),
+    _Format("a GGUF file", (b"GGUF",), (".gguf",)),
+    _Format("a gzip file", (b"\x1f\x8b\x08",), (".gz",), "expand it, or use Zstandard"),
+    _Format("a Git LFS pointer", (b"version https://git-lfs",), (), "run `git lfs pull`"),
+)
 
 
 def locate(case: Path, name: str, options: Options) -> Path:
@@ -30,48 +63,67 @@ def locate(case: Path, name: str, options: Options) -> Path:
     return path
 
 
-def read_data(case: Path, name: str, dtype: str, shape: Shape, options: Options) -> Array:
+def described(case: Path, entry: Message, options: Options) -> StoredArray | None:
+    """The array that a tensor's entry names, if its file has a header."""
+    path = locate(case, entry.path, options)
+    with _reading(entry.path):
+        return stored_array(path, entry.key or entry.id, entry.HasField("key"))
+
+
+def read_data(case: Path, entry: Message, dtype: str, shape: Shape, options: Options) -> Array:
     """A flat array with as many elements as `shape` has."""
-    path = locate(case, name, options)
-    wanted = DTYPES[dtype].bytes_for(math.prod(shape))
-    try:
-        if path.suffix.lower() == ".npy":
-            return _read_npy(path, dtype, shape)
+    path, wanted = locate(case, entry.path, options), DTYPES[dtype].bytes_for(math.prod(shape))
+    if path.suffix.lower() in (".zst", ".npz") and wanted > options.limits.decompressed:
+        raise CaseError(
+            f"{path.name} would expand to {byte_size(wanted)}, over the limit of "
+            f"{byte_size(options.limits.decompressed)} (--max-decompressed)"
+        )
+    with _reading(entry.path):
+        if stored := described(case, entry, options):
+            return _read_described(path, stored, dtype, shape)
         if path.suffix.lower() == ".zst":
-            return _expand(path, wanted, options.limits.decompressed).view(numpy_dtype(dtype))
-        if path.stat().st_size != wanted:
-            raise CaseError(f"{name} has {path.stat().st_size} bytes, but {wanted} are needed")
+            return _expand(path, wanted).view(numpy_dtype(dtype))
+        is_raw = path.stat().st_size == wanted
+        # Raw values can begin with any bytes, so a file of the right size needs the suffix too.
+        if (known := _known_format(path)) and (not is_raw or path.suffix.lower() in known.suffixes):
+            raise CaseError(f"{entry.path} is {known.words}; {known.advice}")
+        if not is_raw:
+            size = path.stat().st_size
+            raise CaseError(f"{entry.path} has {size} bytes, but {wanted} are needed")
         return np.fromfile(path, np.uint8).view(numpy_dtype(dtype))
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise CaseError(f"cannot read the data file {name}: {error.strerror}") from None
 
 
-def _read_npy(path: Path, dtype: str, shape: Shape) -> Array:
-    try:
-        # Mapping reads the header alone, so a false size allocates nothing.
-        array: Array = np.lib.format.open_memmap(path, mode="r")
-    except Exception as error:  # a damaged header fails in many ways
-        raise CaseError(f"{path.name} is not a .npy file of numbers: {error}") from None
+def _known_format(path: Path) -> _Format | None:
+    with path.open("rb") as stream:
+        head = stream.read(32)
+    found = [known for known in _OTHER_FORMATS if head.startswith(known.starts)]
+    by_suffix = (known for known in found if path.suffix.lower() in known.suffixes)
+    return next(by_suffix, found[-1] if found else None)
+
+
+def _read_described(path: Path, stored: StoredArray, dtype: str, shape: Shape) -> Array:
     wanted = numpy_dtype(dtype)
-    # .npy has no names for bfloat16 and the float8 types, and saves them as plain bytes.
-    as_bytes = array.dtype.kind == "V" and array.nbytes == DTYPES[dtype].bytes_for(array.size)
-    if as_bytes and wanted.isbuiltin != 1:
-        array = array.view(wanted)
-    if array.dtype.newbyteorder("=") != wanted and array.dtype != wanted:
-        raise CaseError(f"{path.name} holds {array.dtype.name}, but the tensor is {dtype}")
-    if array.shape not in (shape, (math.prod(shape),)):
-        raise CaseError(f"{path.name} has shape {list(array.shape)}, but {list(shape)} is needed")
-    return np.array(array, wanted, order="C").reshape(-1)
+    is_bytes = stored.dtype.name.startswith("void") and stored.dtype.itemsize == wanted.itemsize
+    as_bytes = is_bytes and wanted.isbuiltin != 1
+    if not as_bytes and wanted not in (stored.dtype, stored.dtype.newbyteorder("=")):
+        raise CaseError(f"{path.name} holds {stored.dtype.name}, but the tensor is {dtype}")
+    if stored.shape not in (shape, (math.prod(shape),)):
+        raise CaseError(f"{path.name} has shape {list(stored.shape)}, but {list(shape)} is needed")
+    array = stored.read()
+    return np.array(array.view(wanted) if as_bytes else array, wanted, order="C").reshape(-1)
 
 
-def _expand(path: Path, wanted: int, limit: int) -> Array:
+def _expand(path: Path, wanted: int) -> Array:
     import zstandard
 
-    if wanted > limit:
-        raise CaseError(
-            f"{path.name} would expand to {byte_size(wanted)}, over the limit of "
-            f"{byte_size(limit)} (--max-decompressed)"
-        )
     expanded, filled = np.empty(wanted, np.uint8), 0
     try:
         with path.open("rb") as stream:

@@ -13,6 +13,7 @@ from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, counted, suggestion
 from opcase.ops import dtypes
 from opcase.ops.expression import ExpressionError
+from opcase.ops.lists import MOST_ITEMS
 from opcase.ops.message import field_value
 from opcase.ops.op import Op
 from opcase.ops.signature import TensorType, listed_names
@@ -165,10 +166,12 @@ def _assigned(
     ids = [draft.entry.id for draft in entries]
     are_names = len(set(ids)) == len(ids) and all(name in types for name in ids)
     are_complete = all(d.present is False or None not in (d.shape, d.dtype) for d in entries)
-    if node.reuse:  # positions are those of another op
+    # Positions are those of another op, or among the items of lists that may have any length.
+    only_by_name = bool(node.reuse) or len(types) >= MOST_ITEMS
+    if only_by_name:
         _reject_unknown_ids(types, [draft for draft in entries if draft.present], side)
     are_in_order = ids == [name for name in types if name in ids]
-    if are_names and (are_in_order or not are_complete or node.reuse):
+    if are_names and (are_in_order or not are_complete or only_by_name):
         return _by_name(types, entries)
     names = _by_position(types, entries, scope, unlisted)
     has_typo = any(

@@ -65,7 +65,7 @@ def path_in_overlay(base: Message, overlay: Message, at: FieldPath) -> FieldPath
 
 def _overlay_tensor(tensor: Message, change: Message) -> None:
     if data_field(change):
-        for name in (*_INLINE_FIELDS, *_OTHER_SOURCES):
+        for name in (*_INLINE_FIELDS, *_OTHER_SOURCES, "key"):
             tensor.ClearField(name)
     if change.HasField("shape"):
         tensor.ClearField("shape")

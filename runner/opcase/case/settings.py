@@ -104,7 +104,7 @@ def _check_accuracy(entry: Message, plan: Plan, at: FieldPath) -> None:
     choices = {
         "precision": PRECISIONS,
         "rounding": ROUNDINGS,
-        "extra_for": (*plan.op.outputs, *NAMES),
+        "extra_for": (*plan.op.in_both_directions()[1], *NAMES),
     }
     for name, known in choices.items():
         value = getattr(entry, name)

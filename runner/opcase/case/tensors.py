@@ -173,7 +173,7 @@ def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
 
 def _written(stated: TensorDraft, dtype: str, shape: Shape, plan: Plan, options: Options) -> Array:
     if stated.source == "path":
-        return read_data(plan.draft.file, stated.entry.path, dtype, shape, options)
+        return read_data(plan.draft.file, stated.entry, dtype, shape, options)
     listed = len(getattr(stated.entry, stated.source))
     _check_count(stated, listed, math.prod(shape) * (2 if dtype in PARTS else 1))
     return inline_values(stated.entry, stated.source, dtype).view(numpy_dtype(dtype))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,10 @@ def node_of(
     declared = op.aliases(plan.scope)
     for name, tensor in plan.outputs.items():
         entry = _add(node.output, name, tensor)
+        if name in op.open_outputs:
+            entry.ClearField("shape")
+            if outputs and name in outputs:
+                entry.shape.dims.extend(outputs[name].shape)
         if name in plan.aliases and name not in declared:
             entry.same_as = plan.aliases[name]
         if outputs and name in outputs:
@@ -78,6 +83,34 @@ def node_of(
     if plan.draft.seed and any(name not in inputs for name in plan.inputs):
         node.seed = plan.draft.seed
     return node
+
+
+def files_of_case(
+    path: Path,
+    plan: Plan,
+    inputs: Tensors,
+    outputs: Tensors | None = None,
+    *,
+    stated: Message,
+    criteria: Mapping[str, Sequence[Criterion]] | None = None,
+    comments: Sequence[str] = (),
+) -> dict[Path, bytes]:
+    """A case file and those of its large tensors. `stated` has the case's other fields."""
+    files: dict[Path, bytes] = {}
+
+    def side_file(tensor: str, content: bytes) -> str:
+        file = path.with_name(f"{path.stem}_{tensor}.bin")
+        while file in files:  # an output in place has its input's name
+            file = file.with_stem(f"{file.stem}_out")
+        files[file] = content
+        return file.name
+
+    node = node_of(plan, inputs, outputs, side_file=side_file)
+    if criteria is not None:
+        add_criteria(node, criteria)
+    node.MergeFrom(stated)
+    content = node.SerializeToString() if path.suffix == ".pb" else text_of(node, comments)
+    return files | {path: content}
 
 
 def add_null_input(node: Message) -> None:

@@ -87,7 +87,7 @@ class _Maker(NamedTuple):
             if is_same or self.kernel.rules_out(other.spec, other.scope):
                 return None
             values = make_inputs(other, self.options, _reused(plan, self.inputs, other))
-            problem = Problem(other, values)
+            problem = Problem(other, values, device=self.options.device)
             # A signature need not state every rule, and a kernel may crash on an invalid call.
             problem.expected()
         except Exception:

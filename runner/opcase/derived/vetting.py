@@ -53,7 +53,8 @@ def vetted(space: Space, variation: Variation, seed: int = 0) -> Recipe:
 
 
 def _problem(space: Space, recipe: Recipe) -> Problem:
-    return Problem(recipe.valid_plan, recipe.inputs(recipe.valid_plan, space.options))
+    plan, options = recipe.valid_plan, space.options
+    return Problem(plan, recipe.inputs(plan, options), device=options.device)
 
 
 def _check_size(space: Space, recipe: Recipe) -> None:

@@ -73,13 +73,14 @@ class Caller:
         outputs: Tensors = {}
         self._observer.call_starts(self._stage, problem, inputs)
         try:
-            frame.load(inputs, **loading)
+            frame.load(inputs, params=problem.call.params, **loading)
             outputs = frame.run()
         finally:
             self._observer.call_ends(outputs)
         for warning in frame.warnings if self._stage.is_judged else ():
             self.result.warn(warning)
-        return outputs
+        is_settled = self._stage.is_judged and not self.rules.refusal
+        return self.checker.for_problem(problem).settled(outputs) if is_settled else outputs
 
     def try_call(
         self, stage: Stage, frame: Frame, problem: Problem, **loading: Any

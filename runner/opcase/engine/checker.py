@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opcase.engine.answers import Answers, has_many_forms
 from opcase.engine.hooks import OpHooks
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
@@ -67,7 +68,7 @@ class Checker:
 
     def compares_nothing(self) -> bool:
         """Whether there are values, and any at all would pass."""
-        outputs = self.problem.call.outputs
+        outputs = self.problem.outputs
         return any(tensor.size for tensor in outputs.values()) and not any(
             self.rules.checks("bound") or self.criteria(name) or outputs[name].dtype in INTEGERS
             for name in self.problem.compared
@@ -113,6 +114,9 @@ class Checker:
         scores: Scores | None = None,
     ) -> None:
         """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
+        if self.problem.call.op.random:  # one call shows no distribution; see sampling.py
+            return
+        outputs = self.settled(outputs)
         findings: list[Finding] = []
         for name in self.problem.compared:
             got, found = outputs[name], {}
@@ -134,12 +138,28 @@ class Checker:
             for invariant in self.problem.call.op.invariants:
                 OpHooks(self.problem, self._roundoff()).check(invariant, outputs, self.warn)
 
+    def settled(self, outputs: Tensors) -> Tensors:
+        """In the reference's form, where there are many right ones. Raises Failure."""
+        if not has_many_forms(self.problem.call.op) or self.problem.call.fault:
+            return outputs
+        hooks = OpHooks(self.problem, self._roundoff())
+        return Answers(self.problem, hooks, self._right_integers, self._judge_as).settled(outputs)
+
+    def _judge_as(self, problem: Problem, outputs: Tensors) -> None:
+        self.for_problem(problem).judge(outputs)
+
+    def _right_integers(self, name: str, outputs: Tensors) -> Array:
+        others = self._other_integers(name, outputs[name], self.accepted(name, outputs))
+        return np.asarray(others | (outputs[name] == self.baseline(name)))
+
     def accepted(self, name: str, outputs: Tensors) -> Accepted | None:
         """What the op's `accept` says of an output, worked out only if it is asked for."""
         hook = self.problem.call.op.accept.get(name)
         if hook is None:
             return None
-        return cache(lambda: OpHooks(self.problem, self._roundoff()).accepted(name, hook, outputs))
+        return cache(
+            lambda: OpHooks(self.problem, self._roundoff()).mask(name, hook, outputs, "accept")
+        )
 
     def warn_of_loose_bounds(self) -> None:
         """For outputs that have just passed."""

@@ -34,14 +34,16 @@ class OpHooks:
             scope["expected"] = hook_tensors(call.op, call.spec, expected, call.op.outputs)
         return scope | {"roundoff": self.roundoff}
 
-    def accepted(self, name: str, hook: Hook, outputs: Tensors) -> Array:
+    def mask(self, name: str, hook: Hook, outputs: Tensors, keyword: str) -> Array:
+        """What an output's `accept` or `unspecified` gives."""
         call = self.problem.call
         with np.errstate(all="ignore"):
-            mask = _as_mask(hook(self._hook_scope(hook, outputs)), name)
-        return np.array(hook_array(call.op, call.spec, name, mask, "accept"), order="C")
+            mask = _as_mask(hook(self._hook_scope(hook, outputs)), name, keyword)
+        spec = call.spec | self.problem.outputs
+        return np.array(hook_array(call.op, spec, name, mask, keyword), order="C")
 
     def check(self, invariant: Hook, outputs: Tensors, warn: Callable[[str], None]) -> None:
-        problem, tensors = self.problem, self.problem.call.outputs
+        problem, tensors = self.problem, self.problem.outputs
         if any(tensor.size and name not in problem.compared for name, tensor in tensors.items()):
             return
         breach = self._breach(invariant, outputs)
@@ -72,13 +74,13 @@ class OpHooks:
         )
 
 
-def _as_mask(given: Any, output: str) -> Array:
+def _as_mask(given: Any, output: str, keyword: str) -> Array:
     """Any other number would count as true, and a difference or a tolerance would accept all."""
     mask = np.asarray(False if given is None else given)
     is_zeros_and_ones = mask.dtype.kind in "iu" and np.isin(mask, (0, 1)).all()
     if mask.dtype != bool and not is_zeros_and_ones:
         raise DeclarationError(
-            f"`accept` gives {mask.dtype} for {output}, but must give a mask of the elements "
-            "that are right, as a comparison does"
+            f"`{keyword}` gives {mask.dtype} for {output}, but must give a mask of elements, "
+            "as a comparison does"
         )
     return mask.astype(bool)

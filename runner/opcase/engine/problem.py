@@ -1,19 +1,25 @@
 """What a kernel is asked to compute. Files, sweeps, searches and Python callers all make these."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from opcase.call import float_state
 from opcase.errors import CaseError, Refusal
 from opcase.judge.oracle import Oracle
 from opcase.judge.scores import Criterion
+from opcase.ops.adapters import own_random_state
+from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.call import Call
 from opcase.ops.dtypes import Array
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, run_reference
-from opcase.ops.spec import as_stored
+from opcase.ops.spec import TensorSpec, as_stored
+from opcase.options import HOST
 
 
 def _not_a_valid_call(refusal: Refusal) -> Exception:
@@ -55,19 +61,32 @@ class Problem:
     make_forward: Callable[[], "Problem | None"] | None = None
     # Makes the error to raise if the reference refuses the inputs.
     invalid: Callable[[Refusal], Exception] = _not_a_valid_call
+    # Where a PyTorch or JAX reference runs.
+    device: str = HOST
+    # For a random op: what the global generators start from when the reference runs.
+    seed: int = 0
     # Whether finite differences have confirmed the reference; None until they are tried.
     gradient_checked: bool | None = field(default=None, init=False)
 
     @cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The call's, with the sizes that depend on the data."""
+        outputs = dict(self.call.outputs)
+        for name in outputs.keys() & self.call.op.open_outputs:
+            values = self.stored[name] if name in self.stored else self.oracle.expected[name]
+            outputs[name] = replace(outputs[name], shape=values.shape)
+        return outputs
+
+    @cached_property
     def compared(self) -> list[str]:
         """The outputs whose values are checked."""
-        outputs = self.call.outputs
-        return [name for name in outputs if outputs[name].size and name not in self.ignored]
+        return [name for name, t in self.outputs.items() if t.size and name not in self.ignored]
 
     @cached_property
     def oracle(self) -> Oracle:
         # With no reference back to this problem, its tensors are freed as soon as it is dropped.
-        return Oracle(partial(_reference, self.call, self.invalid), self.call.params, self.inputs)
+        reference = partial(_reference, self.call, self.invalid, self.device, self.seed)
+        return Oracle(reference, self.call.params, self.inputs, self.call.op.is_as_written)
 
     def expected(self) -> dict[str, Array]:
         return {
@@ -78,8 +97,26 @@ class Problem:
     def with_inputs(self, inputs: Tensors) -> "Problem":
         """The same call on other values, to which the stored outputs do not apply."""
         return Problem(
-            self.call, inputs, criteria=self.criteria, ignored=self.ignored, invalid=self.invalid
+            self.call,
+            inputs,
+            criteria=self.criteria,
+            ignored=self.ignored,
+            invalid=self.invalid,
+            device=self.device,
         )
+
+    def reseeded(self, number: int) -> "Problem":
+        """For a random op: the same call, with a seed that is so much larger."""
+        problem, name = self.with_inputs(self.inputs), self.call.op.random
+        problem.seed = number
+        if isinstance(name, str) and name in self.inputs:
+            values = self.inputs[name].copy()
+            values.reshape(-1)[:1] += np.array(number).astype(values.dtype)
+            problem.inputs = {**self.inputs, name: values}
+        elif isinstance(name, str) and name in self.call.params:
+            seed = {name: self.call.params[name] + number}
+            problem.call = replace(self.call, params=self.call.params | seed)
+        return problem
 
     def with_some_inputs(self, changed: Tensors) -> "Problem":
         inputs = self.complete(changed) if self.complete else {**self.inputs, **changed}
@@ -95,11 +132,15 @@ class Problem:
 def _reference(
     call: Call,
     invalid: Callable[[Refusal], Exception],
+    device: str,
+    seed: int,
     params: Mapping[str, Any],
     inputs: dict[str, Array],
+    how: Arithmetic,
 ) -> dict[str, Array]:
     try:
-        outputs = run_reference(call.op, call.spec, params, inputs)
+        with own_random_state(seed) if call.op.random else nullcontext():
+            outputs = run_reference(call.op, call.spec, params, inputs, how._replace(device=device))
     except Refusal as refusal:
         raise invalid(refusal) from None
     finally:

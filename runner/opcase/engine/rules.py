@@ -48,6 +48,9 @@ class Rules:
     lenient_on_non_finite: bool = False
     # Whether to report DIFF1 to DIFF3 even where they are no criteria.
     all_scores: bool = False
+    # For a call with no signature to say what else is valid. The kernel may then raise on a rerun,
+    # and is wrong on other data only if it clings to the first.
+    is_lone_call: bool = False
     refusal: OwedRefusal | None = None
     # These take the place of the problem's criteria, and of what the kernel declares.
     criteria: tuple[Criterion, ...] | None = None

@@ -1,5 +1,7 @@
 """One kernel on one problem: the call, its reruns, and the result."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,8 +15,10 @@ from opcase.engine.problem import Problem
 from opcase.engine.reruns import REPEAT, RERUNS, reruns
 from opcase.engine.reruns.rerun import FirstCall, Rerun
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
+from opcase.engine.sampling import Sampler
 from opcase.errors import Refusal, Skip
-from opcase.findings import Failure, failure
+from opcase.findings import Failure, Finding, failure
+from opcase.ops.adapters import own_random_state
 from opcase.ops.dtypes import Array, bits, same_bits
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
@@ -50,6 +54,13 @@ def run(
     return result
 
 
+class _Excused(Exception):
+    """A rerun's wrong outputs, which are only a warning."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
 class _Trial:
     """The steps of `run`. Each raises Failure, and adds its warnings and scores to the result."""
 
@@ -74,23 +85,35 @@ class _Trial:
             raise failure("not-refused", detail, kind=owed.status)
 
     def expect_outputs(self) -> None:
-        problem, rules, extras = self._problem, self._rules, self._result.extras
+        problem, extras = self._problem, self._result.extras
         problem.expected()  # an invalid problem fails as such, before the kernel sees it
-        frame, checker = self._caller.frame(problem.call), self._caller.checker
-        first = self._outputs_of(frame)
-        extras["call_seconds"] = frame.seconds
-        if frame.unguarded:
-            extras["unguarded"] = frame.unguarded
+        frame = self._caller.frame(problem.call)
+        with own_random_state(seed=0) if problem.call.op.random else nullcontext():
+            first = self._outputs_of(frame)
+            extras["call_seconds"] = frame.seconds
+            if frame.unguarded:
+                extras["unguarded"] = frame.unguarded
+            if problem.call.op.random:
+                self._expect_distribution(frame, first)
+            else:
+                self._expect_values(frame, first)
+
+    def _expect_values(self, frame: Frame, first: Tensors) -> None:
+        problem, rules, extras = self._problem, self._rules, self._result.extras
+        checker = self._caller.checker
         self._caller.judge(frame, problem, first, self._result.scores)
         # The statistics of rounding need every element to count.
-        is_whole = not (rules.lenient_on_non_finite and has_unlisted(problem))
+        is_whole = self._is_whole()
         if is_whole:
             checker.warn_of_loose_bounds()
             if levels := checker.levels(first):
                 extras["rounding"] = levels
-        may_call_again = rules.checks("reruns") and frame.seconds <= rules.rerun_seconds
+        may_call_again = self._may_call_again(frame)
         if may_call_again and problem.call.elements <= rules.rerun_elements:
-            self._make_reruns(frame, first)
+            if rules.checks(REPEAT.rerun):
+                with self._caller.at(REPEAT):
+                    self._repeat(frame, first)
+            self._make_reruns(frame, first, self._rerun)
         if is_whole:
             check_drift(checker, first, partial(self._probe, frame) if may_call_again else None)
         if rules.checks("gradient") and problem.make_forward:
@@ -98,23 +121,68 @@ class _Trial:
                 problem.gradient_checked = check_gradient(problem)
             extras["gradient_checked"] = problem.gradient_checked
 
-    def _outputs_of(self, frame: Frame, **loading: Any) -> Tensors:
+    def _is_whole(self) -> bool:
+        return not (self._rules.lenient_on_non_finite and has_unlisted(self._problem))
+
+    def _may_call_again(self, frame: Frame) -> bool:
+        return self._rules.checks("reruns") and frame.seconds <= self._rules.rerun_seconds
+
+    def _expect_distribution(self, frame: Frame, first: Tensors) -> None:
+        if not (self._problem.compared and self._is_whole()):
+            return
+        has_seed = isinstance(self._problem.call.op.random, str)
+        if has_seed and self._may_call_again(frame) and self._rules.checks(REPEAT.rerun):
+            with self._caller.at(REPEAT):
+                self._repeat(frame, first)
+        sampler = Sampler(self._caller.checker)
+        sampler.check(partial(self._draw, frame, Rerun("")))
+        if self._may_call_again(frame) and frame.call.elements <= self._rules.rerun_elements:
+            self._make_reruns(frame, first, partial(self._random_rerun, sampler))
+
+    def _draw(self, frame: Frame, rerun: Rerun, seed: int) -> Tensors:
+        problem = self._problem.reseeded(seed)
+        with rerun.around():
+            inputs = {**problem.inputs, **rerun.changed_inputs}
+            return self._outputs_of(frame, problem, inputs, config=rerun.config)
+
+    def _random_rerun(self, sampler: Sampler, rerun: Rerun, frame: Frame, first: Tensors) -> None:
+        """Another problem would need a model of its own, which costs a hundred calls."""
+        if rerun.problem is None:
+            draw = partial(self._draw, frame, rerun)
+            try:
+                sampler.screen(draw(0), draw)
+            except Failure as error:
+                if error.finding.cause != "refused":
+                    raise
+
+    def _outputs_of(
+        self,
+        frame: Frame,
+        problem: Problem | None = None,
+        inputs: Tensors | None = None,
+        **loading: Any,
+    ) -> Tensors:
+        problem = problem or self._problem
         try:
-            return self._caller.call(frame, self._problem, self._problem.inputs, **loading)
+            return self._caller.call(frame, problem, inputs or problem.inputs, **loading)
         except Refusal as refusal:
             detail = f"the kernel refused a valid call with {refusal.status}: {refusal}"
             detail += f"\n  inputs: {self._problem.call.inputs_in_words()}"
             raise failure("refused", detail, kind=refusal.status) from None
 
-    def _make_reruns(self, frame: Frame, first: Tensors) -> None:
-        if self._rules.checks(REPEAT.rerun):
-            with self._caller.at(REPEAT):
-                self._repeat(frame, first)
-        for stage, rerun in reruns(FirstCall(self._problem, frame, self._caller)):
+    def _make_reruns(
+        self, frame: Frame, first: Tensors, make: Callable[[Rerun, Frame, Tensors], None]
+    ) -> None:
+        for stage, rerun in reruns(FirstCall(self._problem, frame, self._caller, first)):
             try:
                 with self._caller.at(stage):
-                    self._rerun(rerun, frame, first)
+                    own = self._caller.frame(rerun.call, rerun.placement) if rerun.call else frame
+                    make(rerun, own, first)
+            except _Excused as excused:
+                self._result.warn(excused.finding._replace(stage=stage).describe())
             except Failure as error:
+                if self._rules.is_lone_call and error.finding.cause == "exception":
+                    continue  # as PyTorch's own .view() does on a strided tensor
                 if not rerun.only_warns or error.finding.spoils_process:
                     raise
                 self._result.warn(str(error))
@@ -142,8 +210,6 @@ class _Trial:
     def _rerun(self, rerun: Rerun, frame: Frame, first: Tensors) -> None:
         problem = rerun.problem or self._problem
         inputs = {**problem.inputs, **rerun.changed_inputs}
-        if rerun.call:
-            frame = self._caller.frame(rerun.call, rerun.placement)
         try:
             with rerun.around():
                 outputs = self._caller.call(frame, problem, inputs, config=rerun.config)
@@ -153,8 +219,10 @@ class _Trial:
             return
         try:
             self._caller.judge(frame, problem, outputs)
-        except Failure:
+        except Failure as error:
             rerun.check_premise()
+            if rerun.is_excused(outputs):
+                raise _Excused(error.finding) from None
             raise
 
     def _probe(self, frame: Frame, problem: Problem) -> Tensors | None:

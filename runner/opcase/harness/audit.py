@@ -6,6 +6,7 @@ import numpy as np
 
 from opcase.case.plan import make_plan
 from opcase.engine.checker import Checker
+from opcase.errors import Skip
 from opcase.findings import Failure, Finding, failure
 from opcase.harness.problems import check_memory, expected_refusal, problem_from_case
 from opcase.harness.session import Session
@@ -26,6 +27,8 @@ def audit(session: Session, test: Test) -> Result:
     complaints = []
     for checker in _checkers(session, test):
         problem = checker.problem
+        if problem.call.op.random:
+            raise Skip("a random op is judged by many calls, and no single output is wrong")
         if checker.compares_nothing():
             raise failure("weak", "weak case: nothing is compared; remove `threshold_use: 0`")
         right = {

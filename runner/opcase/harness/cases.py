@@ -4,7 +4,9 @@ import os
 from collections import OrderedDict
 from contextlib import suppress
 
+from opcase.case.backward import BackwardSweep
 from opcase.case.data_files import locate
+from opcase.case.described import take_from_data_files
 from opcase.case.dialect import dialect_of
 from opcase.case.guards import GuardSweep
 from opcase.case.nodes import all_tensors
@@ -86,7 +88,7 @@ class Cases:
         return found
 
     def sweep(self, test: Test) -> Sweep:
-        key = (test.file, test.content, test.variant)
+        key = (test.file, test.content, test.variant, test.suite)
         if self._latest_sweep is None or self._latest_sweep[0] != key:
             self._latest_sweep = None
             self._latest_sweep = key, self._new_sweep(test)
@@ -99,11 +101,15 @@ class Cases:
             empty = "" if variants.source.node.ListFields() else "; the file is empty"
             raise CaseError(f"the case has no op_name{empty}")
         op, node = op_for_case(name), variants.node(test.variant)
-        kind = GuardSweep if node.guards else Sweep
-        return kind(op, node, self._options.limits, variants.section_of(test.variant).source.path)
+        kind: type[Sweep] = GuardSweep if node.guards else Sweep
+        if op.backward and test.suite == op.backward.name:
+            kind, op = BackwardSweep, op.backward
+        sweep = kind(op, node, self._options.limits, variants.section_of(test.variant).source.path)
+        take_from_data_files(sweep.base, self._options)
+        return sweep
 
     def plan(self, test: Test) -> Plan:
-        key = (test.file, test.content, test.variant, test.point)
+        key = (test.file, test.content, test.variant, test.point, test.suite)
         if self._latest_plan is None or self._latest_plan[0] != key:
             self._latest_plan = None
             self._latest_plan = key, self._new_plan(test)

@@ -28,6 +28,9 @@ class Collector:
         by_op = defaultdict(list)
         for file in files:
             by_op[self.session.cases.op_name(file)].append(file)
+        for op_name, own in list(by_op.items()):
+            if backward := registry.backward_of(op_name):
+                by_op[backward.name] += own
         for op_name in sorted(by_op, key=lambda name: name or INVALID):
             yield from self._op_tests(op_name, by_op[op_name], task)
 
@@ -71,6 +74,9 @@ class Collector:
     def _points(self, whole_file: Test, op: Op | None) -> Iterator[tuple[str, int, int]]:
         """Each case's name, variant and point. A file that cannot be expanded is one test."""
         sections = self._sections(whole_file.file) if op else []
+        is_borrowed = bool(op and op.name != self.session.cases.op_name(whole_file.file))
+        if is_borrowed and not sections and self._is_about_refusals(whole_file):
+            return
         if not sections:
             yield whole_file.case, 0, 0
         for section in sections:
@@ -82,8 +88,18 @@ class Collector:
                 continue
             for variant in section.numbers:
                 test = whole_file._replace(variant=variant)
+                if is_borrowed and self._is_about_refusals(test):
+                    continue
                 for suffix, point in self._variant_points(test):
                     yield stem + suffix, variant, point
+
+    def _is_about_refusals(self, test: Test) -> bool:
+        """A backward op borrows no such case, nor one that cannot be read."""
+        try:
+            node = self.session.cases.variants(test.file).node(test.variant)
+        except CaseError:
+            return True
+        return bool(node.guards or node.HasField("expect_error"))
 
     def _sections(self, file: str) -> list[Section]:
         try:

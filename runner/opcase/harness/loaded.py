@@ -57,7 +57,7 @@ class LoadedCode:
             return
         with suppress(OSError):
             file = os.path.abspath(os.fsdecode(path))
-            if not file.startswith(self.folders) or _is_installed(file) or file.endswith(".pyc"):
+            if not file.startswith(self.folders) or is_installed(file) or file.endswith(".pyc"):
                 return
             if _is_users_doing(sys._getframe().f_back) and os.path.isfile(file):
                 self._read.add(file)
@@ -66,7 +66,7 @@ class LoadedCode:
 def _is_users_doing(frame: FrameType | None) -> bool:
     """Whether the user's code is nearer than opcase's, which reads case files, on the stack."""
     while frame and not frame.f_code.co_filename.startswith(_OPCASE):
-        if os.path.isabs(frame.f_code.co_filename) and not _is_installed(frame.f_code.co_filename):
+        if os.path.isabs(frame.f_code.co_filename) and not is_installed(frame.f_code.co_filename):
             return True
         frame = frame.f_back
     return False
@@ -78,7 +78,7 @@ def module_files() -> set[str]:
     return {
         file
         for file in files
-        if isinstance(file, str) and not _is_installed(file) and os.path.isabs(file)
+        if isinstance(file, str) and not is_installed(file) and os.path.isabs(file)
     }
 
 
@@ -90,14 +90,14 @@ def installed_packages() -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in sorted(names))
 
 
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED_ROOTS) or not _INSTALLED_FOLDERS.isdisjoint(file.split("/"))
 
 
 def _library_files() -> set[str]:
     with suppress(OSError):
         mapped = _MAPPED_CODE.findall(Path("/proc/self/maps").read_bytes())
-        return {file for file in map(os.fsdecode, mapped) if not _is_installed(file)}
+        return {file for file in map(os.fsdecode, mapped) if not is_installed(file)}
     return set()
 
 

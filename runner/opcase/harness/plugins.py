@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,14 @@ from typing import Any
 from opcase import schema
 from opcase.call.conventions import frame_class
 from opcase.call.device import open_device
-from opcase.errors import NotSupported, Skip, UsageError, suggestion, user_traceback
+from opcase.errors import NotSupported, Skip, UsageError, missing_extra, suggestion, user_traceback
 from opcase.ops.binding import bind
-from opcase.ops.dtypes import Array, narrowed, widened
+from opcase.ops.dtypes import narrowed, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.reference import run_reference
-from opcase.ops.registry import REFERENCE, missing_extra, registry
-from opcase.ops.spec import Spec, blocked, unblocked
+from opcase.ops.registry import REFERENCE, registry
+from opcase.ops.spec import Spec, TensorSpec, blocked, unblocked
 from opcase.options import Options, is_plugin_file
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.", re.MULTILINE)
@@ -121,19 +122,21 @@ def usable_kernel(op: Op, backend: str, options: Options) -> Kernel:
 
 @cache
 def _reference_kernel(op: Op) -> Kernel:
-    def run(*arguments: Array, spec: Spec, **params: Any) -> tuple[Array | None, ...]:
+    def run(*arguments: Any, spec: Spec, **params: Any) -> tuple[Any, ...]:
+        spec = dict(spec) | {name: _sized(spec[name]) for name in op.open_outputs}
         bind(op, spec, params)
-        inputs = {
-            name: widened(unblocked(tensor, values))
-            for name, values in zip(op.inputs, arguments, strict=True)
+        given = op.by_tensor(dict(zip(op.stated.inputs, arguments, strict=True)))
+        inputs = {n: widened(unblocked(t, given[n])) for n in given if (t := spec[n])}
+        outputs = {
+            name: blocked(tensor, narrowed(values, tensor.dtype))
+            for name, values in run_reference(op, spec, params, inputs).items()
             if (tensor := spec[name])
         }
-        outputs = run_reference(op, spec, params, inputs)
-        return tuple(
-            blocked(tensor, narrowed(outputs[name], tensor.dtype))
-            if (tensor := spec[name])
-            else None
-            for name in op.outputs
-        )
+        return tuple(op.grouped(op.stated.outputs, outputs))
 
     return Kernel(op, REFERENCE, run, (*op.params, "spec"), guards=True)
+
+
+def _sized(tensor: TensorSpec | None) -> TensorSpec | None:
+    """As it was planned, with 1 for each size that a kernel sees as -1."""
+    return tensor and replace(tensor, shape=tuple(map(abs, tensor.shape)))

@@ -60,6 +60,7 @@ def problem_with(plan: Plan, inputs: Tensors, options: Options) -> Problem:
         neighbours=partial(neighbours, plan, inputs, options),
         make_forward=make_forward,
         invalid=partial(invalid_case, plan),
+        device=options.device,
     )
 
 

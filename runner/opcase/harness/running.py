@@ -52,7 +52,7 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
     settings = session.configured.settings(test, plan)
     if settings.skip is not None:
         raise Skip(settings.skip or "the case asks to be skipped")
-    kernel = usable_kernel(plan.op, test.backend, options)
+    kernel = session.guest or usable_kernel(plan.op, test.backend, options)
     # An installed kernel's module has only now been imported.
     session.modes_changed = float_state.reset() or session.modes_changed
     rules = session.rules(settings, _refusal_for(plan, kernel))

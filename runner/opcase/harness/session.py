@@ -16,6 +16,7 @@ from opcase.harness.cases import Cases
 from opcase.harness.fingerprints import Fingerprints
 from opcase.harness.plugins import load_plugins
 from opcase.harness.problems import check_memory, problem_from_case
+from opcase.ops.kernel import Kernel
 from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Test
@@ -58,8 +59,10 @@ class Session:
         self.configured = Configured(options)
         # The bytes that one test may take, if other processes need the rest.
         self.memory_share: int | None = None
-        # By file and variant: whether any point of the sweep is not a weak case.
-        self.strong_sweeps: dict[tuple[str, int], bool] = {}
+        # By op, file and variant: whether any point of the sweep is not a weak case.
+        self.strong_sweeps: dict[tuple[str, str, int], bool] = {}
+        # A kernel that a Python caller gives for a test, and that is not registered.
+        self.guest: Kernel | None = None
         self._latest: tuple[Plan, Problem] | None = None
 
     @property

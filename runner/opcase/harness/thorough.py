@@ -41,14 +41,14 @@ def _catalogue(session: Session, test: Test) -> Catalogue:
 
 @lru_cache(maxsize=4)
 def _catalogue_of(session: Session, kernel: Kernel, file: str) -> Catalogue:
-    return Catalogue(kernel, session.options, _examples(session, file))
+    return Catalogue(kernel, session.options, _examples(session, kernel.op.name, file))
 
 
-def _examples(session: Session, file: str) -> Iterator[Plan]:
+def _examples(session: Session, suite: str, file: str) -> Iterator[Plan]:
     with suppress(CaseError):
         sections = session.cases.variants(file).sections
         for variant in (number for section in sections for number in section.numbers):
-            sweep = session.cases.sweep(Test("", "", "", file, variant))
+            sweep = session.cases.sweep(Test(suite, "", "", file, variant))
             for point in itertools.islice(sweep.points(), _MOST_EXAMPLES):
                 yield make_plan(sweep.draft(point))
 

@@ -19,7 +19,7 @@ _MOST_TRIED = 24
 
 
 def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
-    strong, key = session.strong_sweeps, (test.file, test.variant)
+    strong, key = session.strong_sweeps, (test.suite, test.file, test.variant)
     if checker.compares_nothing():
         return ["nothing was compared; remove `threshold_use: 0`, or give criteria"]
     if test.content is None and strong.get(key):

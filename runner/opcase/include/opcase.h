@@ -76,6 +76,9 @@ typedef struct {
   size_t workspace_size;
   void *stream;      /* the cudaStream_t to launch on; NULL on the CPU */
   char message[512]; /* why the status is not OPCASE_OK */
+  /* For an output whose shape depends on the data, and has -1 for those sizes: give it the whole
+   * shape, once, and get its dense memory. NULL if it is empty, or if the request is wrong. */
+  void *(*allocate)(int32_t output, const int64_t *shape);
 } OpcaseCall;
 
 enum {
@@ -96,6 +99,9 @@ enum {
   OPCASE_NO_NON_FINITE = 1 << 15,       /* NaN and infinities */
   OPCASE_NO_LARGE_VALUES = 1 << 16      /* values far from 0 */
 };
+
+/* A flag too: it may overwrite its input number i, from 0 to 7. */
+#define OPCASE_CLOBBERS(i) (1u << (24 + (i)))
 
 /* Only the first three fields are needed; leave the others zero. */
 typedef struct {

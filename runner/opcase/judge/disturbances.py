@@ -2,14 +2,15 @@
 
 import math
 import random
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from opcase.judge.grid import Grid
-from opcase.judge.tracing import Disturbance
-from opcase.ops.dtypes import Array
+from opcase.ops.disturbance import Disturbance
+from opcase.ops.dtypes import DTYPES, INTEGERS, Array
 
 # Noise comes from one table of this length. A prime, so that no two rows get the same numbers.
 NOISE_PERIOD = 131_071
@@ -139,6 +140,11 @@ class Roundings(RoundedConstants):
         super().__init__(CONSTANT_FORMS[seed % len(CONSTANT_FORMS)], grid)
         self._random = random.Random(seed)
         self._is_random = seed >= len(CONSTANT_FORMS)
+
+    def followed(self, dtypes: Mapping[str, str]) -> list[str]:
+        """What comes from wide inputs alone, as angles do from positions, is computed wide."""
+        floats = [name for name, dtype in dtypes.items() if dtype not in INTEGERS]
+        return [name for name in floats if DTYPES[dtypes[name]].part.bits <= 16] or list(dtypes)
 
     def outsider(self, values: Array) -> Array:
         return self._rounded(values)

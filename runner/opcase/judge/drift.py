@@ -24,10 +24,10 @@ from opcase.judge.bound import Accepted, Bound
 from opcase.judge.disturbances import CONSTANT_FORMS, RoundedConstants, Roundings
 from opcase.judge.evidence import BROAD
 from opcase.judge.grid import Grid
-from opcase.judge.oracle import as_wide, spread_sample
+from opcase.judge.oracle import Tensors, as_wide, spread_sample
 from opcase.judge.probes import disturbed
 from opcase.judge.tolerance import ONCE
-from opcase.judge.tracing import Disturbance
+from opcase.ops.disturbance import Disturbance
 from opcase.ops.dtypes import Array, widened
 
 # Right kernels that round their intermediates stay under 0.13 ulp, and truncation gives 0.5.
@@ -86,7 +86,8 @@ class Errors:
     """The signed errors of the larger half of one call's output."""
 
     def __init__(self, bound: Bound, got: Array, accepted: Accepted | None = None) -> None:
-        self.bound, grid, flat = bound, bound.evidence.grid, bound.evidence.flat
+        self.bound, flat = bound, bound.evidence.flat
+        self._grid = grid = _grid_of(bound)
         with np.errstate(all="ignore"):
             index = np.arange(0, flat.size, max(flat.size // _MOST, 1) | 1)
             sizes, values = np.abs(flat[index]), widened(spread_sample(got, _MOST))
@@ -152,13 +153,15 @@ class Errors:
         It is the larger of those before and after the last rounding, which differ where the type
         holds the expected values exactly.
         """
+        return self.means_of(disturbed(self.bound.evidence.oracle, disturbance))
+
+    def means_of(self, outputs: Tensors) -> Array:
         evidence = self.bound.evidence
-        outputs = disturbed(evidence.oracle, disturbance)
         if evidence.name not in outputs:
             return np.zeros(2)
         with np.errstate(all="ignore"):
             values = as_wide(outputs[evidence.name]).reshape(-1)[self.index]
-            rounded = evidence.grid.nearest(values) - evidence.grid.nearest(self._expected)
+            rounded = self._grid.nearest(values) - self._grid.nearest(self._expected)
             before, after = (
                 self._means(np.clip(np.nan_to_num(errors / self._ulp), -_CLIP, _CLIP))
                 for errors in (values - self._expected, rounded)
@@ -166,9 +169,17 @@ class Errors:
         return np.where(np.abs(before) > np.abs(after), before, after)
 
 
+def _grid_of(bound: Bound) -> Grid:
+    """A wide output that comes from narrow steps is measured in their units."""
+    evidence = bound.evidence
+    return evidence.narrow if evidence.narrow and not bound.has_levels else evidence.grid
+
+
 def can_drift(bound: Bound) -> bool:
     """Stored values have a drift of their own, and a complex value has no sign."""
-    return bound.has_levels and not bound.evidence.is_stored and bound.expected.dtype.kind != "c"
+    evidence = bound.evidence
+    is_narrow = bound.has_levels or (evidence.narrow and not evidence.declared.is_plain)
+    return bool(is_narrow) and not evidence.is_stored and bound.expected.dtype.kind != "c"
 
 
 def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
@@ -229,8 +240,10 @@ def _steps_allowance(calls: list[Errors], signs: Array) -> Array:
     """How far it drifts this way with its steps rounded, apart from what is chance."""
     if (grid := calls[0].intermediates) is None:
         return np.zeros(2)
-    drifts = [signs * call.means_under(Roundings(0, grid)) for call in calls]
-    return np.asarray(np.maximum(np.mean(drifts, axis=0) - _SUSPECT * _standard_error(drifts), 0))
+    modelled = [signs * call.means_under(Roundings(0, grid)) for call in calls]
+    own = [signs * call.means_of(call.bound.evidence.oracle.as_written) for call in calls]
+    sure = (np.mean(each, axis=0) - _SUSPECT * _standard_error(each) for each in (modelled, own))
+    return np.asarray(np.max([*sure, np.zeros(2)], axis=0))
 
 
 def _standard_error(means: list[Array]) -> Array:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.judge import fan_in, probes, terms
+from opcase.judge import as_written, fan_in, probes, terms
 from opcase.judge.grid import Grid, narrow_type_among
 from opcase.judge.lossy import loses_precision
 from opcase.judge.oracle import Oracle, Tensors, as_wide, largest_finite, spread_sample
 from opcase.judge.terms import FLOAT32, FLOAT64, Each, Facts
 from opcase.judge.tolerance import Tolerance
-from opcase.ops.dtypes import PARTS, Array, name_of, widened
+from opcase.ops.dtypes import PARTS, Array, widened
 
 # Enough elements to find a typical size, and to see whether they have low bits.
 _SAMPLE = 1 << 16
@@ -66,10 +66,9 @@ class Evidence:
 
     def _narrow_arithmetic(self) -> Grid | None:
         """No kernel computes in 8 bits: such an output comes from its inputs' type, or float32."""
-        dtypes = {self.part}
         if self.is_code:
-            dtypes = {name_of(values.dtype) for values in self.oracle.inputs.values()}
-        return narrow_type_among(dtypes)
+            return narrow_type_among(self.oracle.dtypes.values())
+        return narrow_type_among([self.part]) or as_written.narrow_steps(self.oracle, self.name)
 
     def _repaired(self, stored: Array) -> Array:
         """Where whoever stored the values overflowed in float32, the true value is right too."""
@@ -103,7 +102,7 @@ class Evidence:
             errors = self._probed(probes.float32_errors, stage.rounded_runs) / np.cbrt(from_sums)
         with np.errstate(all="ignore"):
             untraced = np.minimum(narrow.roundoff / FLOAT32 * errors, self.peak)
-        return np.maximum(traced, untraced)
+        return np.maximum(np.maximum(traced, untraced), self._probed(as_written.own_errors, 1))
 
     def _float32_errors(self, runs: int) -> Each:
         is_small = self.oracle.elements <= _MOST_RESAMPLED

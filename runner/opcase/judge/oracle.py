@@ -8,24 +8,36 @@ from typing import Any
 
 import numpy as np
 
+from opcase.errors import DeclarationError
 from opcase.judge.disturbances import NOISE_PERIOD, noise
-from opcase.judge.tracing import Disturbance
+from opcase.ops.adapters.base import Arithmetic
+from opcase.ops.disturbance import Disturbance
 from opcase.ops.dtypes import INTEGERS, Array, name_of, widened
 
 Tensors = dict[str, Array]
-Reference = Callable[[Mapping[str, Any], Tensors], Tensors]
+Reference = Callable[[Mapping[str, Any], Tensors, Arithmetic], Tensors]
 
 # Wider than the error of a float32 exp near its overflow.
 _EDGE_OF_OVERFLOW = 2.0**-12
+# Two runs in float64 may add in different orders, and differ by this share of the largest value.
+_REORDERING = 2.0**-36
+_PLAIN = Arithmetic()
 
 
 class Oracle:
     """The reference and one call's inputs. Runs on altered inputs give {} if it refuses them."""
 
     def __init__(
-        self, reference: Reference, params: Mapping[str, Any], inputs: Mapping[str, Array]
+        self,
+        reference: Reference,
+        params: Mapping[str, Any],
+        inputs: Mapping[str, Array],
+        is_as_written: bool = False,
     ) -> None:
+        """`is_as_written` says that the reference also takes the inputs in their own dtypes."""
         self._reference, self.params, self.inputs = reference, params, inputs
+        self._is_as_written = is_as_written
+        self.dtypes = {name: name_of(values.dtype) for name, values in inputs.items()}
         self.floats = [n for n, x in inputs.items() if x.size and name_of(x.dtype) not in INTEGERS]
         # What has been learnt from such runs, which all the kernels of a case share.
         self.learnt: dict[Any, Any] = {}
@@ -33,18 +45,54 @@ class Oracle:
     def copies(self, *, single: bool = False) -> Tensors:
         return {name: widened(values, single=single) for name, values in self.inputs.items()}
 
-    def run(self, inputs: Tensors, params: Mapping[str, Any] | None = None) -> Tensors:
+    def run(
+        self, inputs: Tensors, params: Mapping[str, Any] | None = None, how: Arithmetic = _PLAIN
+    ) -> Tensors:
         try:
-            return self._reference(params or self.params, inputs)
+            outputs = self._reference(params or self.params, inputs, how)
+            # A size that depends on the data may have changed, and then nothing can be compared.
+            is_alike = all(x.shape == self.expected[name].shape for name, x in outputs.items())
         except Exception:
             return {}
+        return outputs if is_alike else {}
 
     def run_traced(
         self, disturbance: Disturbance, params: Mapping[str, Any] | None = None
     ) -> Tensors:
+        inputs = self.copies()
         with np.errstate(all="ignore"):
-            outputs = self.run(disturbance.traced(self.copies()), params)
-        return {name: np.asarray(values) for name, values in outputs.items()}
+            inputs |= {name: disturbance.input(inputs[name]) for name in self.floats}
+            how = Arithmetic(disturbance=disturbance, followed=disturbance.followed(self.dtypes))
+            return self.run(inputs, params, how)
+
+    def run_as_written(self, disturbance: Disturbance | None = None) -> Tensors:
+        if not self._is_as_written:
+            return {}
+        inputs = {name: values.copy() for name, values in self.inputs.items()}
+        with np.errstate(all="ignore"):
+            return self.run(inputs, how=Arithmetic(True, disturbance, list(inputs)))
+
+    @cached_property
+    def as_written(self) -> Tensors:
+        """The reference in the call's own dtypes."""
+        return self.run_as_written()
+
+    def check_repeatable(self) -> None:
+        """To be called on seeing a large change, which chance must not pass off as sensitivity."""
+        if name := self._random_output:
+            raise DeclarationError(
+                f"the reference is random: two runs on the same inputs differ in {name}\n"
+                "  if that is meant, declare random=True; a module with dropout may need .eval()"
+            )
+
+    @cached_property
+    def _random_output(self) -> str:
+        for name, again in self.run(self.copies()).items():
+            first, second = as_wide(self.expected[name]), as_wide(again)
+            room = _REORDERING * largest_finite(first)
+            if not np.allclose(first, second, rtol=0, atol=room, equal_nan=True):
+                return name
+        return ""
 
     def jittered(
         self, step: float, seed: int, *, single: bool = False, only: str | None = None
@@ -65,7 +113,7 @@ class Oracle:
 
     @cached_property
     def expected(self) -> Tensors:
-        return self._reference(self.params, self.copies())
+        return self._reference(self.params, self.copies(), _PLAIN)
 
     @cached_property
     def single(self) -> Tensors:

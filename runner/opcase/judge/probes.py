@@ -13,7 +13,7 @@ import numpy as np
 from opcase.judge.disturbances import Nudges, Roundings, Weights
 from opcase.judge.grid import Grid
 from opcase.judge.oracle import Oracle, Tensors, as_wide, largest_finite
-from opcase.judge.tracing import Disturbance
+from opcase.ops.disturbance import Disturbance
 from opcase.ops.dtypes import Array, widened
 
 Probe = TypeVar("Probe", bound=Callable[..., Any])
@@ -30,6 +30,8 @@ TOUCH_STEP = 2.0**-44
 _STEEPEST_INPUT = 2.0**24
 # Lower, since a formula's intermediates are on a jump far more often than its inputs.
 _STEEPEST_STEP = 2.0**18
+# From this slope on, the reference is asked whether it gives the same answer twice.
+_SUSPICIOUS = 2.0**8
 # Enough to give every intermediate other low bits, and little enough to keep its size.
 _OTHER_DATA = 2.0**-4
 
@@ -82,6 +84,8 @@ def _slopes(oracle: Oracle, outputs: Tensors, step: float, steepest: float) -> T
     slopes = oracle.distances(outputs)
     for name, slope in slopes.items():
         slope /= step
+        if np.fmax.reduce(slope, initial=0) > _SUSPICIOUS * _data_size(oracle, name):
+            oracle.check_repeatable()
         slope[slope > min(steepest, 1 / (16 * step)) * _data_size(oracle, name)] = 0
     return slopes
 

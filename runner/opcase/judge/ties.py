@@ -18,7 +18,7 @@ from opcase.judge.probes import TOUCH_STEP, disturbed
 from opcase.ops.dtypes import Array, name_of, narrowed
 
 # A few roundings of float32, and the runs in which to find an element's other value.
-_ROUNDING = 2.0**-21
+ROUNDING_STEP = 2.0**-21
 _ROUNDING_RUNS = 12
 # Elements that only happened to change together are told apart by more runs, with smaller steps.
 _PARTING_STEPS = (2.0**-21, 2.0**-23, 2.0**-22, 2.0**-24)
@@ -41,11 +41,13 @@ class Ties:
 
     def rounded_otherwise(self) -> Array:
         """Where rounding explains the value."""
+        self._oracle.check_repeatable()
         differs = self._got != self._expected
         single = self._values(self._oracle.single)
-        if np.array_equal(single, self._got):
+        answers = (single, self._values(self._oracle.as_written) if self._narrow else single)
+        if any(np.array_equal(answer, self._got) for answer in answers):
             return np.ones(self._got.shape, bool)
-        runs = [self._nearby(_ROUNDING, run) for run in range(_ROUNDING_RUNS)]
+        runs = [self._nearby(ROUNDING_STEP, run) for run in range(_ROUNDING_RUNS)]
         is_near = np.logical_or.reduce([run == self._got for run in runs]) & ~self.exact
         right = np.asarray(~differs | is_near | (single == self._got))
         if right.all():

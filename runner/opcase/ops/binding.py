@@ -1,5 +1,6 @@
 """Matching tensors to an op's signature: solving its symbols, and finding what does not fit."""
 
+import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any
 from opcase.errors import BadParam, NotSupported, Refusal
 from opcase.ops.expression import Expression, ExpressionError, Unbound
 from opcase.ops.hook import Hook
+from opcase.ops.lists import TensorList
 from opcase.ops.op import Op
 from opcase.ops.signature import TensorType
 from opcase.ops.spec import Shape, Spec, TensorSpec, layout_rank
@@ -23,6 +25,9 @@ def solve(op: Op, scope: dict[str, Any], shapes: Mapping[str, Shape]) -> Refusal
 
     Returns the refusal of a derived symbol that cannot be had.
     """
+    for each in op.lists.values():
+        if each.sizes not in scope and (sizes := _item_sizes(op, each, shapes)):
+            scope[each.sizes] = sizes
     pending: list[tuple[Expression, Any]] = []
     for name, shape in shapes.items():
         declared = op.tensors[name]
@@ -46,6 +51,17 @@ def solve(op: Op, scope: dict[str, Any], shapes: Mapping[str, Shape]) -> Refusal
                     failures[symbol] = refusal
         pending = [(dim, value) for dim, value in pending if not _solve_dim(op, dim, value, scope)]
     return next(iter(failures.values()), None)
+
+
+def _item_sizes(op: Op, tensors: TensorList, shapes: Mapping[str, Shape]) -> Shape:
+    """What the shapes say of a list's sizes. Items of one shape say only how many there are."""
+    sizes = []
+    for at, name in enumerate(itertools.takewhile(shapes.__contains__, tensors.items)):
+        declared = op.tensors[name]
+        dims = zip(declared.dims, declared.split(shapes[name]) or (), strict=False)
+        own = [value for dim, value in dims if dim.text == f"{tensors.sizes}[{at}]"]
+        sizes.append(own[0] if own and isinstance(own[0], int) else 1)
+    return tuple(sizes)
 
 
 def _derive(hook: Hook, scope: Mapping[str, Any]) -> Any:
@@ -124,6 +140,8 @@ def _bound(
             _check_dtype(op, name, tensor, scope)
     shapes = {name: signature_shape(op, name, tensor) for name, tensor in present.items()}
     underived = solve(op, scope, shapes)
+    if op.lists:  # only now is their length known
+        _check_presence(op, spec, scope)
     _check_rules(op, spec, scope)
     if underived:
         raise underived
@@ -198,6 +216,8 @@ def _check_shape(op: Op, name: str, shape: Shape, scope: Mapping[str, Any]) -> N
         return
     except ExpressionError as error:
         raise BadParam(f"{name}: {error}") from None
+    if declared.open_dims:
+        wanted = declared.with_open_sizes(wanted, shape)
     if shape != wanted:
         order = "logical " if name in op.layouts else ""
         raise BadParam(

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,16 @@ class Call:
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         return {name: tensor for name in self.op.outputs if (tensor := self.spec[name])}
+
+    @property
+    def spec_for_kernels(self) -> dict[str, TensorSpec | None]:
+        """With -1 for each size that depends on the data."""
+        spec = dict(self.spec)
+        for name in self.outputs.keys() & self.op.open_outputs:
+            shape = self.outputs[name].shape
+            shape = self.op.outputs[name].with_open_sizes(shape, [-1] * len(shape))
+            spec[name] = replace(self.outputs[name], shape=shape, strides=None)
+        return spec
 
     @cached_property
     def elements(self) -> int:

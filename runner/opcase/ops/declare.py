@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from opcase.errors import DeclarationError, suggestion
+from opcase.ops.adapters import adapter_for
+from opcase.ops.backward import backward_kernel, backward_op
 from opcase.ops.binding import bind
+from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel, configs_of
 from opcase.ops.keywords import Function, KernelKeywords, OpKeywords
 from opcase.ops.message import message_fields, usual_message
@@ -39,12 +42,19 @@ def op(**keywords: Any) -> Callable[[F], F]:
     """Declare an op. The decorated function is its reference, and is returned unchanged.
 
     The reference computes in the precision it is given. Its keyword-only arguments are the op's
-    parameters. The functions below ask for size symbols, dtype variables and parameters by name.
+    parameters, but for one with an integer output's name: that gets a kernel's own choice at a tie,
+    for the reference to give the rest of that answer. The functions below ask for size symbols,
+    dtype variables and parameters by name.
 
     Args:
-        inputs, outputs: each tensor's type: "F[rows, cols]", "F[*batch, n + 1]", "int32[n]?"
-            (optional) or "F[n] if flag"; or an `opcase.Tensor`, which says more about it.
-            An output with an input's name is in place.
+        inputs, outputs: each tensor's type, such as "F[rows, cols]", or an `opcase.Tensor`, which
+            lists the forms and says more. An output with an input's name is in place.
+        framework: whose arrays the reference takes: "numpy", "torch" or "jax". The last two run in
+            float64 even where they cast to float32.
+        differentiable: the inputs that have gradients. The op gains <name>_backward, which has its
+            cases, and for which its torch and JAX kernels are differentiated.
+        random: its outputs are judged by their distribution. True if kernels have a generator of
+            their own, or else the name of the parameter or input that is their seed.
         dtypes: the choices for each dtype variable.
         name: by default the function's.
         derived: symbols and dtype variables that follow from the others.
@@ -72,7 +82,10 @@ def op(**keywords: Any) -> Callable[[F], F]:
         if message is None:
             message = usual_message(stated.name or reference.__name__)
         fields = message_fields(message) if message else ()
-        registry.add_op(Op(reference, fields, **(keywords | {"message": message})))
+        declared = Op(reference, fields, **(keywords | {"message": message}))
+        backward = backward_op(declared) if stated.differentiable else None
+        for each in filter(None, (declared, backward)):
+            registry.add_op(each)
         return reference
 
     return declare
@@ -91,6 +104,7 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
     """Register a kernel of an op. The decorated function is returned unchanged.
 
     It takes the inputs by position, and by keyword the parameters it wants, `spec` and `out`.
+    It may be an autograd.Function, whose `forward` then says what it takes.
 
     Args:
         framework: whose arrays it takes: "numpy", "torch" or "jax".
@@ -99,6 +113,7 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         alignment: the bytes to which it needs its buffers aligned.
         guards: it promises to refuse what it cannot do, and is sent such cases.
         refusals: other exceptions that are its way to refuse: {ValueError: opcase.BadParam}.
+        clobbers: the inputs that it may overwrite, such as ["dy"].
         deterministic: the same call gives the same bits.
         nan_safe: NaN in a region that the op does not read does no harm.
         unsupported: what --thorough and the reruns are not to ask of it, such as "concurrency",
@@ -114,32 +129,47 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         extra_rtol, extra_atol: the error of an approximate function, added to the derived bound.
             Each is a number, or numbers by output or by the output's dtype: {"float32": 1e-3}.
     """
-    stated = KernelKeywords(**keywords)
+    KernelKeywords(**keywords)  # a wrong keyword is reported on the line that has it
 
     def declare(function: F) -> F:
         if registry.is_shadowed(op):
             return function
-        declared = find_op(op)
-        who = f"the {backend} kernel of {op}({', '.join(declared.inputs)})"
-        tunables = {name for config in configs_of(stated.configs) for name in config}
-        for name in tunables & {*declared.params, *RESERVED}:
-            raise DeclarationError(f"{who}: {name} belongs to the op, so configs cannot set it")
-        taken = keywords_of(function, len(declared.inputs), [*declared.params, *tunables], who)
-        for name in tunables.difference(taken):
-            raise DeclarationError(f"{who}: configs has {name}, which the function does not take")
-        taken = tuple(name for name in taken if name not in tunables)
-        named = inspect.signature(function).parameters if taken else ()
-        fixed = [name for name in declared.opt_in if name not in named and not stated.guards]
-        defaults = {name: [declared.params[name].default] for name in fixed}
-        completed: dict[str, Any] = keywords | {
-            "params": defaults | dict(stated.params or {}),
-            "refusals": stated.refusals or {},
-            "origin": _origin(function, sys._getframe(1).f_code.co_filename),
-        }
-        registry.add_kernel(Kernel(declared, backend, function, taken, **completed))
+        caller = sys._getframe(1).f_code.co_filename
+        declared = make_kernel(find_op(op), backend, function, keywords, caller)
+        registry.add_kernel(declared)
+        backward = registry.backward_of(op)
+        if backward and (derived := backward_kernel(declared, backward)):
+            registry.add_kernel(derived)
         return function
 
     return declare
+
+
+def make_kernel(
+    op: Op, backend: str, given: Function, keywords: dict[str, Any], caller: str = ""
+) -> Kernel:
+    """A kernel from `opcase.kernel`'s keywords, which is not registered."""
+    stated = KernelKeywords(**keywords)
+    function = given
+    if isinstance(given, type) and stated.framework in FRAMEWORKS:
+        function = adapter_for(stated.framework).as_function(given)
+    who = f"the {backend} kernel of {op.name}({', '.join(op.stated.inputs)})"
+    tunables = {name for config in configs_of(stated.configs) for name in config}
+    for name in tunables & {*op.params, *RESERVED}:
+        raise DeclarationError(f"{who}: {name} belongs to the op, so configs cannot set it")
+    taken = keywords_of(function, len(op.stated.inputs), [*op.params, *tunables], who)
+    for name in tunables.difference(taken):
+        raise DeclarationError(f"{who}: configs has {name}, which the function does not take")
+    taken = tuple(name for name in taken if name not in tunables)
+    named = inspect.signature(function).parameters if taken else ()
+    fixed = [name for name in op.opt_in if name not in named and not stated.guards]
+    defaults = {name: [op.params[name].default] for name in fixed}
+    completed: dict[str, Any] = keywords | {
+        "params": defaults | dict(stated.params or {}),
+        "refusals": stated.refusals or {},
+        "origin": _origin(given, caller),
+    }
+    return Kernel(op, backend, function, taken, **completed)
 
 
 def _origin(function: Function, caller: str) -> str:

@@ -1,4 +1,4 @@
-"""The kinds of array that a kernel can take. A new one is a row here and a Frame in call/."""
+"""The kinds of array that code can take. A new one is a row here, an adapter and a Frame."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,10 @@ class Framework(NamedTuple):
     frame: str
     # The package of its arrays. Without one, kernels come from libraries and not from Python.
     package: str = ""
+    # The class that converts its arrays and runs its references.
+    adapter: str = "opcase.ops.adapters.base:Adapter"
+    # Whether it can differentiate a function.
+    has_gradients: bool = False
     # Whether a kernel sees the runner's own memory, with its strides and alignment.
     sees_memory: bool = True
     # Whether its kernels are compiled code, which may well crash the process that calls it.
@@ -26,6 +30,8 @@ class Framework(NamedTuple):
     dense_only: str = "declare strides=False"
     # How they say that they lack a feature, by its name or by that in capitals.
     declining: str = 'declare unsupported=["{name}"]'
+    # How they say that they overwrite an input.
+    clobbering: str = 'declare clobbers=["{name}"]'
     # How they state a limit on sizes.
     limiting: str = "declare those that it takes with `where`"
 
@@ -35,6 +41,8 @@ FRAMEWORKS = {
     "torch": Framework(
         "opcase.call.torch_frame:TorchFrame",
         "torch",
+        "opcase.ops.adapters.torch_adapter:TorchAdapter",
+        has_gradients=True,
         has_negative_strides=False,
         follows_device=True,
         stream="PyTorch's current stream",
@@ -42,6 +50,8 @@ FRAMEWORKS = {
     "jax": Framework(
         "opcase.call.jax_frame:JaxFrame",
         "jax",
+        "opcase.ops.adapters.jax_adapter:JaxAdapter",
+        has_gradients=True,
         sees_memory=False,
         is_pure=True,
         follows_device=True,
@@ -52,6 +62,7 @@ FRAMEWORKS = {
         stream="call->stream",
         dense_only="leave OPCASE_STRIDES out",
         declining="set the flag OPCASE_NO_{capitals}",
+        clobbering="set the flag OPCASE_CLOBBERS(i), for its place i among the inputs",
         limiting="state those that it takes in `supports`",
     ),
 }

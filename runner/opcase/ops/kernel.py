@@ -14,8 +14,9 @@ from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.keywords import Function, KernelKeywords
+from opcase.ops.lists import members
 from opcase.ops.op import Op
-from opcase.ops.spec import LAYOUTS, Spec, TensorSpec, storage_length
+from opcase.ops.spec import LAYOUTS, Spec, TensorSpec, overlaps, storage_length
 
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 # The levels of rounding, tightest first.
@@ -65,15 +66,22 @@ class Kernel(KernelKeywords):
     origin: str = ""
     # For a compiled kernel: the kind of device whose pointers it takes.
     device: str = "cpu"
+    # Whether it is the backward of another kernel, which a user's own may replace.
+    is_derived: bool = False
+    # Whether an output that is a view of an input, or of another output, is to be expected.
+    may_return_views: bool = False
 
     def __post_init__(self) -> None:
         op = self.op
         if not self.backend.replace("_", "a").isalnum():
             self._reject("a backend's name has only letters, digits and underscores")
         self._check_types()
+        # One declaration is for both directions, so it may name the tensors of either.
+        inputs, outputs = op.in_both_directions()
+        self._known("input to clobber", self.clobbers, inputs)
         listed = self.dtypes
         if isinstance(listed, Mapping):
-            self._known("dtype variable or tensor", listed, (*op.dtypes, *op.tensors))
+            self._known("dtype variable or tensor", listed, (*op.dtypes, *inputs, *outputs))
             listed = [name for names in listed.values() for name in names]
         self._known("dtype", listed, NAMES)
         self._known("layout", self.layouts, LAYOUTS)
@@ -84,13 +92,15 @@ class Kernel(KernelKeywords):
             self._known("rounding", [self.rounding], ROUNDINGS)
         for extra in (self.extra_rtol, self.extra_atol):
             if isinstance(extra, Mapping):
-                self._known("output or dtype", extra, (*op.outputs, *NAMES))
+                self._known("output or dtype", extra, (*outputs, *NAMES))
         self._known("feature", self.unsupported, FEATURES)
         self._known("framework", [self.framework], FRAMEWORKS)
         if self.takes_out and not FRAMEWORKS[self.framework].sees_memory:
             self._reject(
                 f"{self.framework} arrays are immutable, so the kernel returns its outputs"
             )
+        if self.takes_out and op.open_outputs and FRAMEWORKS[self.framework].package:
+            self._reject(f"the shape of {op.open_outputs[0]} depends on the data, so return it")
         try:
             where = parse_expression(self.where or "1")
         except ExpressionError as error:
@@ -101,9 +111,11 @@ class Kernel(KernelKeywords):
 
     def _check_types(self) -> None:
         dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes or ()]
-        for listed in (*dtypes, self.layouts, self.unsupported, *self.params.values()):
+        lists = (*dtypes, self.layouts, self.unsupported, self.clobbers, *self.params.values())
+        for listed in lists:
             if isinstance(listed, str) or not isinstance(listed, Collection):
-                self._reject(f"dtypes, layouts, params and unsupported take lists, not {listed!r}")
+                keywords = "dtypes, layouts, params, clobbers and unsupported"
+                self._reject(f"{keywords} take lists, not {listed!r}")
         for tolerance in (self.rtol, self.atol):
             if tolerance is not None and not (
                 isinstance(tolerance, Real) and float(tolerance) >= 0
@@ -144,6 +156,11 @@ class Kernel(KernelKeywords):
         return name in self.op.inputs or self.sees_outputs
 
     @cached_property
+    def clobbered(self) -> set[str]:
+        """The input tensors that it may overwrite."""
+        return {item for name in self.clobbers for item in members(self.op.lists, name)}
+
+    @cached_property
     def every_config(self) -> list[dict[str, Any]]:
         """At least one. The first is the one that every test uses."""
         return configs_of(self.configs)
@@ -159,6 +176,10 @@ class Kernel(KernelKeywords):
         features = {f for tensor in given.values() if tensor.strides for f in _features_of(tensor)}
         if call.shared_inputs:
             features.add("shared-inputs")
+        for name in self.clobbered.intersection(call.inputs):
+            is_shared = name in (*call.shared_inputs, *call.shared_inputs.values())
+            if is_shared or overlaps(call.inputs[name]):
+                return f"the kernel overwrites {name}, whose memory is shared"
         if "negative-strides" in features and not FRAMEWORKS[self.framework].has_negative_strides:
             return f"{self.framework} has no negative strides"
         for feature in sorted(features.intersection(self.unsupported)):

@@ -16,7 +16,8 @@ class Tensor:
     The functions ask for size symbols, dtype variables and parameters by name.
 
     Args:
-        type: "F[rows, cols]", "F[*batch, n + 1]", "int32[n]?" (optional) or "F[n] if flag".
+        type: "F[rows, cols]", "F[*batch, n + 1]", "int32[n]?" (optional), "F[n] if flag",
+            "int64[?, 2]" (a size that depends on the data) or "F[n] for n in sizes" (a list).
         layouts: its layouts, or another tensor to follow. Its dims are then declared, and given
             to the reference, in logical order: N, C, spatial axes.
         data: valid values for an input; may also take `rng`, `shape`, `spec` and other inputs.
@@ -24,6 +25,11 @@ class Tensor:
         unread: a mask of an input's elements that cannot affect the result; may take the inputs.
         accept: for an output with several right answers, a mask of other elements that are right;
             may also take the inputs, and `out` and `expected` (the outputs, by name).
+        unspecified: a mask of an output's elements that may hold anything, such as the tail of a
+            buffer of fixed capacity; takes what `accept` does.
+        unordered: the axis of an output along which any order is right. The axes before it are a
+            batch. All outputs that have this must be in one and the same order.
+        zeroed: an output's buffer holds zeros when the kernel is called, for it to add to.
     """
 
     type: str
@@ -33,6 +39,9 @@ class Tensor:
     special: Sequence[float] | None = None
     unread: Function | None = None
     accept: Function | None = None
+    unspecified: Function | None = None
+    unordered: int | None = None
+    zeroed: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +65,9 @@ class OpKeywords:
     work: Function | str | None = None
     message: str | None = None
     hints: Sequence[str] | None = None
+    framework: str = "numpy"
+    differentiable: Sequence[str] = ()
+    random: bool | str = False
     # Tensor's arguments, by the tensor's name.
     layouts: Mapping[str, Sequence[str] | str] | None = None
     data: Mapping[str, Function] | None = None
@@ -88,3 +100,4 @@ class KernelKeywords:
     truncates: bool = False
     extra_rtol: float | Mapping[str, float] = 0.0
     extra_atol: float | Mapping[str, float] = 0.0
+    clobbers: Sequence[str] = ()

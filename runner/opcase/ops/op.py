@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from opcase.errors import DeclarationError, suggestion
 from opcase.ops import dtypes as element_types
@@ -10,6 +10,8 @@ from opcase.ops.expression import Expression, ExpressionError, parse_expression
 from opcase.ops.hook import Hook
 from opcase.ops.keywords import Function as Function
 from opcase.ops.keywords import OpKeywords, Tensor
+from opcase.ops.lists import MOST_ITEMS, grouped, members, parse_list, spelt_out
+from opcase.ops.op_checks import check_declaration
 from opcase.ops.params import RESERVED, Param, declared_params
 from opcase.ops.signature import TensorType, parse_type
 from opcase.ops.spec import LAYOUTS
@@ -17,41 +19,71 @@ from opcase.ops.spec import LAYOUTS
 TENSOR_FACTS = ("dtype", "layout", "shape", "present")
 
 
+class Gradients(NamedTuple):
+    """The tensors that a derived backward op adds, each by the forward tensor that it is for."""
+
+    # Inputs: the gradients of the forward's outputs.
+    incoming: dict[str, str]
+    # Outputs: the gradients of its inputs, and before those perhaps its outputs themselves.
+    results: dict[str, str]
+    copies: dict[str, str]
+
+
 class Op:
     """A checked declaration. It takes `opcase.op`'s keywords, and the fields of its message."""
 
     def __init__(self, reference: Function, fields: Sequence[Param] = (), **keywords: Any) -> None:
-        stated = OpKeywords(**keywords)
+        self.stated = stated = OpKeywords(**keywords)
         self.name: str = stated.name or reference.__name__
-        self.reference = reference
+        self.reference, self.framework = reference, stated.framework
         self.doc = inspect.getdoc(reference) or ""
-        self.inputs = _types(stated.inputs)
-        self.outputs = _types(stated.outputs)
-        self.tensors = self.inputs | {k: v for k, v in self.outputs.items() if k not in self.inputs}
         self.dtypes = {variable: tuple(names) for variable, names in (stated.dtypes or {}).items()}
         self.dims_of = dict(stated.dims_of or {})
         self.forward = stated.forward
         self.gradients = dict(stated.gradients or {})
+        # The op that is derived from this one's `differentiable` inputs.
+        self.backward: Op | None = None
+        # For a backward op that was derived: its forward op, and what it adds.
+        self.gradients_of: tuple[Op, Gradients] | None = None
+        # Whether the reference also runs in the call's own dtypes, as model code does.
+        self.is_as_written = stated.framework != "numpy"
+        self.random = stated.random
         self.message = stated.message
-        self.params = declared_params(reference, fields)
+        self.params = declared_params(reference, fields, stated.outputs)
         self.opt_in = tuple(stated.opt_in)
-        self.keywords = keywords_of(reference, len(self.inputs), self.params, f"op {self.name}")
+        self.keywords = keywords_of(reference, len(stated.inputs), self.params, f"op {self.name}")
+        self._read_types(stated)
         self._read_tensors(stated)
         try:
             self._read_rules(stated)
         except ExpressionError as error:
-            self._reject(str(error))
+            self.reject(str(error))
         self._find_symbols()
-        self._check_reference()
-        self._check_names()
-        self._check_rules()
-        hints = stated.hints or ()
-        self._known("parameter", hints, self.params)
-        understood = {*hints, *self._names_in_use()}
+        check_declaration(self)
+        understood = {*(stated.hints or ()), *self._names_in_use()}
         # The message's fields that the op neither reads nor lists as hints.
         self.ignored = [field.name for field in fields if field.name not in understood]
         # An op that lists no hints leaves such fields to its kernels.
         self.unsupported = [] if stated.hints is None else self.ignored
+
+    def _read_types(self, stated: OpKeywords) -> None:
+        self.type_texts = _texts(stated.outputs) | _texts(stated.inputs)
+        found = {name: parse_list(name, text) for name, text in self.type_texts.items()}
+        self.lists = {name: each for name, each in found.items() if each}
+        self.inputs, self.outputs = self._types(stated.inputs), self._types(stated.outputs)
+        self.tensors = self.inputs | {k: v for k, v in self.outputs.items() if k not in self.inputs}
+        # The outputs whose shape depends on the data.
+        self.open_outputs = [name for name, declared in self.outputs.items() if declared.open_dims]
+        # The outputs that the reference can be told, to give the rest of that right answer.
+        arguments = inspect.signature(self.reference).parameters.values()
+        named = [a.name for a in arguments if a.kind is a.KEYWORD_ONLY]
+        self.choices = [name for name in named if name in self.outputs and name not in self.inputs]
+
+    def _types(self, tensors: Mapping[str, str | Tensor]) -> dict[str, TensorType]:
+        texts: dict[str, str] = {}
+        for name, text in _texts(tensors).items():
+            texts |= self.lists[name].items if name in self.lists else {name: text}
+        return {name: parse_type(text) for name, text in texts.items()}
 
     def _read_tensors(self, stated: OpKeywords) -> None:
         layouts = self._by_tensor(stated, "layouts")
@@ -62,15 +94,18 @@ class Op:
         self.data = _hooks(self._by_tensor(stated, "data"))
         self.unread = _hooks(self._by_tensor(stated, "unread"))
         self.accept = _hooks(self._by_tensor(stated, "accept"))
+        self.unspecified = _hooks(self._by_tensor(stated, "unspecified"))
+        self.unordered: dict[str, int] = self._by_tensor(stated, "unordered")
+        self.zeroed = {name for name, is_so in self._by_tensor(stated, "zeroed").items() if is_so}
 
     def _by_tensor(self, stated: OpKeywords, argument: str) -> dict[str, Any]:
         """One of Tensor's arguments, joined with the op's keyword of that name."""
-        found = dict(getattr(stated, argument) or {})
+        found = dict(getattr(stated, argument, None) or {})
         for name, tensor in (*stated.inputs.items(), *stated.outputs.items()):
             value = getattr(tensor, argument, None)
             if value is not None and found.setdefault(name, value) is not value:
-                self._reject(f"the {argument} of {name} is given twice")
-        return found
+                self.reject(f"the {argument} of {name} is given twice")
+        return spelt_out(self.lists, found)
 
     def _read_rules(self, stated: OpKeywords) -> None:
         self.derived = _hooks(stated.derived or {})
@@ -79,7 +114,8 @@ class Op:
             for name, value in (stated.defaults or {}).items()
         }
         rules = [stated.where] if isinstance(stated.where, str) else stated.where
-        self.where = [parse_expression(rule) for rule in rules]
+        lengths = {f"len({each.sizes}) <= {MOST_ITEMS}": None for each in self.lists.values()}
+        self.where = [parse_expression(rule) for rule in (*lengths, *rules)]
         self.check = Hook(stated.check) if stated.check else None
         in_place = stated.in_place or {}
         self.in_place = Hook(in_place) if callable(in_place) else dict(in_place)
@@ -89,30 +125,35 @@ class Op:
     def _find_symbols(self) -> None:
         types = self.tensors.values()
         named = [symbol for t in types for dim in t.dims for symbol in dim.names]
+        listed = [each.sizes for each in self.lists.values()]
+        named += listed
         given = {*self.params, *self.derived, *self.dtypes}
         # Sizes that a case may choose. Those in `stars` stand for any number of axes.
         self.symbols = tuple(
             s for s in dict.fromkeys([*named, *self.defaults]) if s not in given and "." not in s
         )
         self.plain_sizes = {dim.text for t in types for dim in t.dims if dim.is_name}
+        self.plain_sizes.update(listed)
         self.stars = {t.dims[t.star].text for t in types if t.star is not None}
         self.stars |= {s for s in self.symbols if isinstance(self.defaults.get(s), tuple)}
+        self.stars |= {s for s in self.symbols if s in listed}
         facts = {f"{tensor}.{fact}" for tensor in self.tensors for fact in TENSOR_FACTS}
         # All that an expression may name.
         self.names = given | {*self.symbols} | facts
 
-    def _conditions(self) -> list[Expression]:
+    def conditions(self) -> list[Expression]:
         return [*self.where, *(t.condition for t in self.tensors.values() if t.condition)]
 
-    def _hooks_with_offers(self) -> list[tuple[Hook, set[str]]]:
+    def hooks_with_offers(self) -> list[tuple[Hook, set[str]]]:
         """Each hook, with the names that it may ask for."""
         values = {*self.names, *self.inputs, "spec"}
+        judging = (*self.accept.values(), *self.unspecified.values(), *self.invariants)
         groups = (
             ((*self.derived.values(), *self.defaults.values(), self.in_place), self.names),
             ((self.check, self.work), {*self.names, "spec"}),
             (self.data.values(), {*values, "rng", "shape"}),
             (self.unread.values(), values),
-            ((*self.accept.values(), *self.invariants), {*values, "out", "expected", "roundoff"}),
+            (judging, {*values, "out", "expected", "roundoff"}),
         )
         return [
             (hook, offered) for hooks, offered in groups for hook in hooks if isinstance(hook, Hook)
@@ -120,66 +161,36 @@ class Op:
 
     def _names_in_use(self) -> set[str]:
         """What the reference, the types, the rules and the hooks ask for."""
-        readers: list[Expression | Hook] = [*self._conditions()]
+        readers: list[Expression | Hook] = [*self.conditions()]
         readers += [dim for declared in self.tensors.values() for dim in declared.dims]
-        readers += [hook for hook, _ in self._hooks_with_offers()]
+        readers += [hook for hook, _ in self.hooks_with_offers()]
         return {*self.keywords, *(name for reader in readers for name in reader.names)}
 
-    def _check_reference(self) -> None:
-        if "out" in self.keywords:
-            self._reject("a reference returns its outputs; drop `out`")
-        arguments = list(inspect.signature(self.reference).parameters)
-        taken, others = arguments[: len(self.inputs)], arguments[len(self.inputs) :]
-        if taken != list(self.inputs) and set(taken) == set(self.inputs):
-            self._reject(
-                f"inputs arrive by position, as {', '.join(self.inputs)}, "
-                f"but the reference takes {', '.join(taken)}"
-            )
-        for rule in self._conditions():
-            for name in set(rule.names).intersection(others) - self.names:
-                self._reject(f"to make {name} a parameter, put * before it")
-
-    def _check_names(self) -> None:
-        if not self.outputs:
-            raise DeclarationError(f"op {self.name} declares no output")
-        for name in {*self.tensors, *self.symbols} & {*RESERVED, *self.params}:
-            self._reject(f"the name {name} is reserved or used twice")
-        listed = (dtype for choices in self.dtypes.values() for dtype in choices)
-        self._known("dtype", listed, element_types.NAMES)
-        variables = (*element_types.NAMES, *self.dtypes, *self.derived)
-        self._known("dtype", (t.dtype for t in self.tensors.values()), variables)
-        self._known("layout", (tag for tags in self.layouts.values() for tag in tags), LAYOUTS)
-        for name in {*self.data, *self.special, *self.unread} & (self.tensors.keys() - self.inputs):
-            self._reject(f"data, special and unread are for inputs, and {name} is an output")
-        for name in self.accept.keys() & (self.tensors.keys() - self.outputs):
-            self._reject(f"accept is for outputs, and {name} is an input")
-        self._known("input", (*self.data, *self.special, *self.unread, *self.dims_of), self.inputs)
-        self._known("output", (*self.accept, *self.dims_of.values()), self.outputs)
-        self._known("tensor", (*self.layouts, *self.layout_leaders.values()), self.tensors)
-        self._known("parameter", self.opt_in, self.params)
-        self._known("tensor", self.gradients, self.tensors)
-        if isinstance(self.in_place, dict):
-            self._known("output", self.in_place, self.outputs)
-            self._known("input", self.in_place.values(), self.inputs)
-        if bool(self.forward) != bool(self.gradients):
-            self._reject("`forward` and `gradients` go together")
-
-    def _check_rules(self) -> None:
-        for rule in self._conditions():
-            self._known(f"name in {rule.text!r}:", rule.names, self.names)
-            if problem := self.misspelling(rule):
-                self._reject(problem)
-        for hook, offered in self._hooks_with_offers():
-            self._known(f"argument of {hook.name}:", hook.required, offered)
-
-    def _reject(self, problem: str) -> NoReturn:
+    def reject(self, problem: str) -> NoReturn:
         raise DeclarationError(f"op {self.name}: {problem}") from None
 
-    def _known(self, what: str, names: Iterable[str], known: Iterable[str]) -> None:
-        known = sorted(known)
-        for name in names:
-            if name not in known:
-                self._reject(f"unknown {what} {name}{suggestion(name, known)}")
+    def arguments(self, tensors: Mapping[str, Any]) -> list[Any]:
+        """The inputs, as a reference or a kernel takes them."""
+        return self.grouped(self.stated.inputs, tensors)
+
+    def grouped(self, names: Iterable[str], tensors: Mapping[str, Any]) -> list[Any]:
+        """For each name of the signature: a tensor, None for an absent one, or a list."""
+        return [grouped(self.lists, name, tensors) for name in names]
+
+    def by_tensor(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The inverse of `grouped`, without the absent tensors."""
+        found: dict[str, Any] = {}
+        for name, value in values.items():
+            items = value if name in self.lists else [value]
+            found.update(zip(members(self.lists, name), items or (), strict=False))
+        return {name: value for name, value in found.items() if value is not None}
+
+    def in_both_directions(self) -> tuple[list[str], list[str]]:
+        """The names of its inputs and outputs, with those of its derived backward or forward."""
+        forward = self.gradients_of[0] if self.gradients_of else self
+        ops = [self, forward, *filter(None, [forward.backward])]
+        inputs = [name for op in ops for name in (*op.stated.inputs, *op.inputs)]
+        return inputs, [name for op in ops for name in (*op.stated.outputs, *op.outputs)]
 
     def misspelling(self, expression: Expression) -> str:
         """What is wrong with a comparison such as F == 'half', which would never hold."""
@@ -212,11 +223,8 @@ class Op:
         return {name: name for name in self.outputs if name in self.inputs} | dict(declared)
 
 
-def _types(tensors: Mapping[str, str | Tensor]) -> dict[str, TensorType]:
-    return {
-        name: parse_type(tensor.type if isinstance(tensor, Tensor) else tensor)
-        for name, tensor in tensors.items()
-    }
+def _texts(tensors: Mapping[str, str | Tensor]) -> dict[str, str]:
+    return {name: t.type if isinstance(t, Tensor) else t for name, t in tensors.items()}
 
 
 def _hooks(sources: Mapping[str, Function | str]) -> dict[str, Hook]:

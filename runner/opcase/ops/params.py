@@ -3,7 +3,7 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,11 +47,13 @@ class Param:
         return self.kind(value)
 
 
-def declared_params(reference: Callable[..., Any], fields: Sequence[Param]) -> dict[str, Param]:
+def declared_params(
+    reference: Callable[..., Any], fields: Sequence[Param], outputs: Collection[str] = ()
+) -> dict[str, Param]:
     """The fields of the op's message, and then the reference's other keyword-only arguments."""
     params = {field.name: field for field in fields}
     for name, argument in inspect.signature(reference).parameters.items():
-        if argument.kind is not argument.KEYWORD_ONLY or name in RESERVED:
+        if argument.kind is not argument.KEYWORD_ONLY or name in (*RESERVED, *outputs):
             continue
         if name not in params:
             params[name] = _from_annotation(reference, argument)

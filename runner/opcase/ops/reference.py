@@ -7,12 +7,16 @@ import numpy as np
 
 from opcase.errors import DeclarationError
 from opcase.findings import runs_op_code
+from opcase.ops.adapters import adapter_for
+from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.dtypes import Array, widened
 from opcase.ops.op import Op
 from opcase.ops.spec import Spec, logical_axes, stated_axes
 
 # The tensors of a call that are present, by name, with their dims as the case lists them.
 Tensors = Mapping[str, Array]
+
+_PLAIN = Arithmetic()
 
 
 def to_signature_order(op: Op, spec: Spec, name: str, array: Array) -> Array:
@@ -51,43 +55,75 @@ def hook_array(op: Op, spec: Spec, name: str, values: Any, what: str) -> Array:
         ) from None
 
 
-def name_outputs(op: Op, spec: Spec, returned: Any) -> dict[str, Any]:
+def name_outputs(op: Op, spec: Mapping[str, object], returned: Any) -> dict[str, Any]:
     """What a function returned, by output. Absent outputs may be None or left out."""
-    values = returned if isinstance(returned, tuple | list) else (returned,)
-    present = [name for name in op.outputs if spec[name]]
-    for names in (list(op.outputs), present):
-        if len(names) == len(values):
-            return {n: value for n, value in zip(names, values, strict=True) if n in present}
-    raise ValueError(
-        f"returned {len(values)} values, but {op.name} has {len(present)}: {', '.join(present)}"
-    )
+    declared = list(op.stated.outputs)
+    is_whole_list = len(declared) == 1 and declared[0] in op.lists and _are_no_lists(returned)
+    values = returned if isinstance(returned, tuple | list) and not is_whole_list else (returned,)
+    present = [name for name in declared if name in op.lists or spec[name]]
+    names = declared if len(values) == len(declared) else present
+    if len(values) != len(names):
+        raise ValueError(
+            f"returned {len(values)} values, but {op.name} has {len(present)}: {', '.join(present)}"
+        )
+    named: dict[str, Any] = {}
+    for name, value in zip(names, values, strict=True):
+        if name in op.lists:
+            named |= _named_items(name, [n for n in op.lists[name].items if spec[n]], value)
+        elif name in present:
+            named[name] = value
+    return named
+
+
+def _are_no_lists(values: Any) -> bool:
+    is_listed = isinstance(values, tuple | list)
+    return is_listed and not any(isinstance(value, tuple | list) for value in values)
+
+
+def _named_items(name: str, items: list[str], values: Any) -> dict[str, Any]:
+    if not isinstance(values, tuple | list):
+        raise ValueError(f"returned {type(values).__name__} for {name}, which is a list")
+    if len(values) != len(items):
+        raise ValueError(f"returned {len(values)} tensors in {name}, which has {len(items)}")
+    return dict(zip(items, values, strict=True))
 
 
 @runs_op_code
 def run_reference(
-    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors
+    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors, how: Arithmetic = _PLAIN
 ) -> dict[str, Array]:
-    """The reference's outputs. It may overwrite `inputs`, so pass copies."""
-    arguments = [
-        to_signature_order(op, spec, name, inputs[name]) if name in inputs else None
-        for name in op.inputs
-    ]
+    """The reference's outputs. It may overwrite `inputs`, so pass copies.
+
+    Among them may be the op's `choices`, which are outputs that the reference is to take as given.
+    """
     keywords = {name: spec if name == "spec" else params[name] for name in op.keywords}
-    with np.errstate(all="ignore"):
-        returned = op.reference(*arguments, **keywords)
-    try:
-        named = name_outputs(op, spec, returned)
-    except ValueError as error:
-        raise DeclarationError(f"the reference {error}") from None
-    outputs = {}
-    for name, value in named.items():
-        output, tensor = to_stated_order(op, spec, name, np.asarray(value)), spec[name]
-        if tensor and (output.shape != tensor.shape or value is None):
-            found = "None" if value is None else f"shape {list(output.shape)}"
-            raise DeclarationError(
-                f"the reference gives {found} for {name}, whose shape is {list(tensor.shape)}"
-            )
-        if output.dtype.kind in "OSU":
-            raise DeclarationError(f"the reference gives {output.dtype} for {name}, not numbers")
-        outputs[name] = output
-    return outputs
+
+    def compute(arrays: dict[str, Any]) -> dict[str, Any]:
+        chosen = {name: arrays[name] for name in op.choices if name in arrays}
+        returned = op.reference(*op.arguments(arrays), **keywords, **chosen)
+        try:
+            return name_outputs(op, spec, returned)
+        except ValueError as error:
+            raise DeclarationError(f"the reference {error}") from None
+
+    ordered = {name: to_signature_order(op, spec, name, x) for name, x in inputs.items()}
+    if op.is_as_written:
+        how = how._replace(dtypes={tensor.dtype for tensor in spec.values() if tensor})
+    named = adapter_for(op.framework).run(compute, ordered, how)
+    return {name: _checked(op, spec, name, value) for name, value in named.items()}
+
+
+def _checked(op: Op, spec: Spec, name: str, value: Any) -> Array:
+    output, tensor = to_stated_order(op, spec, name, np.asarray(value)), spec[name]
+    assert tensor is not None
+    wanted = tensor.shape
+    if name in op.open_outputs:
+        wanted = op.outputs[name].with_open_sizes(wanted, output.shape)
+    if output.shape != wanted or value is None:
+        found = "None" if value is None else f"shape {list(output.shape)}"
+        raise DeclarationError(
+            f"the reference gives {found} for {name}, whose shape is {list(wanted)}"
+        )
+    if output.dtype.kind in "OSU":
+        raise DeclarationError(f"the reference gives {output.dtype} for {name}, not numbers")
+    return output

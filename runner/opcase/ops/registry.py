@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from opcase.errors import DeclarationError, NotSupported, UsageError
+from opcase.errors import DeclarationError, NotSupported, UsageError, missing_extra
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Function, Op, source_file
@@ -59,6 +59,10 @@ class Registry:
         if kernel.backend == REFERENCE:
             raise DeclarationError(f"the backend name {REFERENCE} is reserved")
         earlier = self._kernels.get(key)
+        if earlier and earlier.is_derived:
+            earlier = None
+        elif earlier and kernel.is_derived:
+            return
         if self._is_installed_code():
             if earlier is None:
                 self._kernels[key] = kernel
@@ -107,6 +111,12 @@ class Registry:
             if name in self._families:
                 self._import(f"{self._families[name]}.op")
         return self._ops.get(name)
+
+    def backward_of(self, name: str) -> Op | None:
+        """The op that is derived from this one, unless another has taken its name."""
+        op = self.op(name)
+        backward = op.backward if op else None
+        return backward if backward and self.op(backward.name) is backward else None
 
     def backends(self, op: str | None = None) -> list[str]:
         """The backends of one op or of any, found without importing them."""
@@ -187,11 +197,6 @@ def _same_source(first: Kernel, second: Kernel) -> bool:
     """A module that is run again, as a notebook's cell is, replaces its own kernels."""
     names = {getattr(kernel.function, "__qualname__", "") for kernel in (first, second)}
     return first.origin == second.origin and len(names) == 1
-
-
-def missing_extra(user: str, error: ModuleNotFoundError) -> UsageError:
-    package = (error.name or "").partition(".")[0]
-    return UsageError(f"{user} needs the package {package}, which is not installed")
 
 
 registry = Registry()

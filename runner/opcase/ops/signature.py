@@ -3,13 +3,15 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opcase.errors import DeclarationError
 from opcase.ops.expression import Expression, ExpressionError, parse_expression
 
 _FORM = re.compile(r"\s*(\w+)\s*\[(.*?)\]\s*(\?)?(?:\s+if\s+(.+))?\s*", re.DOTALL)
+# What stands for ? while Python parses the dims.
+_OPEN = "_open_"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,23 @@ class TensorType:
     star: int | None
     optional: bool
     condition: Expression | None
+    # The places in `dims` of the sizes that depend on the data. Until those are known, they are 1.
+    open_dims: tuple[int, ...] = ()
+
+    @property
+    def bare_text(self) -> str:
+        """Without what says when the tensor is present."""
+        form = _FORM.fullmatch(self.text)
+        assert form
+        return f"{form[1]}[{form[2]}]"
+
+    def with_open_sizes(self, shape: tuple[int, ...], sizes: Sequence[int]) -> tuple[int, ...]:
+        """A shape whose open axes have the sizes that those of another shape have."""
+        if len(sizes) != len(shape):
+            return shape
+        extra = len(shape) - len(self.dims)
+        axes = {at if self.star is None or at < self.star else at + extra for at in self.open_dims}
+        return tuple(int(sizes[axis]) if axis in axes else dim for axis, dim in enumerate(shape))
 
     @property
     def least_rank(self) -> int:
@@ -46,17 +65,23 @@ def parse_type(text: str) -> TensorType:
             raise ExpressionError("it should look like F[rows, cols]")
         dtype, inside, optional, condition = form.groups()
         with warnings.catch_warnings(action="ignore"):
-            listed = ast.parse(f"[{inside.replace('...', '*dims')}]", mode="eval").body
+            source = inside.replace("...", "*dims").replace("?", _OPEN)
+            listed = ast.parse(f"[{source}]", mode="eval").body
         if not isinstance(listed, ast.List):
             raise ExpressionError("its dims should be separated by commas")
         stars = [i for i, dim in enumerate(listed.elts) if isinstance(dim, ast.Starred)]
         if len(stars) > 1:
             raise ExpressionError("only one symbol may stand for several axes")
-        dims = tuple(parse_expression(ast.unparse(dim).removeprefix("*")) for dim in listed.elts)
+        texts = [ast.unparse(dim) for dim in listed.elts]
+        open_dims = tuple(at for at, dim in enumerate(texts) if dim == _OPEN)
+        if inside.count("?") != len(open_dims):
+            raise ExpressionError("? stands for a whole dim")
+        dims = tuple(parse_expression(dim.removeprefix("*").replace(_OPEN, "1")) for dim in texts)
         when = parse_expression(condition) if condition else None
     except (SyntaxError, ValueError, RecursionError) as error:
         raise DeclarationError(f"cannot read the tensor type {text!r}: {error}") from None
-    return TensorType(text, dtype, dims, stars[0] if stars else None, bool(optional), when)
+    star = stars[0] if stars else None
+    return TensorType(text, dtype, dims, star, bool(optional), when, open_dims)
 
 
 def listed_names(types: Mapping[str, TensorType]) -> str:

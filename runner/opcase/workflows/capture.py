@@ -87,9 +87,10 @@ def _record(
     bound.apply_defaults()
     named = bound.arguments | bound.kwargs
     is_method = next(iter(bound.arguments), "") in ("self", "cls")
-    inputs = dict(zip(op.inputs, bound.args[1:] if is_method else bound.args, strict=False))
-    out = named.get("out")
-    outputs = dict(zip(op.outputs, out if isinstance(out, tuple | list) else [out], strict=False))
+    given, out = bound.args[1:] if is_method else bound.args, named.get("out")
+    buffers = out if isinstance(out, tuple | list) else [out]
+    inputs = op.by_tensor(dict(zip(op.stated.inputs, given, strict=False)))
+    outputs = op.by_tensor(dict(zip(op.stated.outputs, buffers, strict=False)))
     layouts = {tensor: spec.layout for tensor, spec in (named.get("spec") or {}).items() if spec}
     params = {param: named[param] for param in op.params if param in named}
     recorder.record(name, inputs, params, layouts, outputs)

@@ -2,32 +2,40 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opcase import schema
 from opcase.call import float_state
-from opcase.call.conventions import frame_of
+from opcase.case.writer import files_of_case
 from opcase.config import config_file, read_config
 from opcase.engine.caller import frame_for
 from opcase.engine.checker import Checker
 from opcase.engine.drift import check_drift
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
-from opcase.errors import CaseError, NotSupported, Skip
+from opcase.errors import CaseError, DeclarationError, NotSupported, Skip, UsageError, suggestion
+from opcase.files import write_bytes
 from opcase.findings import Failure
 from opcase.harness.collect import Collector
 from opcase.harness.plugins import check_backend, usable_kernel
 from opcase.harness.session import Session
 from opcase.harness.tasks import run_test
+from opcase.ops.adapters import adapter_for, adapter_of
+from opcase.ops.backward import backward_kernel
+from opcase.ops.call import Call
+from opcase.ops.declare import find_op, make_kernel
 from opcase.ops.dtypes import Array, name_of
+from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.kernel import Kernel
 from opcase.ops.reference import name_outputs
-from opcase.ops.spec import Spec, TensorSpec, blocked, storage_length, unblocked, view_of
-from opcase.records import Test
+from opcase.ops.spec import Spec, blocked, storage_length, unblocked, view_of
+from opcase.records import Test, as_name
 from opcase.report.text import failure_text
 from opcase.workflows.discovery import bundled_cases, case_files
 
@@ -52,7 +60,7 @@ class Verdict:
 
 
 class Case:
-    """One point of a case file, from `opcase.load`. Using a malformed one raises CaseError."""
+    """One call, from `opcase.load` or `make_case`. Using a malformed one raises CaseError."""
 
     def __init__(self, session: Session, test: Test) -> None:
         self._session, self._test = session, test
@@ -90,16 +98,23 @@ class Case:
             plan = self._session.plan(self._test)
         return bool(plan.draft.node.HasField("expect_error") or plan.fault)
 
-    def inputs(self) -> dict[str, Array | None]:
-        """Fresh arrays as a kernel gets them, in the signature's order; None for absent ones."""
+    def inputs(self, framework: str = "numpy") -> dict[str, Any]:
+        """Fresh arrays as a kernel gets them, in the signature's order; None for absent ones.
+
+        With "torch" or "jax" they are that library's, on the configured device.
+        """
+        if not FRAMEWORKS.get(framework, FRAMEWORKS["c"]).package:
+            known = [name for name, each in FRAMEWORKS.items() if each.package]
+            raise UsageError(f"unknown framework {framework}{suggestion(framework, known)}")
         with self._as_in_a_test():
             problem = self._session.problem(self._test)
-        arrays: dict[str, Array | None] = dict.fromkeys(problem.call.op.inputs)
+        op, arrays = problem.call.op, {}
         for name, tensor in problem.call.inputs.items():
             values = problem.inputs[name]
-            view = arrays[name] = view_of(tensor, np.zeros(storage_length(tensor), values.dtype))
+            view = view_of(tensor, np.zeros(storage_length(tensor), values.dtype))
             view[...] = blocked(tensor, values)
-        return arrays
+            arrays[name] = adapter_for(framework).from_host(view, self._session.options.device)
+        return dict(zip(op.stated.inputs, op.arguments(arrays), strict=True))
 
     def expected(self) -> dict[str, Array]:
         """The stored outputs, or else the reference's in float64, with the dims the case lists."""
@@ -132,22 +147,37 @@ class Case:
         with self._as_in_a_test():
             problem = self._valid_problem()
             call, named = problem.call, outputs
+            if call.op.random:
+                raise UsageError(f"{self.op} is random, so it takes many calls: use case.run")
             if not isinstance(outputs, Mapping):
                 named = name_outputs(call.op, call.spec, outputs)
-            arrays = {
-                name: _as_output(name, t, named.get(name)) for name, t in call.outputs.items()
-            }
+            arrays = {name: _as_output(call, name, named.get(name)) for name in call.outputs}
             checker = Checker(problem, self._rules(), warn=warnings.warn)
             try:
+                arrays = dict(checker.settled(arrays))
                 checker.judge(arrays, scores={})
                 check_drift(checker, arrays, call_again=None)
             except Failure as error:
                 raise AssertionError(f"{error}\ncase: {self.file}") from None
 
-    def run(self, backend: str = "numpy") -> Verdict:
-        """The whole test, in this process."""
-        check_backend(backend)
-        result = run_test(self._session, self._test._replace(backend=backend, task="run"))
+    def run(self, backend: str | Callable[..., Any] = "numpy", **declared: Any) -> Verdict:
+        """The whole test, in this process: of a backend, or of a function.
+
+        A function is called as a kernel is, and `declared` has `opcase.kernel`'s keywords for it.
+        """
+        guest = None
+        if callable(backend):
+            guest = self._as_kernel(backend, declared)
+            backend = guest.backend
+        elif declared:
+            raise UsageError(f"the backend {backend} has made its own declarations")
+        else:
+            check_backend(backend)
+        self._session.guest = guest
+        try:
+            result = run_test(self._session, self._test._replace(backend=backend, task="run"))
+        finally:
+            self._session.guest = None
         return Verdict(
             result.status,
             result.cause,
@@ -156,6 +186,35 @@ class Case:
             result.scores,
             result.extras.get("rounding", {}),
         )
+
+    def _as_kernel(self, function: Callable[..., Any], declared: dict[str, Any]) -> Kernel:
+        """For a derived backward op it may be the forward's kernel, to be differentiated."""
+        op, name = find_op(self.op), as_name(getattr(function, "__name__", "function"))
+        try:
+            return make_kernel(op, name, function, declared)
+        except DeclarationError:
+            if not op.gradients_of:
+                raise
+        derived = backward_kernel(make_kernel(op.gradients_of[0], name, function, declared), op)
+        if derived is None:
+            raise UsageError(f'{name} has no gradients, unless it has framework="torch" or "jax"')
+        return derived
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this one point as a case file with its values. Large ones go to files beside it."""
+        with self._as_in_a_test():
+            session, test = self._session, self._test
+            plan, problem = session.plan(test), session.problem(test)
+            stated = schema.node_class()()
+            session.configured.settings(test, plan).restate_accuracy(stated)
+        if plan.draft.node.HasField("expect_error"):
+            stated.expect_error.CopyFrom(plan.draft.node.expect_error)
+        criteria = problem.criteria if problem.ignored or any(problem.criteria.values()) else None
+        files = files_of_case(
+            Path(path), plan, problem.inputs, problem.stored, stated=stated, criteria=criteria
+        )
+        for file, content in files.items():
+            write_bytes(file, content)
 
     def _rules(self) -> Rules:
         session, test = self._session, self._test
@@ -168,11 +227,14 @@ class Case:
         return problem
 
 
-def _as_output(name: str, tensor: TensorSpec, given: Any) -> Array:
+def _as_output(call: Call, name: str, given: Any) -> Array:
     __tracebackhide__ = True
     if given is None:
         raise AssertionError(f"the output {name} is missing")
-    array = frame_of(given).to_host(given)
+    array, tensor = adapter_of(given).to_host(given), call.outputs[name]
+    if name in call.op.open_outputs:
+        shape = call.op.outputs[name].with_open_sizes(tensor.shape, array.shape)
+        tensor = replace(tensor, shape=shape)
     if array.shape == tensor.storage_shape:
         array = unblocked(tensor, array)
     if (name_of(array.dtype), array.shape) != (tensor.dtype, tensor.shape):

@@ -1,6 +1,6 @@
 """An op's declaration, for a person: its page in the manual, and a first case."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opcase.case.plan import Plan, make_plan
@@ -17,7 +17,14 @@ _EXAMPLE_VALUES = {int: 1, float: 1.0, bool: False, str: ""}
 
 
 def headline(op: Op) -> str:
-    return f"{op.name}({listed_names(op.inputs)}) -> {listed_names(op.outputs)}"
+    return f"{op.name}({_listed(op, op.stated.inputs)}) -> {_listed(op, op.stated.outputs)}"
+
+
+def _listed(op: Op, names: Iterable[str]) -> str:
+    return ", ".join(
+        f"{name}..." if name in op.lists else listed_names({name: op.tensors[name]})
+        for name in names
+    )
 
 
 def page(op: Op) -> str:
@@ -31,11 +38,17 @@ def _declaration(op: Op) -> list[str]:
 
 
 def _rows(op: Op) -> Iterator[tuple[str, str]]:
-    for name, declared in op.inputs.items():
-        yield "input", f"{name}: {declared.text}"
-    for name, declared in op.outputs.items():
-        remark = ", in place" if name in op.always_in_place else ""
-        yield "output", f"{name}: {declared.text}{remark}"
+    for name in op.stated.inputs:
+        yield "input", f"{name}: {op.type_texts[name]}"
+    for name in op.stated.outputs:
+        remarks = {
+            "in place": name in op.always_in_place,
+            "starts as zeros": name in op.zeroed,
+            "in any order": name in op.unordered,
+            "partly unspecified": name in op.unspecified,
+        }
+        said = [words for words, is_so in remarks.items() if is_so]
+        yield "output", ", ".join([f"{name}: {op.type_texts[name]}", *said])
     for name, choices in op.dtypes.items():
         yield "dtype", f"{name}: {', '.join(choices)}"
     for name, tags in op.layouts.items():

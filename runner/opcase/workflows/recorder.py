@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from opcase.call.conventions import frame_of
+from opcase import schema
 from opcase.case.plan import Plan
-from opcase.case.writer import node_of, plan_of_call, text_of
+from opcase.case.writer import files_of_case, plan_of_call
 from opcase.files import write_bytes
+from opcase.ops.adapters import adapter_of
+from opcase.ops.adapters.describing import spec_of
 from opcase.ops.declare import find_op
-from opcase.ops.dtypes import NAMES, Array
-from opcase.ops.spec import TensorSpec, dense_strides
+from opcase.ops.dtypes import Array
+from opcase.ops.spec import TensorSpec
 
 _log = logging.getLogger("opcase")
 # The ops whose marked functions are running. A call of the same op in there is that call again.
@@ -67,7 +69,7 @@ class Recorder:
         }
         specs, same_as, places = {}, {}, dict[tuple[int, TensorSpec], str]()
         for name, tensor in tensors.items():
-            spec, address = _described(tensor)
+            spec, (address, _) = spec_of(tensor), adapter_of(tensor).place_of(tensor)
             spec = specs[name] = replace(spec, layout=(layouts or {}).get(name, "ARRAY"))
             if spec.size and (first := places.setdefault((address, spec), name)) != name:
                 same_as[name] = first
@@ -100,7 +102,7 @@ class Recorder:
         for name, source in same_as.items():
             (plan.shared_inputs if name in plan.inputs else plan.aliases)[name] = source
         fits = self._data and sum(tensors[name].nbytes for name in plan.inputs) < self._room
-        data = {n: frame_of(tensors[n]).to_host(tensors[n]) for n in plan.inputs if fits}
+        data = {n: adapter_of(tensors[n]).to_host(tensors[n]) for n in plan.inputs if fits}
         files = _files(path, plan, data)
         if self._data and not (fits and _size(files) <= self._room):
             self._complain("reached max_bytes, so some cases have no data")
@@ -125,32 +127,12 @@ class Recorder:
 
 def _files(path: Path, plan: Plan, inputs: dict[str, Array]) -> dict[Path, bytes]:
     """A case and its side files."""
-    files: dict[Path, bytes] = {}
-
-    def side_file(tensor: str, content: bytes) -> str:
-        files[path.with_name(f"{path.stem}_{tensor}.bin")] = content
-        return f"{path.stem}_{tensor}.bin"
-
-    node = node_of(plan, inputs, side_file=side_file)
-    node.call_count = 1
-    return files | {path: text_of(node, ["Captured from a real call."])}
+    stated = schema.node_class()(call_count=1)
+    return files_of_case(path, plan, inputs, stated=stated, comments=["Captured from a real call."])
 
 
 def _size(files: dict[Path, bytes]) -> int:
     return sum(map(len, files.values()))
-
-
-def _described(tensor: Any) -> tuple[TensorSpec, int]:
-    """A tensor's description and address."""
-    frame = frame_of(tensor)
-    dtype, (address, strides) = frame.dtype_of(tensor), frame.place_of(tensor)
-    if dtype not in NAMES:
-        raise TypeError(f"cases have no dtype {dtype}")
-    shape = tuple(map(int, tensor.shape))
-    steps = zip(shape, strides, dense_strides(shape), strict=False)
-    # A case cannot say that a stride is negative, so such a tensor is recorded as dense.
-    is_dense = all(dim < 2 or step == usual for dim, step, usual in steps) or min(strides) < 0
-    return TensorSpec(shape, dtype, strides=None if is_dense else strides), address
 
 
 def _plain(value: Any) -> Any:

@@ -10,8 +10,9 @@ from opcase.engine.problem import Problem
 from opcase.engine.ranges import over_whole_ranges
 from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
 from opcase.errors import DeclarationError
+from opcase.findings import Stage
 from opcase.ops import binding
-from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, Array, narrowed, same_bits, widened
 from opcase.ops.reference import Tensors, hook_array, hook_tensors
 from opcase.ops.rng import Rng
 
@@ -27,8 +28,21 @@ def _fresh_data(first: FirstCall) -> Iterator[Rerun]:
         has_new_nan = _has_nan(other.expected()) and not _has_nan(problem.expected())
     except Exception:  # the other values are outside the op's domain
         return
-    if not has_new_nan:
-        yield Rerun("with other data at the same addresses", problem=other)
+    if has_new_nan:
+        return
+    rerun = Rerun("with other data at the same addresses", problem=other)
+    if first.rules.is_lone_call:
+        rerun = replace(rerun, is_excused=partial(_merely_lacks, first, other))
+    yield rerun
+
+
+def _merely_lacks(first: FirstCall, other: Problem, outputs: Tensors) -> bool:
+    """Whether the kernel is wrong on the other data anywhere, and not from what it remembers."""
+    if all(same_bits(outputs[name], first.outputs[name]) for name in other.compared):
+        return False
+    stage = Stage("fresh-data", "on a call with other data", is_judged=False)
+    elsewhere = first.caller.try_call(stage, first.caller.frame(other.call), other)
+    return elsewhere is None or not first.caller.is_right(other, elsewhere)
 
 
 def _has_nan(outputs: Tensors) -> bool:

@@ -47,6 +47,8 @@ class Rerun:
     crash_hint: str = ""
     # Whether wrong values are a warning, and no failure.
     only_warns: bool = False
+    # Is given wrong outputs, and says whether they are a warning after all.
+    is_excused: Callable[[Tensors], bool] = lambda outputs: False
     # Is called on a failure, and raises if the rerun itself was unfair.
     check_premise: Callable[[], None] = lambda: None
 
@@ -57,6 +59,7 @@ class FirstCall(NamedTuple):
     problem: Problem
     frame: Frame
     caller: Caller
+    outputs: Tensors
 
     @property
     def rules(self) -> Rules:

@@ -1,22 +1,18 @@
-"""Watching a NumPy reference compute, in order to disturb each of its steps.
+"""Watching a NumPy reference compute, through a subclass of ndarray.
 
-Moving the inputs shows how sensitive the op is. It does not show what the op's formula loses on
-the way: 1 - tanh(x)² hardly depends on a large x, yet rounding tanh(x) destroys it. So the
-reference is given arrays of a subclass that hands every arithmetic step to a `Disturbance`.
-
-A step is one ufunc, or one function such as `einsum`: a whole sum is one step, so a narrow
-accumulator is never imitated. Values leave the trace through `np.asarray`, Python's `math` or
-another library, and rejoin it when they meet a traced array. What happened to them in between is
-not seen, which only makes the bound tighter.
+A step is one ufunc, or one function such as `einsum`. Values leave the trace through `np.asarray`,
+Python's `math` or another library, and rejoin it when they meet a traced array. What happened to
+them in between is not seen, which only makes the bound tighter.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opcase.ops.dtypes import Array
+from opcase.ops.disturbance import Disturbance
+from opcase.ops.dtypes import Array, name_of
 
 # The ufuncs that only choose a value or change its sign, and so never round.
 _EXACT_UFUNCS = frozenset(
@@ -41,35 +37,9 @@ _RESULT_FACTORS = {
 _OPERAND_FACTORS = {"exp2": math.log(2)}
 
 
-class Disturbance:
-    """What happens to the floats of a traced run. This one leaves them alone."""
-
-    def input(self, values: Array) -> Array:
-        """One of the op's inputs, before the run."""
-        return values
-
-    def constant(self, value: float) -> float:
-        """A plain number that a step uses."""
-        return value
-
-    def outsider(self, values: Array) -> Array:
-        """An array that a step uses, and that was computed outside the trace."""
-        return values
-
-    def divisor(self, values: Array) -> Array:
-        """An array that a step divides by."""
-        return values
-
-    def result(self, values: Array, addends: tuple[Any, ...]) -> Array:
-        """What a step gives. `addends` are its operands, if it adds or subtracts two."""
-        return values
-
-    def traced(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The inputs to give the reference."""
-        return {
-            name: _wrapped(self.input(values) if _is_float(values) else values, self)
-            for name, values in inputs.items()
-        }
+def traced(values: Array, disturbance: Disturbance) -> Array:
+    wrapped: Array = _wrapped(values, disturbance)
+    return wrapped
 
 
 class Traced(np.ndarray[Any, np.dtype[Any]]):
@@ -156,7 +126,7 @@ def _only_compares(ufunc: np.ufunc) -> bool:
 
 
 def _is_float(values: Array) -> bool:
-    return values.dtype.kind in "fc"
+    return values.dtype.kind in "fc" or name_of(values.dtype) == "bfloat16"
 
 
 def _plain(value: Any) -> Any:

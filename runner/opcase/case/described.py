@@ -1,0 +1,47 @@
+"""Shapes and dtypes that a case leaves to its data files."""
+
+from contextlib import suppress
+
+from opcase.case.data_files import described
+from opcase.case.draft import Draft, TensorDraft, geometry_problem
+from opcase.errors import CaseError
+from opcase.ops.spec import Shape
+from opcase.options import Options
+
+
+def take_from_data_files(draft: Draft, options: Options) -> None:
+    """A file that cannot be read is reported later, with the tensor that needs it."""
+    has_sizes = _states_sizes(draft)
+    for name, tensor in draft.tensors.items():
+        if tensor.source != "path" or None not in (tensor.shape, tensor.dtype):
+            continue
+        with suppress(CaseError):
+            if stored := described(draft.file, tensor.entry, options):
+                if _is_shape_of(draft, name, tensor, stored.shape, has_sizes):
+                    draft.change(name, shape=stored.shape)
+                if not _is_dtype_stated(draft, name):
+                    draft.change(name, dtype=stored.dtype_name)
+
+
+def _states_sizes(draft: Draft) -> bool:
+    swept = {axis.name for axis in draft.node.sweep}
+    has_shape = any(tensor.shape is not None for tensor in draft.tensors.values())
+    return has_shape or not (swept | draft.values.keys()).isdisjoint(draft.op.symbols)
+
+
+def _is_shape_of(
+    draft: Draft, name: str, tensor: TensorDraft, shape: Shape, has_sizes: bool
+) -> bool:
+    """A flat array may also be the elements of a tensor that gets its shape from elsewhere."""
+    if tensor.shape is not None or geometry_problem(shape, None):
+        return False
+    return len(shape) != 1 or (not has_sizes and draft.op.tensors[name].split(shape) is not None)
+
+
+def _is_dtype_stated(draft: Draft, name: str) -> bool:
+    """By itself, or through its dtype variable."""
+    variable = draft.op.tensors[name].dtype
+    kin = [other for other, declared in draft.op.tensors.items() if declared.dtype == variable]
+    if variable not in draft.op.dtypes or any(axis.dtypes for axis in draft.node.sweep):
+        return True
+    return any(draft.tensors[other].dtype for other in kin if other in draft.tensors)

@@ -1,0 +1,110 @@
+"""What makes an op's declaration wrong."""
+
+import inspect
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from opcase.errors import DeclarationError, suggestion
+from opcase.ops import dtypes
+from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.params import RESERVED
+from opcase.ops.spec import LAYOUTS
+
+if TYPE_CHECKING:
+    from opcase.ops.op import Op
+
+
+def check_declaration(op: "Op") -> None:
+    if not op.outputs:
+        raise DeclarationError(f"op {op.name} declares no output")
+    for check in (_reference, _names, _sides, _rules, _gradients, _randomness):
+        check(op)
+
+
+def _known(op: "Op", what: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = sorted(known)
+    for name in names:
+        if name not in known:
+            op.reject(f"unknown {what} {name}{suggestion(str(name), known)}")
+
+
+def _reference(op: "Op") -> None:
+    _known(op, "framework", [op.framework], (n for n, f in FRAMEWORKS.items() if f.package))
+    if "out" in op.keywords:
+        op.reject("a reference returns its outputs; drop `out`")
+    inputs, arguments = list(op.stated.inputs), list(inspect.signature(op.reference).parameters)
+    taken, others = arguments[: len(inputs)], arguments[len(inputs) :]
+    if taken != inputs and set(taken) == set(inputs):
+        op.reject(
+            f"inputs arrive by position, as {', '.join(inputs)}, "
+            f"but the reference takes {', '.join(taken)}"
+        )
+    for rule in op.conditions():
+        for name in set(rule.names).intersection(others) - op.names:
+            op.reject(f"to make {name} a parameter, put * before it")
+
+
+def _names(op: "Op") -> None:
+    for name in {*op.tensors, *op.symbols} & {*RESERVED, *op.params}:
+        op.reject(f"the name {name} is reserved or used twice")
+    _known(op, "dtype", (each for choices in op.dtypes.values() for each in choices), dtypes.NAMES)
+    variables = (*dtypes.NAMES, *op.dtypes, *op.derived)
+    _known(op, "dtype", (t.dtype for t in op.tensors.values()), variables)
+    _known(op, "layout", (tag for tags in op.layouts.values() for tag in tags), LAYOUTS)
+    _known(op, "tensor", (*op.layouts, *op.layout_leaders.values(), *op.gradients), op.tensors)
+    _known(op, "parameter", (*op.opt_in, *(op.stated.hints or ())), op.params)
+
+
+def _sides(op: "Op") -> None:
+    """What is said of inputs alone, or of outputs alone."""
+    of_inputs = {*op.data, *op.special, *op.unread}
+    for name in of_inputs & (op.tensors.keys() - op.inputs):
+        op.reject(f"data, special and unread are for inputs, and {name} is an output")
+    of_outputs = {"accept": op.accept, "unspecified": op.unspecified, "unordered": op.unordered}
+    for keyword, names in (*of_outputs.items(), ("zeroed", op.zeroed)):
+        for name in op.tensors.keys() - op.outputs & set(names):
+            op.reject(f"{keyword} is for outputs, and {name} is an input")
+    _known(op, "input", (*of_inputs, *op.dims_of), op.inputs)
+    _known(op, "output", (*op.accept, *op.dims_of.values()), op.outputs)
+    if isinstance(op.in_place, dict):
+        _known(op, "output", op.in_place, op.outputs)
+        _known(op, "input", op.in_place.values(), op.inputs)
+    for name, declared in op.tensors.items():
+        if declared.open_dims and (name in op.inputs or name in op.always_in_place | op.zeroed):
+            op.reject(f"a ? dim is for an output that the kernel allocates, which {name} is not")
+    for name in op.zeroed & op.always_in_place:
+        op.reject(f"{name} is in place, so it cannot start as zeros")
+
+
+def _rules(op: "Op") -> None:
+    for rule in op.conditions():
+        _known(op, f"name in {rule.text!r}:", rule.names, op.names)
+        if problem := op.misspelling(rule):
+            op.reject(problem)
+    for hook, offered in op.hooks_with_offers():
+        _known(op, f"argument of {hook.name}:", hook.required, offered)
+
+
+def _gradients(op: "Op") -> None:
+    if bool(op.forward) != bool(op.gradients):
+        op.reject("`forward` and `gradients` go together")
+    wanted = op.stated.differentiable
+    if isinstance(wanted, str):
+        op.reject(f"differentiable takes a list, not {wanted!r}")
+    _known(op, "input", wanted, op.stated.inputs)
+    if wanted and not FRAMEWORKS[op.framework].has_gradients:
+        op.reject('`differentiable` needs a reference with framework="torch" or "jax"')
+    if wanted and (op.open_outputs or op.unordered):
+        op.reject("an output whose size or order is free can have no incoming gradient")
+    for name in wanted:
+        dtype = op.tensors[name].dtype if name in op.tensors else ""
+        if dtypes.INTEGERS.issuperset(op.dtypes.get(dtype, [dtype])):
+            op.reject(f"{name} is an integer, which has no gradient")
+
+
+def _randomness(op: "Op") -> None:
+    if isinstance(op.random, str):
+        seeds = [name for name, param in op.params.items() if param.kind is int]
+        _known(op, "seed", [op.random], (*seeds, *op.inputs))
+    if op.random and op.open_outputs:
+        op.reject("a random op's outputs need fixed shapes")
