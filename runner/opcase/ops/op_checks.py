@@ -60,9 +60,8 @@ def _sides(op: "Op") -> None:
     of_inputs = {*op.data, *op.special, *op.unread}
     for name in of_inputs & (op.tensors.keys() - op.inputs):
         op.reject(f"data, special and unread are for inputs, and {name} is an output")
-    of_outputs = {"accept": op.accept, "unspecified": op.unspecified, "unordered": op.unordered}
-    for keyword, names in (*of_outputs.items(), ("zeroed", op.zeroed)):
-        for name in op.tensors.keys() - op.outputs & set(names):
+    for keyword in ("accept", "unspecified", "unordered", "zeroed"):
+        for name in op.tensors.keys() - op.outputs & set(getattr(op, keyword)):
             op.reject(f"{keyword} is for outputs, and {name} is an input")
     _known(op, "input", (*of_inputs, *op.dims_of), op.inputs)
     _known(op, "output", (*op.accept, *op.dims_of.values()), op.outputs)

@@ -51,7 +51,7 @@ class Interpreter:
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr, constants = _parts(program)
-        known = dict(zip(jaxpr.invars, arguments, strict=True))
+        known: dict[Any, Value] = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, constant in zip(jaxpr.constvars, constants, strict=True):
             known[variable] = Value(self._widened(constant))
 

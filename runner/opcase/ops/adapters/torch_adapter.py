@@ -110,7 +110,7 @@ class TorchAdapter(Adapter):
         incoming: Sequence[Any | None],
     ) -> tuple[list[Any], list[Any]]:
         with torch.enable_grad():
-            tracked = [_Tracked.apply(x.detach(), _anchor()) for x in inputs]
+            tracked = list(map(_tracked, inputs))
             # Edges stay valid when a tensor is overwritten, and keep the modes on in `grad`.
             sources = [get_gradient_edge(x) for x in tracked]
             outputs = function(tracked)
@@ -131,8 +131,9 @@ class TorchAdapter(Adapter):
         ]
 
 
-def _anchor() -> torch.Tensor:
-    return torch.empty(0, requires_grad=True)
+def _tracked(tensor: torch.Tensor) -> Any:
+    anchor = torch.empty(0, requires_grad=True)
+    return _Tracked.apply(tensor.detach(), anchor)  # type: ignore[no-untyped-call]
 
 
 class _Tracked(torch.autograd.Function):

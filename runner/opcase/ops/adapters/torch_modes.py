@@ -42,7 +42,7 @@ _SUMS = ("add", "sub", "rsub")
 _WITH_CONSTANTS = (*_SUMS, "mul", "div")
 
 
-class _Mode(TorchDispatchMode):
+class _Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """What the two modes share."""
 
     # Without this, torch.cond and flex_attention raise.
@@ -92,7 +92,8 @@ class Widening(_Mode):
 
     def unrounded(self, output: torch.Tensor) -> torch.Tensor:
         """An output's true value. One of 8 bits is judged by what it is the rounding of."""
-        return (self._sources.get(id(output)) or self._copies.get(id(output), (output,)))[-1]
+        known = self._sources.get(id(output)) or self._copies.get(id(output))
+        return known[1] if known else output
 
 
 class Steps(_Mode):

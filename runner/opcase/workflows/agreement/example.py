@@ -3,7 +3,6 @@
 import inspect
 import keyword
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from opcase.errors import UsageError
@@ -29,11 +28,11 @@ class Weight(NamedTuple):
     is_trained: bool
 
 
-@dataclass(frozen=True)
 class Slot:
     """Stands for a tensor among the arguments."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __repr__(self) -> str:
         return self.name
