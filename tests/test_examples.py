@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -73,3 +75,23 @@ def test_the_example_passes_on_a_gpu(cli, repo, name, passed):
     folder = repo / "examples" / name
     run = cli(*readme_command(folder)[0], "--device=cuda", "-j2", cwd=folder)
     assert (run.code, len(run.passed)) == (0, passed), run.out
+
+
+@pytest.mark.slow
+@needs("torch", "triton", "liger_kernel")
+def test_ligers_kernels_agree_but_for_the_gradient_of_strided_logits(repo, tmp_path):
+    folder = shutil.copytree(repo / "examples/liger", tmp_path / "liger")
+    shutil.copy(repo / "tests/agreement/more_liger.py", folder / "test_more.py")
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--runxfail",
+        "--tb=short",
+        "-k",
+        "bfloat16 or group",
+    ]
+    out = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    assert "1 failed, 7 passed" in out, out
+    assert "FAILED test_liger.py::test_cross_entropy" in out
+    assert re.search(r"on the rerun with strided buffers:\nE +dinput: ", out)

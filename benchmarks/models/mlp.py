@@ -7,9 +7,8 @@ from torch import nn
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(40, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
-        )
+        hidden = [nn.Linear(40, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
+        self.layers = nn.Sequential(*hidden, nn.Linear(64, 10))
 
     def forward(self, x):
         return self.layers(x)

@@ -11,7 +11,7 @@ class Model(nn.Module):
 
 class ModelNew(Model):
     def forward(self, x):
-        weights = torch.exp(x - x.amax(1, keepdim=True))
+        weights = torch.exp(x - x.detach().amax(1, keepdim=True))
         return weights / weights.sum(1, keepdim=True)
 
 

@@ -11,7 +11,7 @@ class Model(nn.Module):
 
 class ModelNew(Model):
     def forward(self, a, b):
-        return a @ b
+        return (b.T @ a.T).triu().T
 
 
 def get_inputs():

@@ -89,5 +89,7 @@ def user_traceback(error: BaseException) -> str:
 
     report = traceback.TracebackException.from_exception(error)
     frames = [f for f in report.stack if not f.filename.startswith((_RUNNER, "<frozen"))]
+    if report.__cause__:  # an interpreter or a compiler wraps the error, and with it the place
+        frames += [f for f in report.__cause__.stack if not f.filename.startswith(_RUNNER)][-1:]
     lines = [*report.format_exception_only(), *traceback.format_list(frames[-12:])]
     return "".join(lines).rstrip()

@@ -32,6 +32,10 @@ _LOSSY = (
     "the reference loses precision: it is given float64 and computes in float32, so the bound is "
     "wider; remove its casts to float32, or enable x64 if it uses JAX"
 )
+_AT_A_JUMP = (
+    "each lies exactly where the reference jumps, as a ReLU's gradient does at 0, "
+    "and the kernel takes the other side"
+)
 _TIED = (
     "\n  each is an exact tie that the reference breaks the other way; "
     "if both ways are right, say so with the op's `accept`"
@@ -194,6 +198,8 @@ class Checker:
         lines = [finding.detail]
         if fit.scatter:
             lines.append(f"the errors are {fit.scatter:.2f} times what rounding each step explains")
+        if doubts.are_at_jumps(bound, got, ratios > 1):
+            lines.append(_AT_A_JUMP)
         if looser := bound.looser_level(got, accepted):
             pinned = self.tolerance(name).rounding
             lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')

@@ -89,8 +89,10 @@ class _Trial:
         problem.expected()  # an invalid problem fails as such, before the kernel sees it
         frame = self._caller.frame(problem.call)
         with own_random_state(seed=0) if problem.call.op.random else nullcontext():
-            first = self._outputs_of(frame)
-            extras["call_seconds"] = frame.seconds
+            try:
+                first = self._outputs_of(frame)
+            finally:
+                extras["call_seconds"] = frame.seconds
             if frame.unguarded:
                 extras["unguarded"] = frame.unguarded
             if problem.call.op.random:

@@ -29,6 +29,7 @@ from opcase.judge.evidence import (
     GLANCE,
     LARGEST_ROUNDING,
     STAGES,
+    TIPPED,
     Evidence,
     Stage,
 )
@@ -112,7 +113,7 @@ class Bound:
 
     def _stepwise_fit(self, flat: Array, fused: Fit, accepted: Accepted | None) -> Fit:
         """Each element must be within its allowance, and the errors on the whole far inside it."""
-        for stage in (BROAD, FULL):
+        for stage in (BROAD, FULL, TIPPED):
             fit = Fit(self._margin(flat, STEPWISE, stage, accepted), STEPWISE, stage)
             scatter = self._scatter(flat, stage, accepted)
             if max(fit.margin, scatter) <= 1 or self._is_hopeless(flat, STEPWISE, stage, accepted):

@@ -136,10 +136,11 @@ class Roundings(RoundedConstants):
     as it is. Nothing overflows, since a kernel that overflows on the way is wrong.
     """
 
-    def __init__(self, seed: int, grid: Grid) -> None:
+    def __init__(self, seed: int, grid: Grid, gain: float = 1) -> None:
+        """With a `gain`, every run is random and its errors are that many times as large."""
         super().__init__(CONSTANT_FORMS[seed % len(CONSTANT_FORMS)], grid)
-        self._random = random.Random(seed)
-        self._is_random = seed >= len(CONSTANT_FORMS)
+        self._random, self._gain = random.Random(seed), gain
+        self._is_random = seed >= len(CONSTANT_FORMS) or gain != 1
 
     def followed(self, dtypes: Mapping[str, str]) -> list[str]:
         """What comes from wide inputs alone, as angles do from positions, is computed wide."""
@@ -173,4 +174,4 @@ class Roundings(RoundedConstants):
         shares = np.asarray(hashed).view(np.int64) * 2.0**-63
         sizes = np.abs(values)
         largest = np.maximum(self._grid.roundoff * sizes, np.minimum(self._grid.tiniest / 2, sizes))
-        return np.where(nearest == values, values, values + shares * largest)
+        return np.where(nearest == values, values, values + self._gain * shares * largest)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcase.judge import fan_in, terms
+from opcase.judge import fan_in, probes, terms
 from opcase.judge.bound import Bound, Fit
 from opcase.judge.evidence import COUNTED
 from opcase.judge.lossy import loses_precision
@@ -20,6 +20,8 @@ _LONG_SUM = 1 << 21
 _MOSTLY_ALIKE = 0.25
 # An error under this share of the largest value may be a lossy reference's own.
 _LOSSY_ERROR = 2.0**-10
+# In a larger case, a hint is not worth more runs of the reference.
+_MOST_PROBED = 1 << 20
 
 
 def looseness(bound: Bound, fit: Fit) -> float | None:
@@ -66,3 +68,16 @@ def is_within_lossy_error(bound: Bound, got: Array, wrong: Array) -> bool:
         errors = np.abs(widened(got) - bound.expected)[wrong]
     scale = max(evidence.peak, _LOSSY_ERROR * evidence.oracle.largest_input)
     return bool((errors <= _LOSSY_ERROR * scale).all())
+
+
+def are_at_jumps(bound: Bound, got: Array, wrong: Array) -> bool:
+    """Whether the slightest change of the inputs moves each wrong element as far as it is off."""
+    evidence = bound.evidence
+    if evidence.is_stored or evidence.oracle.elements > _MOST_PROBED:
+        return False
+    jumps = probes.largest(evidence.oracle, probes.exact_jumps, 4).get(evidence.name)
+    if jumps is None:
+        return False
+    with np.errstate(all="ignore"):
+        errors = np.abs(widened(got) - bound.expected)[wrong]
+        return bool((np.abs(jumps[wrong.reshape(-1)] - errors) < errors / 16).all())

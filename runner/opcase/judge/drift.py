@@ -37,8 +37,10 @@ _TRUNCATION = 0.5
 _TRUNCATED = 1.0
 # An element that cancels is off by many ulp, and must not outvote the others.
 _CLIP = 4.0
-# A mean of fewer different values says nothing, and one of more elements is no better.
+# With fewer different values, as in a loss, a few roundings can fall the same way on every call.
 _FEWEST = 8
+_LIMIT_OF_FEW = 1.2
+# A mean of more elements is no better.
 _MOST = 1 << 16
 # The standard errors by which a drift must pass the limit: in one call, to be suspected, and over
 # all calls, to count. Once enough calls and values agree far better than that, no more are made.
@@ -117,10 +119,15 @@ class Errors:
 
     @property
     def is_suspect(self) -> bool:
-        if self.count < _FEWEST:
+        if not self.count:
             return False
         chance = _SUSPECT * self._errors.std() / math.sqrt(self.count)
-        return bool((np.abs(self.means) - chance > _LIMIT).any()) and self.distinct >= _FEWEST
+        drift = np.max(np.abs(self.means)) - chance
+        return bool(drift > _LIMIT and drift > self.limit)
+
+    @property
+    def limit(self) -> float:
+        return _LIMIT_OF_FEW if self.distinct < _FEWEST else _LIMIT
 
     @cached_property
     def distinct(self) -> int:
@@ -187,7 +194,7 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
     if not first.is_suspect:
         return None
     # Everything is measured in the direction in which the first call drifts.
-    signs, limits = np.sign(first.means), np.full(2, _LIMIT)
+    signs, limits = np.sign(first.means), np.full(2, first.limit)
     if first.bound.evidence.declared.truncates:
         limits += _TRUNCATED * np.maximum(signs * first.toward_zero, 0)
     calls = [first]
@@ -208,6 +215,8 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
         is_enough = len(calls) >= max(_FEWEST_CALLS, _FEWEST_VALUES / first.distinct)
         if is_enough and (excess() > _BEYOND_DOUBT * standard_error()).any():
             break
+    if first.distinct < _FEWEST and len(calls) < _FEWEST:
+        return None
     limits += _SURE * standard_error()
     # The allowances that cost runs of the reference, each only if the drift still stands.
     for allowance in (_constants_allowance, _steps_allowance, _wide_allowance):
@@ -242,6 +251,8 @@ def _steps_allowance(calls: list[Errors], signs: Array) -> Array:
         return np.zeros(2)
     modelled = [signs * call.means_under(Roundings(0, grid)) for call in calls]
     own = [signs * call.means_of(call.bound.evidence.oracle.as_written) for call in calls]
+    if calls[0].distinct < _FEWEST:  # a kernel's steps may as well round the other way
+        return np.asarray(np.max(np.mean(np.abs([modelled, own]), axis=1), axis=0))
     sure = (np.mean(each, axis=0) - _SUSPECT * _standard_error(each) for each in (modelled, own))
     return np.asarray(np.max([*sure, np.zeros(2)], axis=0))
 

@@ -38,6 +38,8 @@ class Stage(NamedTuple):
     formula_runs: int = 0
     # Runs with rounded intermediates, for the level stepwise.
     rounded_runs: int = 0
+    # Runs with larger errors in the intermediates, which show the jumps that are within reach.
+    amplified_runs: int = 0
 
 
 GLANCE = Stage(sizes=False)
@@ -45,7 +47,8 @@ CHEAP = (GLANCE, Stage(), Stage(slope_runs=1), Stage(slope_runs=4))
 COUNTED = Stage(slope_runs=4, growth=True)
 BROAD = Stage(slope_runs=4, growth=True, formula_runs=4, rounded_runs=4)
 FULL = Stage(slope_runs=16, growth=True, formula_runs=16, rounded_runs=16)
-DEEP = FULL._replace(rounded_runs=64)
+TIPPED = FULL._replace(amplified_runs=16)
+DEEP = TIPPED._replace(rounded_runs=64)
 STAGES = (*CHEAP, COUNTED, BROAD, FULL)
 
 
@@ -102,7 +105,12 @@ class Evidence:
             errors = self._probed(probes.float32_errors, stage.rounded_runs) / np.cbrt(from_sums)
         with np.errstate(all="ignore"):
             untraced = np.minimum(narrow.roundoff / FLOAT32 * errors, self.peak)
-        return np.maximum(np.maximum(traced, untraced), self._probed(as_written.own_errors, 1))
+        errors = np.maximum(np.maximum(traced, untraced), self._probed(as_written.own_errors, 1))
+        if not stage.amplified_runs:
+            return errors
+        # An error that grows far more than its cause did is a jump, and a kernel makes few of them.
+        amplified = self._probed(probes.amplified_step_errors, stage.amplified_runs, narrow)
+        return np.where(amplified > 2 * probes.AMPLIFICATION * errors, amplified / 2, errors)
 
     def _float32_errors(self, runs: int) -> Each:
         is_small = self.oracle.elements <= _MOST_RESAMPLED

@@ -34,6 +34,7 @@ _STEEPEST_STEP = 2.0**18
 _SUSPICIOUS = 2.0**8
 # Enough to give every intermediate other low bits, and little enough to keep its size.
 _OTHER_DATA = 2.0**-4
+AMPLIFICATION = 3
 
 
 def remembered(probe: Probe) -> Probe:
@@ -125,6 +126,11 @@ def disturbed(oracle: Oracle, disturbance: Disturbance) -> Tensors:
 
 def rounded_step_errors(oracle: Oracle, run: int, grid: Grid) -> Tensors:
     return oracle.distances(disturbed(oracle, Roundings(run, grid)))
+
+
+def amplified_step_errors(oracle: Oracle, run: int, grid: Grid) -> Tensors:
+    """These tip a step over a threshold that rounding reaches only rarely, as a ReLU's in a net."""
+    return oracle.distances(disturbed(oracle, Roundings(run, grid, AMPLIFICATION)))
 
 
 def jumps(oracle: Oracle, run: int) -> Tensors:

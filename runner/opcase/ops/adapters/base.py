@@ -1,7 +1,7 @@
 """NumPy's adapter, which the others refine."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -107,6 +107,10 @@ class Adapter:
             arrays |= {name: traced(inputs[name], how.disturbance) for name in how.followed}
         with np.errstate(all="ignore"):
             return compute(arrays)
+
+    def allowing_gradients(self) -> AbstractContextManager[Any]:
+        """Arrays that are made in here can be differentiated, whatever mode the caller is in."""
+        return nullcontext()
 
     def differentiate(
         self,

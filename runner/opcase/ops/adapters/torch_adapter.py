@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ class TorchAdapter(Adapter):
     ) -> dict[str, Any]:
         device = HOST if how.device.startswith(_WITHOUT_FLOAT64) else how.device
         with ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(self.allowing_gradients())
             stack.enter_context(torch.no_grad())
             tensors = {n: from_host(np.asarray(x, order="C"), device) for n, x in inputs.items()}
             if device != HOST:
@@ -102,6 +102,9 @@ class TorchAdapter(Adapter):
             if isinstance(value, torch.Tensor):
                 outputs[name] = self.to_host(widening.unrounded(value) if widening else value)
         return outputs
+
+    def allowing_gradients(self) -> AbstractContextManager[Any]:
+        return torch.inference_mode(False)
 
     def differentiate(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opcase.errors import DeclarationError
 from opcase.ops.adapters.torch_tensors import dtype_name, from_host, to_host
@@ -145,7 +145,7 @@ class Steps(_Mode):
             operands[1] = _through(self._disturbance.divisor, operands[1])
         addends: tuple[Any, ...] = ()
         if name in _SUMS:
-            addends = tuple(to_host(x) if isinstance(x, torch.Tensor) else x for x in operands[:2])
+            addends = tuple(_values(x) if isinstance(x, torch.Tensor) else x for x in operands[:2])
         result = op(*operands, **kwargs)
         if name == "mean" and result.numel():
             # A mean hides a constant: the count that it divides by.
@@ -178,8 +178,14 @@ def _is_float(value: Any) -> bool:
     return (value.is_floating_point() or value.is_complex()) and dtype_name(value.dtype) in NAMES
 
 
+def _values(tensor: torch.Tensor) -> Array:
+    """Copying is no step of the reference, so the modes must not see it."""
+    with _disable_current_modes():
+        return to_host(tensor)
+
+
 def _through(change: Callable[[Array], Array], tensor: torch.Tensor) -> torch.Tensor:
-    values = to_host(tensor)
+    values = _values(tensor)
     changed = change(values)
     if changed is values:
         return tensor

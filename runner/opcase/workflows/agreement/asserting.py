@@ -193,7 +193,8 @@ class _Comparison:
         kernel = backward_kernel(self._kernel(forward, [], clobbered), op)
         assert kernel
         problem = self._problem(op, specs, values)
-        result = self._run(problem, kernel)
+        with self._example.adapter.allowing_gradients():
+            result = self._run(problem, kernel)
         if result.status == "skipped":
             return Failed(problem, kernel, result.message.replace("kernel", "candidate"))
         return Failed(problem, kernel, result.message) if result.finding else None
@@ -250,15 +251,14 @@ class _Comparison:
 
     def report(self, failed: Failed, save: Path | None) -> str:
         pair, op = self._pair, failed.problem.call.op
-        names = f"{_name_of(pair.candidate)} does not agree with {_name_of(pair.reference)}"
-        lines = [f"{names} on {self._example.in_words()}", failed.message]
+        candidate = _name_of(pair.candidate).replace("<lambda>", "the candidate")
+        reference = _name_of(pair.reference).replace("<lambda>", "the reference")
+        lines = [f"{candidate} does not agree with {reference} on {self._example.in_words()}"]
+        lines.append(failed.message)
         if op.gradients_of:
             gradients = op.gradients_of[1]
-            of = {name: self._shown(name) for name in gradients.results}
-            legend = [f"{gradients.results[name]} is that of {of[name]}" for name in of]
-            legend = [words for words in legend if words.split()[0] + ":" in failed.message]
             incoming = " and ".join(gradients.incoming.values())
-            lines.append("; ".join([f"this is with gradients, for a random {incoming}", *legend]))
+            lines.append(f"in the backward pass, for a random {incoming}; dNAME is NAME's gradient")
         if save is None:
             lines.append('to shrink this call or sweep it, add save="cases/NAME.prototxt"')
         else:
@@ -267,12 +267,10 @@ class _Comparison:
             lines.append(saved(save, pair, failed.problem, failed.kernel))
         return "\n".join(lines)
 
-    def _shown(self, name: str) -> str:
-        weight = self._example.weights.get(name)
-        return weight.names[0] if weight else name
-
 
 def _name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        return _name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
 
 
