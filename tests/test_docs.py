@@ -52,5 +52,10 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_ops_page_is_current(cli):
-    assert (ROOT / "docs" / "ops.md").read_text() == cli("ops", "--markdown").out
+def test_the_ops_pages_are_current(cli, tmp_path):
+    def pages(folder):
+        files = [folder / "ops.md", *folder.glob("ops/*")]
+        return {file.name: file.read_text() for file in files}
+
+    assert cli("ops", "--manual", tmp_path / "ops.md").code == 0
+    assert pages(ROOT / "docs") == pages(tmp_path), "run: opcase ops --manual docs/ops.md"

@@ -12,7 +12,7 @@ from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.registry import registry
 from opcase.report.text import safe
-from opcase.workflows import describe
+from opcase.workflows import describe, manual
 from opcase.workflows.discovery import case_files
 
 
@@ -24,14 +24,27 @@ def _start(parser: Parser, arguments: list[str]) -> tuple[Session, argparse.Name
 
 def ops(arguments: list[str]) -> int:
     parser = Parser(
-        "ops", "Show ops, their parameters and their backends.", ["", "softmax", "--markdown"]
+        "ops",
+        "Show ops, their parameters and their backends.",
+        ["", "softmax", "--manual docs/ops.md"],
     )
     parser.add_argument("names", nargs="*", metavar="OP")
+    parser.add_argument("--markdown", action="store_true", help="every op in full, on one page")
     parser.add_argument(
-        "--markdown", action="store_true", help="every op in full, as the manual has them"
+        "--manual",
+        metavar="FILE.md",
+        help="write an index there, and a page for each family in the folder FILE; replaces them",
     )
     _, flags = _start(parser, arguments)
     chosen = [find_op(name) for name in flags.names or registry.op_names()]
+    if flags.manual:
+        if Path(flags.manual).suffix != ".md":
+            raise UsageError(f"--manual takes the name of a .md file, not {flags.manual}")
+        pages = manual.pages(chosen, Path(flags.manual))
+        for path, text in pages.items():
+            write_bytes(path, text.encode(), overwrite=True)
+        print(f"wrote {counted(len(pages), 'page')}")
+        return 0
     if flags.markdown:
         print("# Ops\n\n`opcase ops --markdown` writes this page from the ops' declarations.\n")
     if flags.names or flags.markdown:

@@ -98,6 +98,10 @@ class Registry:
     def is_in_family(self, module: object) -> bool:
         return str(module).rpartition(".")[0] in self._families.values()
 
+    def family_of(self, op: str) -> str | None:
+        """The package that an op comes from, unless a user declared it."""
+        return None if op in self._replaced else self._families.get(op)
+
     def is_installed(self, kernel: Kernel) -> bool:
         return (kernel.op.name, kernel.backend) in self._installed_kernels
 
@@ -129,7 +133,7 @@ class Registry:
 
     def kernel(self, op: str, backend: str) -> Kernel | None:
         """Raises NotSupported where the backend exists but cannot run on this machine."""
-        package = self._families.get(op) if self.op(op) and op not in self._replaced else None
+        package = self.family_of(op) if self.op(op) else None
         if (op, backend) not in self._kernels and package and backend in self._backends_in(package):
             self._import_backend(package, backend)
         return self._kernels.get((op, backend))
