@@ -9,14 +9,26 @@ from opcase.call.device import Device
 from opcase.call.memory import FencedMemory, Memory, SparseMemory
 from opcase.errors import counted
 from opcase.findings import Failure, Finding
-from opcase.ops.dtypes import DTYPES, INTEGERS, Array, bits, numpy_dtype, same_bits
+from opcase.ops.dtypes import (
+    DTYPES,
+    INTEGERS,
+    PACKED,
+    WITHOUT_NEGATIVE_ZERO,
+    Array,
+    bits,
+    numpy_dtype,
+    same_bits,
+)
+from opcase.ops.packing import unpacked
 from opcase.ops.spec import (
     TensorSpec,
-    blocked,
+    from_storage,
+    in_bytes,
     is_sparse,
     occupied,
     origin,
     storage_length,
+    to_storage,
     view_of,
 )
 
@@ -40,15 +52,21 @@ class Placement(NamedTuple):
 
 
 def poison_byte(dtype: str, second: bool = False) -> int:
-    """NaN in every float type. The second is finite, to show what a NaN hides."""
+    """NaN in every float type that has one. The second is finite, to show what a NaN hides."""
     if second:
         return 0x5A
-    return 0xA5 if dtype in INTEGERS else 0xFF
+    if dtype in WITHOUT_NEGATIVE_ZERO:
+        return 0x80
+    return 0xA5 if dtype in INTEGERS or dtype in PACKED else 0xFF
 
 
-def poison_element(dtype: str, second: bool) -> Array:
-    raw = np.full(DTYPES[dtype].bytes_for(1), poison_byte(dtype, second), np.uint8)
-    return raw.view(numpy_dtype(dtype)).reshape(())
+def poison_values(spec: TensorSpec, second: bool) -> Array:
+    """What a poisoned tensor holds, in a shape that broadcasts to its own."""
+    byte = poison_byte(spec.dtype, second)
+    if spec.dtype in PACKED:
+        return from_storage(spec, np.full(spec.storage_shape, byte, np.uint8))
+    raw = np.full(DTYPES[spec.dtype].bytes_for(1), byte, np.uint8)
+    return raw.view(numpy_dtype(spec.dtype)).reshape(())
 
 
 @cache
@@ -66,7 +84,9 @@ class Buffer:
     """A tensor between two guard bands, with a copy of what all of it held before the call."""
 
     def __init__(self, name: str, spec: TensorSpec, placement: Placement, device: Device) -> None:
-        self.name, self.spec = name, spec
+        # The tensor as the call has it, and as it lies in memory. They differ if it is packed.
+        self.name, self.tensor = name, spec
+        self.spec = spec = in_bytes(spec)
         self._element = DTYPES[spec.dtype].bytes_for(1)
         self.length = self._element * storage_length(spec)
         self.start, after = BAND, BAND + -self.length % 16
@@ -106,7 +126,7 @@ class Buffer:
         for part in self._watched:
             image[part].view(word.dtype).fill(word)
         if values is not None:
-            self.view[...] = blocked(self.spec, values)
+            self.view[...] = to_storage(self.tensor, values)
         for part in self._watched:
             self._before[part] = image[part]
         self.memory.upload()
@@ -141,15 +161,17 @@ class Buffer:
         tensor = f"the {role} {self.name}".strip()
         if first < 0 or last >= self.length:
             return outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
-        before = view_of(self.spec, self._before, self.start)
-        elements = np.argwhere(np.atleast_1d(bits(self.view) != bits(before)))
+        before, now = view_of(self.spec, self._before, self.start), self.view
+        if self.tensor.dtype in PACKED:
+            before, now = unpacked(before, self.tensor.dtype), unpacked(now, self.tensor.dtype)
+        elements = np.argwhere(np.atleast_1d(bits(now) != bits(before)))
         if not len(elements):
             detail = f"a stride gap of {tensor} was written, at offset {first // self._element}"
             return Finding("memory", detail, self.name)
         index = tuple(elements[0].tolist())[: self.view.ndim]
         detail = (
-            f"{tensor} was modified: {counted(len(elements), 'element')} of {self.view.size}, "
-            f"first at {list(index)}, from {before[index]} to {self.view[index]}"
+            f"{tensor} was modified: {counted(len(elements), 'element')} of {now.size}, "
+            f"first at {list(index)}, from {before[index]} to {now[index]}"
         )
         return Finding("memory", detail, self.name, kind=MODIFIED)
 

@@ -14,7 +14,7 @@ from opcase.errors import BadParam, NotSupported
 from opcase.findings import failure
 from opcase.machine import machine_memory, usable_cores
 from opcase.ops.dtypes import DTYPES
-from opcase.ops.spec import TensorSpec, dense_strides
+from opcase.ops.spec import TensorSpec, dense_strides, element_shape, packing_problem
 
 _REFUSALS = {abi.BAD_PARAM: BadParam, abi.NOT_SUPPORTED: NotSupported}
 
@@ -57,6 +57,8 @@ class CFrame(Frame):
         if min(tensor.shape) < 0 or DTYPES[tensor.dtype].bytes_for(tensor.size) > machine_memory():
             detail = f"the kernel asked for {name} with the shape {list(tensor.shape)}"
             raise failure("shape", detail, tensor=name)
+        if problem := packing_problem(tensor):
+            raise failure("shape", f"{name} {problem}", tensor=name)
         buffer = self._buffer(name, tensor)
         buffer.load(None, self.has_second_poison)
         return buffer
@@ -130,8 +132,8 @@ class CFrame(Frame):
         return _array(c.POINTER(abi.Tensor), tensors)
 
     def _tensor(self, spec: TensorSpec, buffer: Buffer | None) -> Any:
-        spec = buffer.spec if buffer else spec
-        shape = spec.storage_shape
+        spec = buffer.tensor if buffer else spec
+        shape = element_shape(spec)
         tensor = abi.Tensor(
             data=buffer.memory.address + buffer.first_element if buffer and spec.size else None,
             device_type=self.device.dlpack_type,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_element
+from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_values
 from opcase.call.device import Device, open_device
 from opcase.call.isolation import Isolation, Switch
 from opcase.call.memory import Memory
@@ -14,11 +14,12 @@ from opcase.errors import Refusal, Skip, user_traceback
 from opcase.findings import Failure, failure
 from opcase.ops.adapters import adapter_for
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, Array, widened
+from opcase.ops.dtypes import INTEGERS, PACKED, Array, numpy_dtype, widened
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
+from opcase.ops.packing import PACKED_FORMS
 from opcase.ops.reference import Tensors, name_outputs
-from opcase.ops.spec import TensorSpec, as_stored, block_of, overlaps, unblocked
+from opcase.ops.spec import TensorSpec, as_stored, block_of, element_shape, from_storage, overlaps
 
 _MOST_KEPT_ELEMENTS = 1 << 22
 
@@ -101,15 +102,17 @@ class Frame:
 
     def _first_values(self, output: Buffer) -> Array | None:
         if output.name in self.call.op.zeroed:
-            return np.zeros(output.spec.shape, output.view.dtype)
+            return np.zeros(output.tensor.shape, numpy_dtype(output.tensor.dtype))
         return None
 
     def unwritten(self, name: str) -> Array | None:
         """What an output holds where the latest call did not write it, if that is known."""
         if self.call.aliases.get(name) in self.inputs:
             return self.loaded[self.call.aliases[name]]
-        if name in self._poisoned:
-            return poison_element(self.call.outputs[name].dtype, self.has_second_poison)
+        tensor = self.call.outputs[name]
+        has_unknown_shape = tensor.dtype in PACKED and name in self.call.op.open_outputs
+        if name in self._poisoned and not has_unknown_shape:
+            return poison_values(tensor, self.has_second_poison)
         return None
 
     def restore_in_place(self) -> None:
@@ -183,10 +186,10 @@ class Frame:
             self._check_memory(made)
         outputs = {}
         for name, tensor in self.call.outputs.items():
-            if block_of(tensor) and widened(unblocked(tensor, stored[name], padding=True)).any():
+            if block_of(tensor) and widened(from_storage(tensor, stored[name], padding=True)).any():
                 detail = f"{name}: the padded channels of {tensor.layout} must be zero"
                 raise failure("values", detail, tensor=name)
-            outputs[name] = as_stored(tensor, unblocked(tensor, stored[name]))
+            outputs[name] = as_stored(tensor, from_storage(tensor, stored[name]))
             if overlaps(tensor):
                 self.warnings.append(f"the strides of {name} may overlap; the last element wins")
         return outputs
@@ -234,12 +237,15 @@ class Frame:
         except TypeError as error:
             raise failure("dtype", f"{name}: the kernel returned {error}", tensor=name) from None
 
-    def _check_shape(self, name: str, shape: Sequence[int]) -> None:
-        wanted = self.call.outputs[name].storage_shape
+    def _check_shape(self, name: str, shape: Sequence[int], *, is_packed: bool = False) -> None:
+        tensor = self.call.outputs[name]
+        wanted = tensor.storage_shape if is_packed else element_shape(tensor)
         if name in self.call.op.open_outputs:
             wanted = self.call.op.outputs[name].with_open_sizes(wanted, shape)
         if tuple(shape) != wanted:
             shapes = f"{list(shape)}, but must have {list(wanted)}"
+            if is_packed:
+                shapes += f", which is {tensor.dtype}{list(tensor.shape)} packed"
             raise failure("shape", f"{name} has shape {shapes}", tensor=name)
 
     def _checked_copy(self, name: str, value: Any) -> Array:
@@ -247,12 +253,14 @@ class Frame:
         if place := self._wrong_place(value):
             detail = f"{name} is on the device {place}, but must be on {self.device.name}"
             raise failure("dtype", detail, tensor=name)
-        self._check_shape(name, value.shape)
         dtype = self._adapter.dtype_of(value)
+        is_packed = tensor.dtype in PACKED and dtype != tensor.dtype
+        self._check_shape(name, value.shape, is_packed=is_packed)
         if not getattr(value.dtype, "isnative", True):
             dtype = str(value.dtype)
-        if dtype != tensor.dtype:
+        if dtype not in (PACKED_FORMS if is_packed else [tensor.dtype]):
             detail = f"{name} has dtype {dtype}, but must have {tensor.dtype}"
+            detail += ", packed in uint8" if is_packed else ""
             raise failure("dtype", detail, tensor=name, kind=dtype)
         return self._adapter.to_host(value)
 

@@ -12,7 +12,8 @@ from opcase.call.device import Device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch, switched
 from opcase.findings import failure
-from opcase.ops.dtypes import DTYPES, INTEGERS
+from opcase.ops.dtypes import DTYPES, INTEGERS, PACKED
+from opcase.ops.packing import unpacked
 from opcase.options import HOST
 
 
@@ -45,8 +46,11 @@ class JaxFrame(Frame):
         return named
 
     def _argument(self, buffer: Buffer) -> Any:
+        values = buffer.view.copy()
+        if buffer.tensor.dtype in PACKED:  # JAX has these types itself
+            values = unpacked(values, buffer.tensor.dtype)
         with switched({_X64: True}):  # or JAX would silently narrow 64-bit inputs
-            return jax.device_put(buffer.view.copy(), self._target)
+            return jax.device_put(values, self._target)
 
     def restore_in_place(self) -> None:
         super().restore_in_place()

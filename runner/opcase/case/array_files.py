@@ -11,7 +11,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from opcase.errors import CaseError, suggestion
-from opcase.ops.dtypes import DTYPES, NAMES, Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, NAMES, PACKED, Array, numpy_dtype
+from opcase.ops.packing import unpacked
 from opcase.ops.spec import Shape
 
 # The format's own limit.
@@ -24,6 +25,11 @@ _SAFETENSORS_TYPES = {
     "F8_E4M3": "float8_e4m3fn",
     "F8_E5M2": "float8_e5m2",
     "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "F4": "float4_e2m1fn",
     "BOOL": "bool",
     "C64": "complex64",
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -44,6 +50,11 @@ class StoredArray(NamedTuple):
         if self.dtype.name in NAMES:
             return self.dtype.name
         return "bfloat16" if self.dtype.name == "void16" else None
+
+
+def from_bytes(raw: Array, dtype: str) -> Array:
+    """The elements of a flat run of bytes, in which a type of under eight bits is packed."""
+    return unpacked(raw, dtype) if dtype in PACKED else raw.view(numpy_dtype(dtype))
 
 
 def stored_array(path: Path, key: str, is_key_stated: bool) -> StoredArray | None:
@@ -121,14 +132,14 @@ def _safetensors(path: Path, choose: _Choose) -> StoredArray:
     is_whole = all(
         type(number) is int and number >= 0 for number in (*shape, *entry["data_offsets"])
     )
-    if not is_whole or stop - start != DTYPES[dtype].bytes_for(math.prod(shape)):
+    if not is_whole or 8 * (stop - start) != DTYPES[dtype].bits * math.prod(shape):
         raise ValueError("its offsets do not fit its shape")
     if stop > path.stat().st_size:
         raise ValueError("it is cut short")
 
     def read() -> Array:
         raw = np.fromfile(path, np.uint8, stop - start, offset=start)
-        return raw.view(numpy_dtype(dtype)).reshape(shape)
+        return from_bytes(raw, dtype).reshape(shape)
 
     return StoredArray(shape, numpy_dtype(dtype), read)
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcase.case.array_files import StoredArray, stored_array
+from opcase.case.array_files import StoredArray, from_bytes, stored_array
+from opcase.case.values import check_codes, from_patterns
 from opcase.errors import CaseError
-from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, PACKED, Array, narrowed, numpy_dtype
+from opcase.ops.packing import PACKED_FORMS, unpacked
 from opcase.ops.spec import Shape
 from opcase.options import Options, byte_size
 from opcase.schema import Message
@@ -82,7 +84,7 @@ def read_data(case: Path, entry: Message, dtype: str, shape: Shape, options: Opt
         if stored := described(case, entry, options):
             return _read_described(path, stored, dtype, shape)
         if path.suffix.lower() == ".zst":
-            return _expand(path, wanted).view(numpy_dtype(dtype))
+            return from_bytes(_expand(path, wanted), dtype)
         is_raw = path.stat().st_size == wanted
         # Raw values can begin with any bytes, so a file of the right size needs the suffix too.
         if (known := _known_format(path)) and (not is_raw or path.suffix.lower() in known.suffixes):
@@ -90,7 +92,7 @@ def read_data(case: Path, entry: Message, dtype: str, shape: Shape, options: Opt
         if not is_raw:
             size = path.stat().st_size
             raise CaseError(f"{entry.path} has {size} bytes, but {wanted} are needed")
-        return np.fromfile(path, np.uint8).view(numpy_dtype(dtype))
+        return from_bytes(np.fromfile(path, np.uint8), dtype)
 
 
 @contextmanager
@@ -110,6 +112,8 @@ def _known_format(path: Path) -> _Format | None:
 
 
 def _read_described(path: Path, stored: StoredArray, dtype: str, shape: Shape) -> Array:
+    if dtype in PACKED:
+        return _read_codes(path, stored, dtype, shape).reshape(-1)
     wanted = numpy_dtype(dtype)
     is_bytes = stored.dtype.name.startswith("void") and stored.dtype.itemsize == wanted.itemsize
     as_bytes = is_bytes and wanted.isbuiltin != 1
@@ -119,6 +123,24 @@ def _read_described(path: Path, stored: StoredArray, dtype: str, shape: Shape) -
         raise CaseError(f"{path.name} has shape {list(stored.shape)}, but {list(shape)} is needed")
     array = stored.read()
     return np.array(array.view(wanted) if as_bytes else array, wanted, order="C").reshape(-1)
+
+
+def _read_codes(path: Path, stored: StoredArray, dtype: str, shape: Shape) -> Array:
+    """Few formats name the packed types, so a file may have their bytes, or their values."""
+    shapes, name = (shape, (math.prod(shape),)), stored.dtype.name
+    in_bytes = [(*each[:-1], DTYPES[dtype].bytes_for(each[-1])) for each in shapes]
+    if name in PACKED_FORMS and stored.shape in in_bytes:
+        return unpacked(np.asarray(stored.read()), dtype)
+    if stored.shape not in shapes:
+        needed = f"{list(shape)} is needed, or {list(in_bytes[0])} packed in uint8"
+        raise CaseError(f"{path.name} has shape {list(stored.shape)}, but {needed}")
+    if name in (dtype, "void8"):
+        return from_patterns(np.asarray(stored.read()).view(np.uint8), dtype)
+    if stored.dtype.kind not in "iuf":
+        raise CaseError(f"{path.name} holds {name}, but the tensor is {dtype}")
+    numbers = np.asarray(stored.read(), np.float64)
+    check_codes(numbers, dtype)
+    return narrowed(numbers, dtype)
 
 
 def _expand(path: Path, wanted: int) -> Array:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from opcase.case.data_files import described
 from opcase.case.draft import Draft, TensorDraft, geometry_problem
 from opcase.errors import CaseError
+from opcase.ops.adapters.describing import packed_type
+from opcase.ops.packing import unpacked_shape
 from opcase.ops.spec import Shape
 from opcase.options import Options
 
@@ -17,10 +19,22 @@ def take_from_data_files(draft: Draft, options: Options) -> None:
             continue
         with suppress(CaseError):
             if stored := described(draft.file, tensor.entry, options):
-                if _is_shape_of(draft, name, tensor, stored.shape, has_sizes):
-                    draft.change(name, shape=stored.shape)
+                shape = stored.shape
+                if dtype := _packed_in(draft, name, stored.dtype.name):
+                    shape = unpacked_shape(shape, dtype)
+                if _is_shape_of(draft, name, tensor, shape, has_sizes):
+                    draft.change(name, shape=shape)
                 if not _is_dtype_stated(draft, name):
-                    draft.change(name, dtype=stored.dtype_name)
+                    draft.change(name, dtype=dtype or stored.dtype_name)
+
+
+def _packed_in(draft: Draft, name: str, form: str) -> str | None:
+    """The packed type whose bytes a file of this dtype holds, if it is such a file."""
+    stated = draft.tensors[name].dtype or draft.values.get(draft.op.tensors[name].dtype)
+    try:
+        return packed_type(draft.op, name, form, stated)
+    except TypeError as error:
+        raise CaseError(str(error)) from None
 
 
 def _states_sizes(draft: Draft) -> bool:

@@ -12,7 +12,7 @@ from opcase.case.values import inline_values
 from opcase.errors import CaseError, Refusal
 from opcase.ops import binding
 from opcase.ops.call import Call
-from opcase.ops.dtypes import DTYPES
+from opcase.ops.dtypes import DTYPES, PACKED
 from opcase.ops.expression import ExpressionError
 from opcase.ops.hook import Hook
 from opcase.ops.op import Op
@@ -26,6 +26,7 @@ from opcase.ops.spec import (
     dense_strides,
     layout_rank,
     occupied,
+    packing_problem,
     stated_axes,
     storage_length,
     styled_strides,
@@ -33,6 +34,10 @@ from opcase.ops.spec import (
 
 # Distinct sizes, so that a kernel cannot mix up two axes unnoticed.
 _DEFAULT_SIZES = (5, 7, 3, 11, 2, 13)
+
+
+class DoesNotPack(CaseError):
+    """A call that no kernel could be given. A sweep may drop it, as it does an invalid one."""
 
 
 @dataclass(kw_only=True)
@@ -50,7 +55,7 @@ class Plan(Call):
                 dtype, stored = DTYPES[tensor.dtype], sum(map(len, occupied(tensor)))
                 if name in self.inputs and self.draft.tensors.get(name, UNSTATED).source:
                     stored = storage_length(tensor)  # the case's values fill the gaps too
-                total += 3 * dtype.bytes_for(max(stored, tensor.size))
+                total += 3 * dtype.bytes_for(1) * max(stored, tensor.size)
                 total += wide_copies * dtype.widened_bytes(tensor.size)
         return total
 
@@ -193,8 +198,15 @@ def _default(op: Op, name: str, scope: dict[str, Any], sizes: Iterator[int]) -> 
     if name in op.dtypes:
         return op.dtypes[name][0]
     if name in op.stars:
-        return next(sizes), next(sizes)
-    return next(sizes)
+        return next(sizes), next(sizes) * _packing_group(op, name)
+    return next(sizes) * _packing_group(op, name)
+
+
+def _packing_group(op: Op, symbol: str) -> int:
+    """What a size must be a multiple of, for every tensor that ends in it to pack."""
+    ending = [t for t in op.tensors.values() if t.dims and symbol in t.dims[-1].names]
+    dtypes = {dtype for t in ending for dtype in op.dtypes.get(t.dtype, [t.dtype])}
+    return max((DTYPES[dtype].group for dtype in dtypes & PACKED), default=1)
 
 
 def _fitted(draft: Draft, star: str, default: Shape) -> Shape:
@@ -229,14 +241,17 @@ def _tensor_spec(
             shape = tuple(shape[axis] for axis in stated_axes(layout, len(shape)))
     strides, is_blocked = tensor.strides, block_of(TensorSpec(shape, dtype, layout))
     if isinstance(strides, str):
-        strides = None if is_blocked else styled_strides(shape, strides)
+        strides = None if is_blocked else styled_strides(shape, strides, dtype)
     if problem := geometry_problem(shape, strides):
         raise CaseError(f"{name} {problem}", tensor.at)
     if strides and is_blocked:
         raise CaseError(f"{name} cannot have both strides and the layout {layout}", tensor.at)
     if strides and (strides == dense_strides(shape) or not math.prod(shape)):
         strides = None
-    return TensorSpec(shape, dtype, layout, strides)
+    spec = TensorSpec(shape, dtype, layout, strides)
+    if dtype in PACKED and (problem := packing_problem(spec)):
+        raise DoesNotPack(f"{name} {problem}", tensor.at)
+    return spec
 
 
 def _derived_shape(declared: TensorType, scope: dict[str, Any], earlier: Spec) -> Shape:

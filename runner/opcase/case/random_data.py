@@ -4,15 +4,22 @@ import numpy as np
 
 from opcase import schema
 from opcase.case.upstream_random import UpstreamRng
+from opcase.case.values import check_codes
 from opcase.errors import CaseError
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype
+from opcase.ops.dtypes import INTEGERS, PARTS, Array, integer_limits, narrowed, numpy_dtype
 from opcase.ops.rng import Rng
 from opcase.schema import Message
 
 # Values are drawn in float64, so a large tensor is filled this many at a time.
 _BLOCK = 1 << 18
-# float8_e8m0fnu has neither sign nor zero.
-_OWN_BOUNDS = {"bool": (0, 2), "float8_e8m0fnu": (0, 8)}
+# float8_e8m0fnu has neither sign nor zero. A type of four bits needs every code that it has.
+_OWN_BOUNDS = {
+    "bool": (0, 2),
+    "float8_e8m0fnu": (0, 8),
+    "float4_e2m1fn": (-6, 6),
+    "int4": (-8, 8),
+    "uint4": (0, 16),
+}
 
 
 def default_values(rng: Rng, dtype: str, count: int) -> Array:
@@ -33,6 +40,7 @@ def random_values(
     for sprinkle in data.sprinkle:
         if dtype in INTEGERS and not np.isfinite(sprinkle.value):
             raise CaseError(f"{dtype} cannot hold {sprinkle.value}")
+        check_codes(np.array([sprinkle.value]), dtype)
         chosen = rng.uniform(0, 1, count) < sprinkle.share
         values[chosen] = narrowed(np.array(sprinkle.value), dtype)
     return values
@@ -92,6 +100,6 @@ def _to_integers(drawn: Array, dtype: str, rounding: str) -> Array:
         whole = np.floor(wide + 0.5)
     else:
         whole = np.trunc(wide + np.copysign(0.5, wide))
-    if dtype in ("int8", "int16"):
-        whole = np.clip(whole, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return np.asarray(whole.astype(np.int64).astype(dtype))
+    if dtype in ("int4", "uint4", "int8", "int16"):
+        whole = np.clip(whole, *integer_limits(dtype))
+    return np.asarray(whole.astype(np.int64).astype(numpy_dtype(dtype)))

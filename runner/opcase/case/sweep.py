@@ -11,7 +11,7 @@ from opcase import schema
 from opcase.case import cover
 from opcase.case.axes import Axis, label_of
 from opcase.case.draft import Draft, draft_of
-from opcase.case.plan import make_plan
+from opcase.case.plan import DoesNotPack, make_plan
 from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, suggestion
 from opcase.ops.expression import Expression, ExpressionError, Scope, Unbound, parse_expression
@@ -142,10 +142,16 @@ class Sweep:
         for index, rule in enumerate(self._where):
             if not self._value(rule, point, ("where", index)):
                 return False
-        if self._drops_invalid and make_plan(self._draft(point)).fault:
+        if self._drops_invalid and self._is_invalid(point):
             self.dropped += 1
             return False
         return True
+
+    def _is_invalid(self, point: int) -> bool:
+        try:
+            return make_plan(self._draft(point)).fault is not None
+        except DoesNotPack:
+            return True
 
     def points(self) -> Iterator[int]:
         """Those that the case keeps, in order. `dropped` counts the invalid ones on the way."""

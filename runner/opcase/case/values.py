@@ -6,7 +6,21 @@ import numpy as np
 
 from opcase.case.bulk import extend_floats
 from opcase.errors import CaseError
-from opcase.ops.dtypes import DTYPES, INTEGERS, PARTS, Array, bits, narrowed, numpy_dtype
+from opcase.ops.dtypes import (
+    DTYPES,
+    INTEGERS,
+    PACKED,
+    PARTS,
+    WITHOUT_NEGATIVE_ZERO,
+    Array,
+    bits,
+    every_value,
+    float_limits,
+    integer_limits,
+    narrowed,
+    numpy_dtype,
+    widened,
+)
 from opcase.schema import Message
 
 _FIELD_TYPES = {"value_i": "i4", "value_l": "i8", "value_ui": "u4", "value_ul": "u8"}
@@ -24,15 +38,44 @@ def inline_values(tensor: Message, field: str, dtype: str) -> Array:
         return _integers(_as_array(entries, _FIELD_TYPES[field]), dtype)
     if field == "value_f":
         numbers = _as_array(entries, "f4")
+        check_codes(numbers, part)
         return _half_from_text(numbers) if part == "float16" else narrowed(numbers, part)
     if field == "value_h":
-        return _hex_patterns(entries[:], width).view(numpy_dtype(part))
+        return from_patterns(_hex_patterns(entries[:], width), part)
     patterns = _as_array(entries, _FIELD_TYPES[field])
     if (field in ("value_l", "value_ul")) != (width == 8):
         raise CaseError(f"{field} cannot hold {dtype}; use value_f or value_h")
     if field == "value_ui" and int(patterns.max()) >> 8 * width:
         raise CaseError(f"the bit pattern {patterns.max()} does not fit {dtype}")
-    return patterns.astype(f"u{width}").view(numpy_dtype(part))
+    return from_patterns(patterns, part)
+
+
+def from_patterns(patterns: Array, dtype: str) -> Array:
+    """Bit patterns, one for each element, as values of their type."""
+    known = DTYPES[dtype]
+    if dtype in PACKED:
+        for pattern in patterns[(patterns < 0) | (patterns >= 2**known.bits)][:1]:
+            problem = f"the bit pattern {int(pattern):#x} does not fit {dtype}"
+            raise CaseError(f"{problem}; give one code of {known.bits} bits for each element")
+    return patterns.astype(f"u{known.bytes_for(1)}").view(numpy_dtype(dtype))
+
+
+def check_codes(numbers: Array, dtype: str) -> None:
+    """A packed type has too few values to round to them unasked. A fnuz type overflows to NaN."""
+    if dtype not in PACKED | WITHOUT_NEGATIVE_ZERO:
+        return
+    held = widened(narrowed(numbers, dtype))
+    if dtype in WITHOUT_NEGATIVE_ZERO:
+        for number in numbers[np.isnan(held) & ~np.isnan(numbers)][:1]:
+            largest = float_limits(dtype)[2]
+            raise CaseError(f"{number:g} has no code in {dtype}, whose largest is {largest:g}")
+        return
+    for number in numbers[held != numbers][:1]:
+        values = np.unique(every_value(dtype) + 0)
+        near = [*values[values < number][-1:], *values[values > number][:1]]
+        nearest = " and ".join(f"{value:g}" for value in near)
+        hint = f"the nearest {'are' if near[1:] else 'is'} {nearest}" if near else "it has no NaN"
+        raise CaseError(f"{number:g} has no code in {dtype}; {hint}")
 
 
 def _as_array(entries: Message, dtype: str) -> Array:
@@ -42,11 +85,12 @@ def _as_array(entries: Message, dtype: str) -> Array:
 
 def _integers(numbers: Array, dtype: str) -> Array:
     if dtype != "bool":
-        limits = np.iinfo(dtype)
+        least, greatest = integer_limits(dtype)
         for extreme in (int(numbers.min()), int(numbers.max())):
-            if not limits.min <= extreme <= limits.max:
-                raise CaseError(f"the value {extreme} does not fit {dtype}")
-    return numbers.astype(dtype)
+            if not least <= extreme <= greatest:
+                problem = f"the value {extreme} does not fit {dtype}"
+                raise CaseError(f"{problem}, which holds {least} to {greatest}")
+    return numbers.astype(numpy_dtype(dtype))
 
 
 def _hex_patterns(words: list[str], width: int) -> Array:
@@ -87,6 +131,8 @@ def store_values(tensor: Message, array: Array, dtype: str) -> None:
     if dtype in INTEGERS:
         fields = {"int64": "value_l", "uint32": "value_ui", "uint64": "value_ul"}
         getattr(tensor, fields.get(dtype, "value_i")).extend(map(int, flat.tolist()))
+    elif dtype in PACKED:
+        extend_floats(tensor, flat.astype("<f4").tobytes())
     elif part not in ("float16", "float32", "float64"):
         tensor.value_ui.extend(bits(flat).tolist())
     elif flat.size and np.array_equal(flat, single := narrowed(flat, "float32")):

@@ -13,8 +13,9 @@ from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.values import store_values
 from opcase.judge.scores import Criterion
-from opcase.ops.dtypes import FROM_SCHEMA, PARTS, TO_SCHEMA, Array
+from opcase.ops.dtypes import FROM_SCHEMA, PACKED, PARTS, TO_SCHEMA, Array
 from opcase.ops.op import Op
+from opcase.ops.packing import packed
 from opcase.ops.reference import Tensors
 from opcase.ops.spec import TensorSpec, storage_length, view_of
 from opcase.schema import Message
@@ -137,7 +138,8 @@ def _as_storage(tensor: TensorSpec, values: Array) -> Array:
 
 def _store(entry: Message, values: Array, tensor: TensorSpec, side_file: SideFile | None) -> None:
     if side_file and values.size > MOST_INLINE:
-        entry.path = side_file(entry.id, values.tobytes())
+        stored = packed(values.reshape(-1)) if tensor.dtype in PACKED else values
+        entry.path = side_file(entry.id, stored.tobytes())
     elif values.size:
         store_values(entry, values, tensor.dtype)
 

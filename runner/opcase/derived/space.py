@@ -18,6 +18,8 @@ _SMALL_SIZES = {2: 1 << 16, 1: 1 << 19}
 # A kernel may take only multiples of its tile.
 _MULTIPLES = (1, 8, 64, 1024)
 _MOST_VALUES_OF_A_FACTOR = 8
+# A packed axis can grow only by whole bytes.
+_STEPS = (1, 4)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class Space:
         """The sizes that make those dims of a tensor, in logical order."""
         plan, found = recipe.valid_plan, []
         for axis in axes_of(plan):
-            grown = recipe.with_values(axis.set_to(axis.of(plan.scope) + 1, plan.scope)).plan
+            steps = (axis.set_to(axis.of(plan.scope) + step, plan.scope) for step in _STEPS)
+            grown = next(filter(None, (recipe.with_values(step).plan for step in steps)), None)
             before, after = plan.spec[tensor], grown and grown.spec[tensor]
             if before and after and before.logical_shape[dims] != after.logical_shape[dims]:
                 found.append(axis)

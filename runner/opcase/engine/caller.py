@@ -1,7 +1,7 @@
 """Making one call of a kernel and judging its outputs, for the trial and its reruns."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,16 @@ from opcase.errors import Refusal
 from opcase.findings import Failure, Finding, Stage
 from opcase.judge.diagnosis import ALL_NAN
 from opcase.ops.call import Call
-from opcase.ops.dtypes import widened
+from opcase.ops.dtypes import PACKED, widened
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
+from opcase.ops.packing import with_groups_reversed
 from opcase.ops.reference import Tensors
 from opcase.options import HOST
 from opcase.records import Result
 
 _PLAIN = Placement()
+_WRONG_ORDER = "packed in the wrong order: the first element has the lowest bits (the low nibble)"
 _SOURCE_OF_NAN = Stage(words="on a call that looks for the source of NaN", is_judged=False)
 
 
@@ -116,9 +118,25 @@ class Caller:
             for asked, given in parts:
                 self.checker.for_problem(asked).judge(given, frame.unwritten, scores)
         except Failure as error:
-            raise Failure(
-                self._with_source_of_nan(error.finding, frame, problem, outputs)
-            ) from None
+            finding = self._with_source_of_nan(error.finding, frame, problem, outputs)
+            raise Failure(self._with_packing_order(finding, problem, outputs)) from None
+
+    def _with_packing_order(self, finding: Finding, problem: Problem, outputs: Tensors) -> Finding:
+        """Names the packed tensors, if the outputs would be right with those in the other order."""
+        tensors = problem.call.inputs | problem.call.outputs
+        names = [name for name, tensor in tensors.items() if tensor.dtype in PACKED]
+        if finding.cause != "values" or problem.stored:
+            return finding
+        for swapped in [[name] for name in names] + [names] * (len(names) > 1):
+            inputs, given = (
+                {n: with_groups_reversed(x) if n in swapped else x for n, x in each.items()}
+                for each in (problem.inputs, outputs)
+            )
+            with suppress(Exception):  # the other order may be outside the op's domain
+                if self.is_right(problem.with_inputs(inputs), given):
+                    pattern = f"{' and '.join(swapped)} {_WRONG_ORDER}"
+                    return finding._replace(patterns=(pattern,))
+        return finding
 
     def _with_source_of_nan(
         self, finding: Finding, frame: Frame, problem: Problem, outputs: Tensors

@@ -10,7 +10,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opcase.engine.problem import Problem
-from opcase.ops.dtypes import DTYPES, INTEGERS, Array, float_limits, narrowed, numpy_dtype, widened
+from opcase.ops.dtypes import (
+    DTYPES,
+    INTEGERS,
+    Array,
+    every_value,
+    float_limits,
+    integer_limits,
+    narrowed,
+    widened,
+)
 from opcase.ops.reference import Tensors
 from opcase.ops.rng import Rng
 from opcase.ops.spec import TensorSpec, as_stored
@@ -28,7 +37,7 @@ def over_whole_ranges(problem: Problem, with_wide: bool) -> Iterator[tuple[Probl
     """The problem with the widest bytes that it takes, then the widest integers; each in words."""
     tensors = {name: problem.call.inputs[name] for name in problem.open_inputs}
     tensors = {name: tensor for name, tensor in tensors.items() if _has_range(tensor)}
-    in_bytes = [name for name, tensor in tensors.items() if DTYPES[tensor.dtype].bits == 8]
+    in_bytes = [name for name, tensor in tensors.items() if DTYPES[tensor.dtype].bits <= 8]
     wide = [
         n for n, t in tensors.items() if with_wide and t.dtype in INTEGERS and n not in in_bytes
     ]
@@ -60,13 +69,13 @@ def _widest(problem: Problem, names: Sequence[str]) -> Problem | None:
     """Raises what the reference does, or TimeoutError."""
     tensors = {name: problem.call.inputs[name] for name in names}
     most = max(DTYPES[tensor.dtype].bits for tensor in tensors.values())
-    widths = [width for width in _WIDTHS if width <= most]
+    widths = [width for width in _WIDTHS if width <= most] or [most]
 
     def with_width(width: int) -> Problem:
         values = {name: _drawn(name, tensor, width) for name, tensor in tensors.items()}
         return problem.with_some_inputs(values)
 
-    if most == 8:  # no count in a byte is costly, so the widest can be tried first
+    if most <= 8:  # no count in a byte is costly, so the widest can be tried first
         candidates = map(with_width, reversed(widths))
         return next((each for each in candidates if _fits(each.oracle.expected, problem)), None)
     widest, fastest = None, float("inf")
@@ -85,11 +94,11 @@ def _drawn(name: str, tensor: TensorSpec, width: int) -> Array:
     rng, bits = Rng("whole range", name, tensor.shape), DTYPES[tensor.dtype].bits
     if tensor.dtype in INTEGERS:
         count = 1 << min(width, bits)
-        low = -count // 2 if np.iinfo(tensor.dtype).min else 0
+        low = -count // 2 if integer_limits(tensor.dtype)[0] else 0
         choices = np.array([low, low + count - 1])
         values = low + _below(rng, count, tensor.shape)
     else:
-        codes = widened(np.arange(256, dtype=np.uint8).view(numpy_dtype(tensor.dtype)))
+        codes = every_value(tensor.dtype)
         # Each bit less of width takes the square root of the largest value.
         largest = float_limits(tensor.dtype)[2] ** 0.5 ** max(bits - width, 0)
         codes = np.sort(codes[np.abs(codes) <= largest])

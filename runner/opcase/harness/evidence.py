@@ -91,7 +91,7 @@ def _dump_arrays(
 
 
 def _saveable(values: Array) -> Array:
-    """.npy has no names for bfloat16 and the float8 types, and float32 holds them exactly."""
+    """.npy has no names for ml_dtypes' types, and float32 or int64 holds them exactly."""
     return values if values.dtype.isbuiltin == 1 else widened(values, single=True)
 
 

@@ -20,7 +20,7 @@ from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.reference import run_reference
 from opcase.ops.registry import REFERENCE, registry
-from opcase.ops.spec import Spec, TensorSpec, blocked, unblocked
+from opcase.ops.spec import Spec, TensorSpec, from_storage, to_storage
 from opcase.options import Options, is_plugin_file
 
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.", re.MULTILINE)
@@ -126,9 +126,9 @@ def _reference_kernel(op: Op) -> Kernel:
         spec = dict(spec) | {name: _sized(spec[name]) for name in op.open_outputs}
         bind(op, spec, params)
         given = op.by_tensor(dict(zip(op.stated.inputs, arguments, strict=True)))
-        inputs = {n: widened(unblocked(t, given[n])) for n in given if (t := spec[n])}
+        inputs = {n: widened(from_storage(t, given[n])) for n in given if (t := spec[n])}
         outputs = {
-            name: blocked(tensor, narrowed(values, tensor.dtype))
+            name: to_storage(tensor, narrowed(values, tensor.dtype))
             for name, values in run_reference(op, spec, params, inputs).items()
             if (tensor := spec[name])
         }

@@ -36,12 +36,20 @@ enum {
   OPCASE_BFLOAT = 4,
   OPCASE_COMPLEX = 5,
   OPCASE_BOOL = 6,
+  OPCASE_FLOAT8_E4M3B11FNUZ = 9,
   OPCASE_FLOAT8_E4M3FN = 10,
+  OPCASE_FLOAT8_E4M3FNUZ = 11,
   OPCASE_FLOAT8_E5M2 = 12,
-  OPCASE_FLOAT8_E8M0FNU = 14
+  OPCASE_FLOAT8_E5M2FNUZ = 13,
+  OPCASE_FLOAT8_E8M0FNU = 14,
+  OPCASE_FLOAT6_E2M3FN = 15,
+  OPCASE_FLOAT6_E3M2FN = 16,
+  OPCASE_FLOAT4_E2M1FN = 17
 };
 
-/* Laid out as DLPack's DLTensor, so a pointer to one is a pointer to the other. */
+/* Laid out as DLPack's DLTensor, so a pointer to one is a pointer to the other.
+ * Types of under 8 bits are packed: the element at offset i starts at bit i * bits of `data`, from
+ * the lowest bit up. Their shape and strides count elements, and every row starts on a byte. */
 typedef struct {
   void *data; /* NULL for an empty tensor */
   struct { int32_t device_type, device_id; } device;

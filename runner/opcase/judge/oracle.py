@@ -12,7 +12,7 @@ from opcase.errors import DeclarationError
 from opcase.judge.disturbances import NOISE_PERIOD, noise
 from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.disturbance import Disturbance
-from opcase.ops.dtypes import INTEGERS, Array, name_of, widened
+from opcase.ops.dtypes import INTEGERS, PACKED, Array, name_of, widened
 
 Tensors = dict[str, Array]
 Reference = Callable[[Mapping[str, Any], Tensors, Arithmetic], Tensors]
@@ -68,7 +68,10 @@ class Oracle:
     def run_as_written(self, disturbance: Disturbance | None = None) -> Tensors:
         if not self._is_as_written:
             return {}
-        inputs = {name: values.copy() for name, values in self.inputs.items()}
+        inputs = {
+            name: widened(values, single=True) if self.dtypes[name] in PACKED else values.copy()
+            for name, values in self.inputs.items()
+        }
         with np.errstate(all="ignore"):
             return self.run(inputs, how=Arithmetic(True, disturbance, list(inputs)))
 

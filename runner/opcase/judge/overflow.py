@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opcase.judge.oracle import Oracle
-from opcase.ops.dtypes import Array, float_limits
+from opcase.ops.dtypes import PACKED, Array, float_limits
 
 _CLOSE = 1e-3
 
@@ -31,6 +31,9 @@ class Overflow:
         if self.part.startswith("float8"):  # conversions to these saturate, or give NaN
             saturated = (np.abs(got) == largest) & (got * expected > 0)
             excused |= too_large & (saturated | np.isnan(got) & (self.part != "float8_e5m2"))
+        if self.part in PACKED:  # these saturate, and have no code for NaN
+            excused |= too_large & (np.abs(got) == largest) & (got * expected > 0)
+            excused |= np.isnan(expected)
         if self.part != "float64" and not excused.all():
             excused |= self._as_in_float32(self.oracle.single, got, index)
             for nearby in self.oracle.nearby_singles if (~excused & np.isinf(got)).any() else ():

@@ -28,7 +28,7 @@ _TOUCH_RUNS = 4
 _COARSER = 2
 _STEPWISE_RUNS = 64
 # A quantiser's outputs. These may also tip an exact tie, if a step before it is inexact.
-_CODES = ("int8", "uint8")
+_CODES = ("int4", "uint4", "int8", "uint8")
 
 
 class Ties:

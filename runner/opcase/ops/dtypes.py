@@ -1,5 +1,6 @@
 """Element types, and conversions to the reference's. A new type is a row of the table."""
 
+import math
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
@@ -33,6 +34,11 @@ class DType(NamedTuple):
         """For a complex type, that of its two parts; for any other, itself."""
         return DTYPES[PARTS.get(self.name, self.name)]
 
+    @property
+    def group(self) -> int:
+        """The fewest elements that fill whole bytes. Above 1, kernels get the type packed."""
+        return 8 // math.gcd(self.bits, 8)
+
     def bytes_for(self, count: int) -> int:
         return -(-count * self.bits // 8)
 
@@ -51,6 +57,14 @@ _TABLE = (
     DType("float8_e4m3fn", 8, 10, ("FLOAT8_E4M3FN",), "ml_dtypes"),
     DType("float8_e5m2", 8, 12, ("FLOAT8_E5M2",), "ml_dtypes"),
     DType("float8_e8m0fnu", 8, 14, ("FLOAT8_E8M0FNU",), "ml_dtypes"),
+    DType("float8_e4m3fnuz", 8, 11, ("FLOAT8_E4M3FNUZ",), "ml_dtypes"),
+    DType("float8_e5m2fnuz", 8, 13, ("FLOAT8_E5M2FNUZ",), "ml_dtypes"),
+    DType("float8_e4m3b11fnuz", 8, 9, ("FLOAT8_E4M3B11FNUZ",), "ml_dtypes"),
+    DType("float6_e2m3fn", 6, 15, ("FLOAT6_E2M3FN",), "ml_dtypes"),
+    DType("float6_e3m2fn", 6, 16, ("FLOAT6_E3M2FN",), "ml_dtypes"),
+    DType("float4_e2m1fn", 4, 17, ("FLOAT4_E2M1FN",), "ml_dtypes"),
+    DType("int4", 4, _INT, ("INT4",), "ml_dtypes"),
+    DType("uint4", 4, _UINT, ("UINT4",), "ml_dtypes"),
     DType("complex32", 32, _COMPLEX, ("COMPLEX_HALF",)),
     DType("complex64", 64, _COMPLEX, ("COMPLEX64", "COMPLEX_FLOAT")),
     DType("complex128", 128, _COMPLEX, ("COMPLEX128", "COMPLEX_DOUBLE")),
@@ -64,6 +78,10 @@ FROM_SCHEMA = {f"DTYPE_{word}": dtype.name for dtype in _TABLE for word in dtype
 TO_SCHEMA = {name: schema_name for schema_name, name in FROM_SCHEMA.items()}
 INTEGERS = frozenset(d.name for d in _TABLE if d.dlpack_code in (_INT, _UINT, _BOOL))
 PARTS = {d.name: f"float{d.bits // 2}" for d in _TABLE if d.dlpack_code == _COMPLEX}
+# packing.py has their layout. The floats among them have neither NaN nor infinities.
+PACKED = frozenset(d.name for d in _TABLE if d.group > 1)
+# These have their one NaN where other types have -0.
+WITHOUT_NEGATIVE_ZERO = frozenset(name for name in NAMES if name.endswith("fnuz"))
 
 
 @cache
@@ -85,6 +103,17 @@ def float_limits(name: str) -> tuple[float, float, float]:
     part = DTYPES[name].part
     info = import_module(part.module).finfo(numpy_dtype(part.name))
     return float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
+
+
+def integer_limits(name: str) -> tuple[int, int]:
+    """The least and the greatest value."""
+    info = import_module(DTYPES[name].module).iinfo(numpy_dtype(name))
+    return int(info.min), int(info.max)
+
+
+def every_value(name: str) -> Array:
+    """The values of a type of eight bits or fewer, widened, in the order of their codes."""
+    return widened(np.arange(2 ** DTYPES[name].bits, dtype=np.uint8).view(numpy_dtype(name)))
 
 
 def widened(array: Array, *, single: bool = False) -> Array:
@@ -110,6 +139,8 @@ def narrowed(array: Array, name: str) -> Array:
         return array
     if array.dtype == COMPLEX32:
         array = widened(array)
+    if array.dtype.isbuiltin != 1 and dtype.isbuiltin != 1 and name != "complex32":
+        array = widened(array)  # ml_dtypes lacks some casts between its own types
     with np.errstate(all="ignore"):
         if name == "complex32":
             pairs = np.empty(array.shape, COMPLEX32)

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opcase.ops.dtypes import DTYPES, Array, numpy_dtype
+from opcase.ops.dtypes import DTYPES, PACKED, Array, name_of, numpy_dtype
+from opcase.ops.packing import packed, unpacked
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -53,10 +54,15 @@ _MOST_SPARSE_GAPS = 4096
 _MOST_SPARSE_LENGTH = 1 << 35
 
 
-def styled_strides(shape: Shape, style: str) -> Shape | None:
+def styled_strides(shape: Shape, style: str, dtype: str) -> Shape | None:
     """Strides for any shape. docs/cases.md describes the styles."""
     if style == "dense" or not shape:
         return None
+    if dtype in PACKED:  # its rows move, and each stays dense
+        if style in ("padded", "gapped"):
+            return gapped_strides(shape, 3, DTYPES[dtype].group)
+        rows = styled_strides(shape[:-1], style, "uint8")
+        return rows and (*(step * shape[-1] for step in rows), 1)
     if style == "transposed":
         return dense_strides(shape[::-1])[::-1]
     if style == "gapped":
@@ -80,7 +86,9 @@ class TensorSpec:
 
     `shape` has the dims as the case lists them. That is the shape of the kernel's array too,
     except in a blocked layout: there it is the logical N, C, H, W, and the array has
-    `storage_shape`. `strides` count elements, and are None for a dense tensor.
+    `storage_shape`. So it has for a type of under eight bits, whose last axis is packed into
+    uint8, the first element in the lowest bits. `strides` count elements, and are None for a
+    dense tensor.
     """
 
     shape: Shape
@@ -100,19 +108,18 @@ class TensorSpec:
     @cached_property
     def storage_shape(self) -> Shape:
         """The shape of the array that a kernel gets."""
-        block = block_of(self)
-        if not block:
-            return self.shape
-        batch, channels, height, width = self.shape
-        return (batch, -(-channels // block), height, width, block)
+        shape = element_shape(self)
+        if self.dtype in PACKED and shape and shape[-1] > 0:
+            return (*shape[:-1], DTYPES[self.dtype].bytes_for(shape[-1]))
+        return shape
 
     def to_logical(self, array: Array) -> Array:
-        """A kernel's array with its axes in logical order."""
-        return unblocked(self, array).transpose(logical_axes(self.layout, len(self.shape)))
+        """A kernel's array with its axes in logical order, and unpacked to ml_dtypes' type."""
+        return from_storage(self, array).transpose(logical_axes(self.layout, len(self.shape)))
 
     def from_logical(self, array: Array) -> Array:
         """The inverse of `to_logical`. The padded channels of a blocked layout are zero."""
-        return blocked(self, array.transpose(stated_axes(self.layout, len(self.shape))))
+        return to_storage(self, array.transpose(stated_axes(self.layout, len(self.shape))))
 
 
 # Every tensor of a call by name, outputs included; None for one that is absent.
@@ -123,10 +130,57 @@ def block_of(spec: TensorSpec) -> int:
     return _BLOCKS.get(spec.layout, 0) if len(spec.shape) == 4 else 0
 
 
+def element_shape(spec: TensorSpec) -> Shape:
+    """The shape in memory, counted in elements even where those are packed."""
+    block = block_of(spec)
+    if not block:
+        return spec.shape
+    batch, channels, height, width = spec.shape
+    return (batch, -(-channels // block), height, width, block)
+
+
+def in_bytes(spec: TensorSpec) -> TensorSpec:
+    """For a packed tensor, the array of uint8 that holds it; any other tensor as it is."""
+    if spec.dtype not in PACKED:
+        return spec
+    strides = spec.strides and (*map(DTYPES[spec.dtype].bytes_for, spec.strides[:-1]), 1)
+    return TensorSpec(spec.storage_shape, "uint8", strides=strides)
+
+
+def packing_problem(spec: TensorSpec) -> str:
+    """Why a tensor cannot be packed, in words that follow its name."""
+    group, shape = DTYPES[spec.dtype].group, element_shape(spec)
+    if group == 1:
+        return ""
+    packs = f"is {spec.dtype}, which packs its last axis into whole bytes"
+    if not shape:
+        return f"{packs}, so it cannot be a scalar"
+    if shape[-1] % group:
+        return f"{packs}, so that length must be a multiple of {group}, not {shape[-1]}"
+    if spec.strides and (spec.strides[-1] != 1 or any(s % group for s in spec.strides[:-1])):
+        rule = f"its last stride must be 1 and the others multiples of {group}"
+        return f"{packs}, so {rule}, not {list(spec.strides)}"
+    return ""
+
+
+def to_storage(spec: TensorSpec, values: Array) -> Array:
+    """Values with the dims that the case lists, as a kernel's array."""
+    if spec.dtype not in PACKED:
+        return blocked(spec, values)
+    return packed(blocked(spec, values.astype(numpy_dtype(spec.dtype), copy=False)))
+
+
+def from_storage(spec: TensorSpec, array: Array, *, padding: bool = False) -> Array:
+    """The inverse of `to_storage`, or else the padded channels. It may be unpacked already."""
+    if spec.dtype in PACKED and name_of(array.dtype) != spec.dtype:
+        array = unpacked(array, spec.dtype)
+    return _unblocked(spec, array, padding)
+
+
 def blocked(spec: TensorSpec, array: Array) -> Array:
     if not block_of(spec):
         return array
-    batch, blocks, height, width, block = spec.storage_shape
+    batch, blocks, height, width, block = element_shape(spec)
     padded = np.zeros((batch, blocks * block, height, width), array.dtype)
     padded[:, : array.shape[1]] = array
     return np.ascontiguousarray(
@@ -134,7 +188,7 @@ def blocked(spec: TensorSpec, array: Array) -> Array:
     )
 
 
-def unblocked(spec: TensorSpec, array: Array, *, padding: bool = False) -> Array:
+def _unblocked(spec: TensorSpec, array: Array, padding: bool) -> Array:
     """The logical channels of a blocked array, or else the padded ones."""
     if not block_of(spec):
         return array
@@ -146,7 +200,7 @@ def unblocked(spec: TensorSpec, array: Array, *, padding: bool = False) -> Array
 def storage_length(spec: TensorSpec) -> int:
     """Elements from the first to the last, gaps included."""
     if spec.strides is None or not spec.size:
-        return math.prod(spec.storage_shape)
+        return math.prod(element_shape(spec))
     return 1 + sum(map(abs, _reaches(spec)))
 
 
@@ -200,10 +254,9 @@ def as_stored(spec: TensorSpec, values: Array) -> Array:
 
 
 def view_of(spec: TensorSpec, memory: Array, offset: int = 0) -> Array:
-    """The kernel's array, laid over contiguous memory from a byte offset."""
-    strides = None
+    """The elements, none of them packed, laid over contiguous memory from a byte offset."""
+    strides, dtype = None, numpy_dtype(spec.dtype)
     if spec.strides and spec.size:
-        strides = tuple(map(DTYPES[spec.dtype].bytes_for, spec.strides))
-        offset += DTYPES[spec.dtype].bytes_for(origin(spec))
-    dtype = numpy_dtype(spec.dtype)
-    return np.ndarray(spec.storage_shape, dtype, memory.view(np.uint8), offset, strides)
+        strides = tuple(step * dtype.itemsize for step in spec.strides)
+        offset += origin(spec) * dtype.itemsize
+    return np.ndarray(element_shape(spec), dtype, memory.view(np.uint8), offset, strides)

@@ -91,6 +91,8 @@ def _record(
     buffers = out if isinstance(out, tuple | list) else [out]
     inputs = op.by_tensor(dict(zip(op.stated.inputs, given, strict=False)))
     outputs = op.by_tensor(dict(zip(op.stated.outputs, buffers, strict=False)))
-    layouts = {tensor: spec.layout for tensor, spec in (named.get("spec") or {}).items() if spec}
+    specs = {tensor: spec for tensor, spec in (named.get("spec") or {}).items() if spec}
+    layouts = {tensor: spec.layout for tensor, spec in specs.items()}
+    dtypes = {tensor: spec.dtype for tensor, spec in specs.items()}
     params = {param: named[param] for param in op.params if param in named}
-    recorder.record(name, inputs, params, layouts, outputs)
+    recorder.record(name, inputs, params, layouts, outputs, dtypes)

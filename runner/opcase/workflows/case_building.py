@@ -10,10 +10,10 @@ from opcase.config import config_file, read_config
 from opcase.errors import CaseError, suggestion
 from opcase.harness.session import Session
 from opcase.ops.adapters import adapter_of, framework_of
-from opcase.ops.adapters.describing import spec_of
+from opcase.ops.adapters.describing import spec_in_call
 from opcase.ops.declare import find_op
 from opcase.ops.dtypes import NAMES, Array
-from opcase.ops.spec import TensorSpec
+from opcase.ops.spec import TensorSpec, from_storage
 from opcase.records import Test
 from opcase.workflows.case_objects import Case
 
@@ -23,7 +23,8 @@ def make_case(op: str, /, **stated: Any) -> Case:
 
     Each keyword is a name from the op's signature: a size, a dtype variable, a parameter, or an
     input. An input is an array of NumPy, torch or JAX, a `TensorSpec` that gets the op's data, or
-    None if it is absent. `seed` chooses the random data, unless the op has that name itself.
+    None if it is absent. One of a packed type may be ml_dtypes' array, or its bytes as a kernel
+    gets them. `seed` chooses the random data, unless the op has that name itself.
 
         opcase.make_case("softmax", dims=(4, 1025), F="bfloat16")
     """
@@ -33,16 +34,18 @@ def make_case(op: str, /, **stated: Any) -> Case:
     for name in inputs:
         if inputs[name] is None:
             draft.change(name, present=False)
+    for name, value in stated.items():
+        _state(draft, name, tuple(value) if isinstance(value, list) else value)
     for name, given in draft.op.by_tensor(inputs).items():
         if not isinstance(given, TensorSpec):
             if framework_of(given) is None:
                 raise CaseError(f"{name} takes an array or a TensorSpec, not {given!r}")
-            arrays[name], given = adapter_of(given).to_host(given), spec_of(given)
+            values, dtype = given, draft.values.get(draft.op.tensors[name].dtype)
+            given = spec_in_call(draft.op, name, values, dtype)
+            arrays[name] = from_storage(given, adapter_of(values).to_host(values))
         layout = None if given.layout == "ARRAY" else given.layout
         draft.change(name, shape=tuple(given.shape), strides=given.strides, dtype=given.dtype)
         draft.change(name, layout=layout, present=True)
-    for name, value in stated.items():
-        _state(draft, name, tuple(value) if isinstance(value, list) else value)
     content = node_of(make_plan(draft), arrays).SerializeToString()
     return Case(session, Test(op, "built", "", "built.pb", task="check", content=content))
 

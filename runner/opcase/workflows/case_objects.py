@@ -30,11 +30,21 @@ from opcase.ops.adapters import adapter_for, adapter_of
 from opcase.ops.backward import backward_kernel
 from opcase.ops.call import Call
 from opcase.ops.declare import find_op, make_kernel
-from opcase.ops.dtypes import Array, name_of
+from opcase.ops.dtypes import PACKED, Array, name_of
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
+from opcase.ops.packing import PACKED_FORMS, unpacked
 from opcase.ops.reference import name_outputs
-from opcase.ops.spec import Spec, blocked, storage_length, unblocked, view_of
+from opcase.ops.spec import (
+    Spec,
+    blocked,
+    element_shape,
+    from_storage,
+    in_bytes,
+    storage_length,
+    to_storage,
+    view_of,
+)
 from opcase.records import Test, as_name
 from opcase.report.text import failure_text
 from opcase.workflows.discovery import bundled_cases, case_files
@@ -110,9 +120,11 @@ class Case:
             problem = self._session.problem(self._test)
         op, arrays = problem.call.op, {}
         for name, tensor in problem.call.inputs.items():
-            values = problem.inputs[name]
-            view = view_of(tensor, np.zeros(storage_length(tensor), values.dtype))
-            view[...] = blocked(tensor, values)
+            stored, values = tensor, blocked(tensor, problem.inputs[name])
+            if FRAMEWORKS[framework].sees_memory:
+                stored, values = in_bytes(tensor), to_storage(tensor, problem.inputs[name])
+            view = view_of(stored, np.zeros(storage_length(stored), values.dtype))
+            view[...] = values
             arrays[name] = adapter_for(framework).from_host(view, self._session.options.device)
         return dict(zip(op.stated.inputs, op.arguments(arrays), strict=True))
 
@@ -232,11 +244,13 @@ def _as_output(call: Call, name: str, given: Any) -> Array:
     if given is None:
         raise AssertionError(f"the output {name} is missing")
     array, tensor = adapter_of(given).to_host(given), call.outputs[name]
+    if tensor.dtype in PACKED and name_of(array.dtype) in PACKED_FORMS and array.ndim:
+        array = unpacked(array, tensor.dtype)
     if name in call.op.open_outputs:
         shape = call.op.outputs[name].with_open_sizes(tensor.shape, array.shape)
         tensor = replace(tensor, shape=shape)
-    if array.shape == tensor.storage_shape:
-        array = unblocked(tensor, array)
+    if (name_of(array.dtype), array.shape) == (tensor.dtype, element_shape(tensor)):
+        array = from_storage(tensor, array)
     if (name_of(array.dtype), array.shape) != (tensor.dtype, tensor.shape):
         wanted = f"{tensor.dtype}{list(tensor.shape)}"
         raise AssertionError(f"{name} is {array.dtype}{list(array.shape)}, but must be {wanted}")

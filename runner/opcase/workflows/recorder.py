@@ -20,9 +20,10 @@ from opcase.case.plan import Plan
 from opcase.case.writer import files_of_case, plan_of_call
 from opcase.files import write_bytes
 from opcase.ops.adapters import adapter_of
-from opcase.ops.adapters.describing import spec_of
+from opcase.ops.adapters.describing import spec_in_call
 from opcase.ops.declare import find_op
-from opcase.ops.dtypes import Array
+from opcase.ops.dtypes import PACKED, Array, name_of
+from opcase.ops.packing import unpacked
 from opcase.ops.spec import TensorSpec
 
 _log = logging.getLogger("opcase")
@@ -61,7 +62,9 @@ class Recorder:
         params: Mapping[str, Any] | None = None,
         layouts: Mapping[str, str] | None = None,
         outputs: Mapping[str, Any] | None = None,
+        dtypes: Mapping[str, str] | None = None,
     ) -> None:
+        """`dtypes` say what packed tensors hold, where the op has several such types."""
         if op in INSIDE.get():
             return
         tensors = {
@@ -69,7 +72,8 @@ class Recorder:
         }
         specs, same_as, places = {}, {}, dict[tuple[int, TensorSpec], str]()
         for name, tensor in tensors.items():
-            spec, (address, _) = spec_of(tensor), adapter_of(tensor).place_of(tensor)
+            spec = spec_in_call(find_op(op), name, tensor, (dtypes or {}).get(name))
+            address, _ = adapter_of(tensor).place_of(tensor)
             spec = specs[name] = replace(spec, layout=(layouts or {}).get(name, "ARRAY"))
             if spec.size and (first := places.setdefault((address, spec), name)) != name:
                 same_as[name] = first
@@ -102,7 +106,7 @@ class Recorder:
         for name, source in same_as.items():
             (plan.shared_inputs if name in plan.inputs else plan.aliases)[name] = source
         fits = self._data and sum(tensors[name].nbytes for name in plan.inputs) < self._room
-        data = {n: adapter_of(tensors[n]).to_host(tensors[n]) for n in plan.inputs if fits}
+        data = {n: _values(tensors[n], specs[n]) for n in plan.inputs if fits}
         files = _files(path, plan, data)
         if self._data and not (fits and _size(files) <= self._room):
             self._complain("reached max_bytes, so some cases have no data")
@@ -123,6 +127,12 @@ class Recorder:
                         count = b"%d" % (int(found[1]) + repeats)
                         write_bytes(path, text[: found.start(1)] + count + text[found.end(1) :])
             self._repeats.clear()
+
+
+def _values(tensor: Any, spec: TensorSpec) -> Array:
+    values = adapter_of(tensor).to_host(tensor)
+    is_packed = spec.dtype in PACKED and name_of(values.dtype) != spec.dtype
+    return unpacked(values, spec.dtype) if is_packed else values
 
 
 def _files(path: Path, plan: Plan, inputs: dict[str, Array]) -> dict[Path, bytes]:

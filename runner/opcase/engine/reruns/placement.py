@@ -1,12 +1,13 @@
 """Reruns with the same values in buffers that lie otherwise."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opcase.call.buffer import Placement
 from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
 from opcase.ops.call import Call
-from opcase.ops.dtypes import DTYPES
+from opcase.ops.dtypes import DTYPES, PACKED
 from opcase.ops.spec import Shape, TensorSpec, block_of, gapped_strides, is_sparse, styled_strides
 
 # What allocators give, and the widest vector needs.
@@ -23,7 +24,11 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         if tensor.size and tensor.shape and not tensor.strides and not block_of(tensor)
     }
     advice = f"if the kernel takes dense tensors only, {first.framework.dense_only}"
-    spaced = {name: styled_strides(tensor.shape, "padded") for name, tensor in dense.items()}
+    spaced = {
+        name: styled_strides(tensor.shape, "padded", tensor.dtype)
+        for name, tensor in dense.items()
+        if len(tensor.shape) > 1 or tensor.dtype not in PACKED
+    }
     if spaced:
         yield Rerun("with strided buffers", call=_with_strides(call, spaced), advice=advice)
 
@@ -42,7 +47,8 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
 
 def _gap_unit(first: FirstCall, tensor: TensorSpec) -> int:
     """Rows that were as aligned as the kernel declares stay so."""
-    return max(first.kernel.alignment // DTYPES[tensor.dtype].bytes_for(1), 1)
+    bits = DTYPES[tensor.dtype].bits
+    return math.lcm(8 * max(first.kernel.alignment, 1), bits) // bits
 
 
 def _with_strides(call: Call, strides: Mapping[str, Shape | None]) -> Call:

@@ -41,8 +41,8 @@ class TorchAdapter(Adapter):
             raise TypeError("a nested tensor, which has no one shape; pad it, or unbind it")
         if array.is_quantized:
             raise TypeError("a quantised tensor; give its int_repr() and its scale instead")
-        if array.is_meta:
-            raise TypeError("a meta tensor, which has no values")
+        if dtype_name(array.dtype) == "float4_e2m1fn_x2":
+            return array.view(torch.uint8)
         return array if array.layout == torch.strided else array.to_dense()
 
     def to_host(self, array: Any) -> Array:

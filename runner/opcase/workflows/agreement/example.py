@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from opcase.errors import UsageError
-from opcase.ops.adapters import adapter_for, framework_of
+from opcase.ops.adapters import adapter_for, adapter_of, framework_of
 from opcase.ops.adapters.describing import spec_of
-from opcase.ops.dtypes import INTEGERS, Array
+from opcase.ops.dtypes import INTEGERS, PACKED, Array
 from opcase.ops.params import RESERVED
 from opcase.ops.spec import TensorSpec
 from opcase.ops.trees import leaves, mapped
@@ -141,6 +141,11 @@ def _framework(values: Collection[Any]) -> str:
 
 def _spec(name: str, tensor: Any) -> TensorSpec:
     try:
+        dtype = adapter_of(tensor).dtype_of(tensor)
+        if adapter_of(tensor).device_of(tensor) == "meta":
+            raise TypeError("a meta tensor, which has no values")
+        if dtype == "float4_e2m1fn_x2" or (dtype in PACKED and framework_of(tensor) != "jax"):
+            raise TypeError(f"{dtype} is packed; give its bytes as uint8, or declare an op")
         return spec_of(tensor)
     except TypeError as error:
         raise UsageError(f"the input {name} cannot be tested: {error}") from None
