@@ -7,7 +7,6 @@ runs this; after editing a .proto file, so can `python proto/build_schema.py`.
 import re
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from grpc_tools import protoc
 
@@ -15,9 +14,11 @@ _PLACE = "  // The families' own fields are added here.\n"
 _NODE = re.compile(r"^message Node \{\n(.*?)^\}\n", re.MULTILINE | re.DOTALL)
 
 
-def build(root: Path, sources: Path, compiled: Path) -> None:
-    """Writes the whole schema's text under `sources`, and its descriptor set to `compiled`."""
-    shutil.copytree(root / "proto" / "opcase", sources / "opcase")
+def build(root: Path) -> tuple[Path, Path]:
+    """Returns the folder of the whole schema's text, and its descriptor set."""
+    package = root / "runner" / "opcase"
+    sources, compiled = package / "include", package / "schema.binpb"
+    shutil.copytree(root / "proto" / "opcase", sources / "opcase", dirs_exist_ok=True)
     fields, messages = [], []
     for family in sorted(root.glob("kernels/*/*/params.proto")):
         text = family.read_text("utf-8")
@@ -32,9 +33,8 @@ def build(root: Path, sources: Path, compiled: Path) -> None:
     arguments = [f"-I{sources}", "--include_imports", f"-o{compiled}", "opcase/case.proto"]
     if protoc.main(["protoc", *arguments]) != 0:
         raise RuntimeError("protoc could not compile proto/ with the families' params.proto")
+    return sources / "opcase", compiled
 
 
 if __name__ == "__main__":
-    repository = Path(__file__).resolve().parents[1]
-    with TemporaryDirectory() as folder:
-        build(repository, Path(folder), repository / "runner" / "opcase" / "schema.binpb")
+    build(Path(__file__).resolve().parents[1])

@@ -1,6 +1,8 @@
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -17,13 +19,16 @@ def test_a_wheel_and_a_git_install_run_the_bundled_cases_anywhere(repo, tmp_path
     empty, environment = tmp_path / "empty", tmp_path / "venv"
     empty.mkdir()
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    run(*pip, "wheel", "--no-deps", "-w", tmp_path, repo)
+    # A build writes the schema into its sources, which other tests are reading.
+    ignored = shutil.ignore_patterns(".venv*", ".git", ".*_cache", "__pycache__", "*.binpb")
+    sources = shutil.copytree(repo, tmp_path / "sources", ignore=ignored)
+    run(*pip, "wheel", "--no-deps", "-w", tmp_path, sources)
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"opcase/py.typed", "opcase/include/opcase.h", "opcase/schema.binpb"} <= {*names}
     assert any(name.endswith("LICENSE") for name in names)
     run(sys.executable, "-m", "venv", "--without-pip", environment)
-    install = [*pip, "--python", environment / "bin" / "python", "install"]
+    install = [*pip, "--python", environment / "bin" / "python", "install", "--no-compile"]
     for source in ([wheel], ["--force-reinstall", "--no-deps", f"git+{repo.as_uri()}"]):
         run(*install, *source)
         backends = ["--backend=numpy", "--backend=native"]
@@ -34,6 +39,8 @@ def test_a_wheel_and_a_git_install_run_the_bundled_cases_anywhere(repo, tmp_path
             "--gtest_filter=*forward.storage*:softmax.*",
         )
         assert "/native" in out and "FAILED" not in out
+        schema = Path(run(environment / "bin" / "opcase", "schema").strip())
+        assert schema.is_relative_to(environment) and "message Node" in schema.read_text()
     assert not list(environment.rglob("grpc_tools"))
 
 

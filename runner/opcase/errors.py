@@ -1,6 +1,7 @@
 """The exception family: a kernel's refusals, a bad case, a bad declaration, misuse."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -50,28 +51,56 @@ class Skip(Exception):
     """A test does not run, for this reason."""
 
 
-# Words of other tools, whose nearest spelling here would mean something else.
-_SYNONYMS = {
-    **dict.fromkeys(("dtype_float16", "dtype_fp16", "half", "fp16"), ("dtype_half", "float16")),
-    **dict.fromkeys(("dtype_float32", "dtype_fp32", "float", "fp32"), ("dtype_float", "float32")),
-    **dict.fromkeys(("dtype_float64", "double"), ("dtype_double", "float64")),
-    "--filter": ("--gtest_filter",),
-    "--junitxml": ("--gtest_output",),
-}
+# Words that mean the same in other tools, and whose nearest spelling would mean something else.
+_SYNONYMS = (
+    ("float16", "fp16", "f16", "half"),
+    ("bfloat16", "bf16"),
+    ("float32", "fp32", "f32", "float"),
+    ("float64", "fp64", "f64", "double"),
+    ("complex64", "complex_float"),
+    ("int64", "long"),
+    ("gaussian", "normal", "randn"),
+    ("nhwc", "channels_last"),
+    ("lower_bound", "low", "min"),
+    ("upper_bound", "high", "max"),
+    ("mu", "mean"),
+    ("sigma", "std", "stddev"),
+    ("op_name", "op"),
+    ("--gtest_filter", "--filter"),
+    ("--gtest_output", "--junitxml"),
+)
+_MOST_LISTED = 24
+_MOST_LISTED_OF_AN_ENUM = 48
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: its nearest spelling, else what is known."""
-    from difflib import get_close_matches
-
-    by_lower_case = {name.lower(): name for name in known}
-    meant = [name for name in _SYNONYMS.get(word.lower(), ()) if name in by_lower_case]
-    close = meant or get_close_matches(word.lower(), by_lower_case, n=1)
-    if close:
-        return f"; did you mean {by_lower_case[close[0]]}?"
-    if 0 < len(by_lower_case) <= 24:
-        return f"; expected one of {', '.join(by_lower_case.values())}"
+    names = list(dict.fromkeys(known))
+    # A prefix that all of an enum's values share, such as DTYPE_, would make them all look near.
+    starts = {name.partition("_")[0] for name in names}
+    is_enum = len(starts) == 1 < len(names) and names[0].partition("_")[0].isupper()
+    prefix = f"{starts.pop().lower()}_" if is_enum else ""
+    by_stem = {name.lower().removeprefix(prefix): name for name in names}
+    if meant := _nearest(word.lower().removeprefix(prefix), list(by_stem)):
+        return f"; did you mean {' or '.join(by_stem[stem] for stem in meant)}?"
+    if 0 < len(names) <= (_MOST_LISTED_OF_AN_ENUM if is_enum else _MOST_LISTED):
+        return f"; expected one of {', '.join(names)}"
     return ""
+
+
+def _nearest(word: str, known: list[str]) -> list[str]:
+    """All that are equally near."""
+    from difflib import SequenceMatcher, get_close_matches
+
+    for same in ([word], *(group for group in _SYNONYMS if word in group)):
+        if meant := [name for name in same if name in known]:
+            return meant[:1]
+    # Another number makes another thing: whoever writes int4 does not mean int64.
+    numbers = re.findall(r"\d+", word)
+    alike = [name for name in known if not numbers or re.findall(r"\d+", name) in ([], numbers)]
+    close = get_close_matches(word, alike, n=4)
+    nearness = {name: SequenceMatcher(None, name, word).ratio() for name in close}
+    return [name for name in known if nearness.get(name) == max(nearness.values(), default=1)]
 
 
 def missing_extra(user: str, error: ModuleNotFoundError) -> UsageError:

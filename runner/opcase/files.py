@@ -44,6 +44,11 @@ def as_argument(text: str) -> str:
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
+def as_path(written: str) -> Path:
+    """A path that a file names, which may have been saved on Windows."""
+    return Path(as_argument(written).replace("\\", "/"))
+
+
 def cannot_write(path: str | Path, error: OSError) -> UsageError:
     return UsageError(f"cannot write {path}: {error.strerror or error}")
 

@@ -97,6 +97,18 @@ class Finding(NamedTuple):
     def blame(self) -> Blame:
         return blame_for(self.cause)
 
+    @property
+    def symptom(self) -> str:
+        """As much of it as failures with one origin tend to share."""
+        words = self.cause
+        if self.tensor:
+            words += f" in {self.tensor}"
+        if self.kind:
+            words += f" ({self.kind})"
+        if self.stage.rerun:
+            words += f", on the {self.stage.rerun} rerun"
+        return words
+
     def describe(self) -> str:
         lines = []
         if not self.stage.is_judged:

@@ -53,6 +53,8 @@ class Options:
     fail_on_weak: bool = False
     fail_on_skip: bool = False
     allow_outside_paths: bool = False
+    # If there are any, only these ops' cases are run.
+    ops: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     settings: tuple[dict[str, Any], ...] = ()
     limits: Limits = field(default_factory=Limits)

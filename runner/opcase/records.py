@@ -51,6 +51,10 @@ class Extras(TypedDict, total=False):
     heat_map: dict[str, Any]
     case: str
     rerun: str
+    # The failure in a few words, which like failures share.
+    symptom: str
+    # The call's dtypes, layouts and parameters in words, by which failures are told from passes.
+    traits: dict[str, str]
     # What the kernel wrote to its standard output and error.
     printed: str
     # The message of a failure that was expected.
@@ -60,6 +64,10 @@ class Extras(TypedDict, total=False):
     timings: dict[str, dict[str, float]]
     # For each output of 16 bits or fewer, the tightest level of rounding that it meets.
     rounding: dict[str, str]
+    # For each of those, its mean error away from zero, in units of the last place.
+    drift: dict[str, float]
+    # The case is over --max-rerun-elements.
+    not_rerun: bool
     # Whether finite differences have confirmed a backward op's reference.
     gradient_checked: bool
     # The outputs that the kernel allocated where they could not be given guard bands.
@@ -115,7 +123,7 @@ class Result:
 
     def record(self, finding: Finding) -> None:
         self.fail(finding.cause, finding.describe())
-        self.finding = finding
+        self.finding, self.extras["symptom"] = finding, finding.symptom
         if finding.spoils_process:
             self.extras["tainted"] = True
         if finding.heat_map:
@@ -129,6 +137,7 @@ class Result:
         """Take back a failure. A process that it has spoilt stays so."""
         self.status, self.cause, self.message, self.finding = "passed", "", "", None
         self.extras.pop("heat_map", None)
+        self.extras.pop("symptom", None)
 
     def expect_failure(self, reason: str) -> None:
         """Apply an xfail mark: a failure is excused, and a pass is a failure."""

@@ -18,6 +18,7 @@ MISUSE = pytest.StashKey[str]()
 DECLARERS = pytest.StashKey[Declarers]()
 # For each case file that pytest has met: its parent, and how many items came before it.
 MET = pytest.StashKey[dict[Path, tuple[pytest.Collector, int]]]()
+IS_CASE_ITEM = pytest.StashKey[bool]()
 _IS_CASE = pytest.StashKey[bool]()
 _FOLDERS = pytest.StashKey["Folders"]()
 # opcase has this list too, and is not imported to get it.
@@ -150,6 +151,17 @@ def pytest_collection_modifyitems(
     if MISUSE in config.stash and not hasattr(config, "workerinput"):
         raise pytest.UsageError(config.stash[MISUSE])
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """A skip is shown at its case file, and not at the line of this plugin that raised it."""
+    report = yield
+    if IS_CASE_ITEM in item.stash and isinstance(report.longrepr, tuple):
+        report.longrepr = (str(item.path), 1, report.longrepr[2])
+    return report
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

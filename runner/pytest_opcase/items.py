@@ -19,7 +19,7 @@ from opcase.records import Test, stem_of
 from opcase.report.dialects import Dialect
 from opcase.report.text import failure_text, safe, score_lines, where_to_look
 from opcase.workflows.selection import is_disabled
-from pytest_opcase import MET, MISUSE, OpcaseWarning
+from pytest_opcase import IS_CASE_ITEM, MET, MISUSE, OpcaseWarning
 from pytest_opcase.folders import files_below
 from pytest_opcase.runner import Runner, as_typed
 
@@ -164,10 +164,11 @@ class CaseItem(pytest.Item):
     def __init__(self, *, test: Test, listing: Listing, **node: Any) -> None:
         super().__init__(**node)
         self.test, self._listing = test, listing
+        self.stash[IS_CASE_ITEM] = True
 
     def runtest(self) -> None:
         if is_disabled(self.test.name):
-            self._skip("the case is disabled")
+            pytest.skip("the case is disabled")
         runner = self._listing.runner
         with chdir(runner.folder):  # another test may have moved, and paths are relative
             result = runner.run(self.test, self._listing.commands)
@@ -179,12 +180,9 @@ class CaseItem(pytest.Item):
         for warning in result.warnings:
             self.warn(OpcaseWarning(safe(f"{self.name}: {warning}")))
         if result.status == "skipped":
-            self._skip(result.message)
+            pytest.skip(safe(result.message))
         if result.status == "failed":
             pytest.fail("\n".join([failure_text(result), *where_to_look(result)]), pytrace=False)
-
-    def _skip(self, reason: str) -> None:
-        raise pytest.skip.Exception(safe(reason), _use_item_location=True)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -4,6 +4,7 @@ import pickle
 import random
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -89,3 +90,23 @@ def test_a_damaged_file_is_read_or_refused(write, tmp_path, name):
         except opcase.CaseError:
             refused += 1
     assert refused > 20
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_float8_e5m2_is_read_as_numpy_saves_it(load, tmp_path, suffix):
+    values = np.arange(6).reshape(2, 3).T.astype(ml_dtypes.float8_e5m2)
+    (np.save if suffix == "npy" else np.savez)(tmp_path / f"x.{suffix}", values)
+    (case,) = load(f'op_name: "abs" input {{ id: "x" path: "x.{suffix}" }}')
+    read = case.inputs()["x"]
+    assert read.dtype == values.dtype and read.tolist() == values.tolist()
+
+
+def test_zstandard_with_a_long_window_is_read(load, write):
+    import zstandard
+
+    values = np.arange(8, dtype=np.float32)
+    long = zstandard.ZstdCompressionParameters(window_log=30, enable_ldm=True)
+    packer = zstandard.ZstdCompressor(compression_params=long).compressobj()
+    write("x.zst", packer.compress(values.tobytes()) + packer.flush())
+    (case,) = load('op_name: "abs" input { id: "x" shape { dims: 8 } path: "x.zst" }')
+    assert case.inputs()["x"].tolist() == values.tolist()

@@ -82,10 +82,10 @@ def test_a_family_adds_its_own_message(repo, tmp_path, write):
         message BallQueryParam {{ optional float max_radius = 2; optional DataType kind = 3; }}
     """
     write("kernels/package/points/params.proto", family.format(4008))
-    build(tmp_path, tmp_path / "sources", tmp_path / "schema.binpb")
-    main = FileDescriptorSet.FromString((tmp_path / "schema.binpb").read_bytes()).file[-1]
+    _, compiled = build(tmp_path)
+    main = FileDescriptorSet.FromString(compiled.read_bytes()).file[-1]
     added = {field.name: (field.number, field.type_name) for field in main.message_type[0].field}
     assert added["ball_query_param"] == (4008, ".opcase.BallQueryParam")
     write("kernels/package/points/params.proto", family.format(23))
     with pytest.raises(RuntimeError, match="could not compile"):
-        build(tmp_path, tmp_path / "clashing", tmp_path / "schema.binpb")
+        build(tmp_path)

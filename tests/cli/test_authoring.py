@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -97,3 +100,15 @@ def test_onnx_node_tests_pass_on_the_reference(cli):
     assert imported.code == 0 and "left out test_" in imported.out
     run = cli("run", "onnx", "--backend=reference", "--no-check=reruns")
     assert run.failures == {} and len(run.passed) >= 120
+
+
+@pytest.mark.extras
+def test_a_new_cases_header_leads_protoc_to_the_schema(cli, tmp_path):
+    cli("new", "softmax", "a.prototxt")
+    text = (tmp_path / "a.prototxt").read_text()
+    header = dict(line.removeprefix("# ").split(": ") for line in text.splitlines()[:2])
+    root = cli("include-dir").out.strip()
+    assert cli("schema").out.strip() == f"{root}/{header['proto-file']}"
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{root}", header["proto-file"]]
+    encode = f"--encode={header['proto-message']}"
+    assert b"softmax" in subprocess.check_output([*protoc, encode], input=text.encode())

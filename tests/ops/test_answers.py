@@ -65,7 +65,7 @@ def column_sums(xs):
 )
 def route(scores, gains, *, experts=None):
     if experts is None:
-        experts = np.argsort(-scores, stable=True)[:, :2]
+        experts = np.argsort(-scores, kind="stable")[:, :2]
     return experts, gains[experts].sum(-1)
 
 
@@ -160,4 +160,4 @@ def test_a_c_kernel_allocates_its_output_and_declares_what_it_overwrites(cli, wr
     run = cli("run", *flags, env={"OPCASE_CACHE_DIR": str(tmp_path / "cache")})
     assert run.passed == ["positives.a/right"], run.out
     assert "the output at was overrun by 8 bytes" in run.failures["positives.a/short"]
-    assert "OPCASE_CLOBBERS(0)" in run.failures["positives.a/silent"]
+    assert "OPCASE_CLOBBERS(i)" in run.failures["positives.a/silent"]

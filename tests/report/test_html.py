@@ -84,3 +84,24 @@ def test_fifty_thousand_tests_are_searchable_and_few_are_drawn(cli, write, show)
     assert page.inner_text("#count") == "100 of 50000 tests"
     page.fill("#search", "t49999x")
     assert page.inner_text("#count") == "1 of 1 tests"
+
+
+def test_the_list_shows_rounding_and_drift_and_breaks_names_at_underscores(cli, write, show):
+    write("cases/long_rows.prototxt", 'op_name: "sqrt" input { id: "x" dtype: DTYPE_HALF }')
+    write(
+        "mine.py",
+        """
+        import numpy as np
+        import opcase
+
+        @opcase.kernel("sqrt", "cuts", truncates=True)
+        def cuts(x):
+            wide = np.sqrt(x.astype(np.float32))
+            return (wide.view(np.uint32) >> 13 << 13).view(np.float32).astype(x.dtype)
+        """,
+    )
+    assert cli("run", "--plugin=mine.py", "--html=r.html").code == 0
+    page = show()
+    name, _, _, rounding, drift, _ = page.locator("#tests tbody td").all_inner_texts()
+    assert (name, rounding) == ("sqrt.long_rows/cuts", "once") and -0.7 < float(drift) < -0.3
+    assert "long_<wbr>rows" in page.inner_html("#tests tbody")

@@ -1,5 +1,6 @@
 """Data files that describe their own arrays: .npy, .npz and .safetensors."""
 
+import io
 import json
 import math
 import zipfile
@@ -15,7 +16,8 @@ from opcase.ops.dtypes import DTYPES, NAMES, PACKED, Array, numpy_dtype
 from opcase.ops.packing import unpacked
 from opcase.ops.spec import Shape
 
-# The format's own limit.
+# The formats' own limits.
+_MOST_NPY_HEADER_BYTES = 1 << 14
 _MOST_HEADER_BYTES = 100_000_000
 _SAFETENSORS_TYPES = {
     "F16": "float16",
@@ -46,7 +48,7 @@ class StoredArray(NamedTuple):
 
     @property
     def dtype_name(self) -> str | None:
-        """NumPy's formats save bfloat16 and the float8 types as plain bytes."""
+        """NumPy's formats save bfloat16 and most float8 types as plain bytes."""
         if self.dtype.name in NAMES:
             return self.dtype.name
         return "bfloat16" if self.dtype.name == "void16" else None
@@ -87,34 +89,45 @@ def _chosen(path: Path, key: str, is_key_stated: bool, keys: Collection[str]) ->
 
 
 def _npy(path: Path, choose: _Choose) -> StoredArray:
-    array: Array = np.lib.format.open_memmap(path, mode="r")
-    return StoredArray(array.shape, array.dtype, lambda: array)
+    return _numpy_array(path, lambda: path.open("rb"), path.stat().st_size)
 
 
 def _npz(path: Path, choose: _Choose) -> StoredArray:
     with zipfile.ZipFile(path) as archive:
-        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        member = members[choose(members)]
-        with archive.open(member) as stream:
-            shape, dtype = _npy_header(stream)
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    member = members[choose(members)]
+    return _numpy_array(
+        path, lambda: zipfile.Path(path, member.filename).open("rb"), member.file_size
+    )
+
+
+def _numpy_array(path: Path, opened: Callable[[], IO[bytes]], size: int) -> StoredArray:
+    npy = np.lib.format
+    with opened() as stream:
+        head = stream.read(_MOST_NPY_HEADER_BYTES)
+    # NumPy saves float8_e5m2 under a name that it cannot read back.
+    header = io.BytesIO(head.replace(b"'<f1'", b"'|V1'", 1))
+    is_first = npy.read_magic(header) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(header)
+    start, length = header.tell(), math.prod(shape) * dtype.itemsize
+    if b"'<f1'" in head[:start]:
+        dtype = numpy_dtype("float8_e5m2")
     if dtype.hasobject:
         raise ValueError("it holds Python objects")
+    if min(shape, default=0) < 0 or start + length > size:
+        raise ValueError("it is cut short")
 
     def read() -> Array:
         try:
-            with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
+            with opened() as stream:
+                stream.read(start)
+                flat = np.frombuffer(stream.read(length), dtype)
+            return flat.reshape(shape, order="F" if is_fortran else "C")
         except Exception as error:
             raise _unreadable(path, error) from None
 
     return StoredArray(shape, dtype, read)
-
-
-def _npy_header(stream: IO[bytes]) -> tuple[Shape, np.dtype]:
-    npy = np.lib.format
-    is_first = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
-    return shape, dtype
 
 
 def _safetensors(path: Path, choose: _Choose) -> StoredArray:

@@ -11,6 +11,7 @@ import numpy as np
 from opcase.case.array_files import StoredArray, from_bytes, stored_array
 from opcase.case.values import check_codes, from_patterns
 from opcase.errors import CaseError
+from opcase.files import as_path
 from opcase.ops.dtypes import DTYPES, PACKED, Array, narrowed, numpy_dtype
 from opcase.ops.packing import PACKED_FORMS, unpacked
 from opcase.ops.spec import Shape
@@ -48,7 +49,7 @@ _OTHER_FORMATS = (
 
 def locate(case: Path, name: str, options: Options) -> Path:
     """The data file that a case file names."""
-    path = case.parent / name.replace("\\", "/")
+    path = case.parent / as_path(name)
     try:
         # In a tree of links, as Bazel builds, the case's real folder is where its link leads.
         folders = (case.parent.resolve(), case.resolve().parent)
@@ -149,7 +150,9 @@ def _expand(path: Path, wanted: int) -> Array:
     expanded, filled = np.empty(wanted, np.uint8), 0
     try:
         with path.open("rb") as stream:
-            reader = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
+            # The default refuses the windows of `zstd --long=28` and above.
+            expander = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
+            reader = expander.stream_reader(stream, read_across_frames=True)
             while filled < wanted and (count := reader.readinto(expanded[filled:].data)):
                 filled += count
             if filled < wanted or reader.read(1):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opcase.case.nodes import all_tensors, overlaid, path_in_overlay
 from opcase.case.source import CaseFile
 from opcase.errors import CaseError
-from opcase.files import SUFFIXES
+from opcase.files import SUFFIXES, as_path
 from opcase.schema import Message
 
 # Told of reused files before they are read, so that it can notice a later change to them.
@@ -52,7 +52,7 @@ class Variants:
 
     def _paths(self, entry: int) -> list[Path]:
         written = str(self.source.base.reuse[entry])
-        named = self.source.path.parent / written.replace("\\", "/")
+        named = self.source.path.parent / as_path(written)
         try:
             paths = sorted(named.iterdir()) if named.is_dir() else [named]
         except (OSError, ValueError) as error:

@@ -183,3 +183,12 @@ def include_dir(arguments: list[str]) -> int:
     )
     print(INCLUDE_DIR)
     return 0
+
+
+def schema(arguments: list[str]) -> int:
+    from opcase.call.abi import INCLUDE_DIR
+
+    description = "Print the path of the case schema. Its imports start at `opcase include-dir`."
+    Parser("schema", description, [""]).read(arguments)
+    print(INCLUDE_DIR / describe.SCHEMA_FILE)
+    return 0

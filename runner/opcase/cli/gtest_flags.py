@@ -39,6 +39,7 @@ _IDLE: dict[str, Any] = {
     "break_on_failure": False,
     "throw_on_failure": False,
     "catch_exceptions": True,
+    "install_failure_signal_handler": False,
     "death_test_style": "",
     "death_test_use_fork": False,
 }
@@ -48,7 +49,7 @@ HELP = """\
 GoogleTest's flags (GTEST_NAME in the environment sets a default):
   --gtest_filter=POSITIVE[-NEGATIVE]   patterns with * and ?, separated by colons
   --gtest_list_tests                   list the tests instead of running them
-  --gtest_output=xml|json|html[:PATH]  write a report; may be repeated
+  --gtest_output=KIND[:PATH]           write a report: xml, json, html or md; may be repeated
   --gtest_repeat=N  --gtest_shuffle  --gtest_random_seed=N  --gtest_fail_fast
   --gtest_brief  --gtest_color=yes|no|auto  --gtest_print_time=0
   --gtest_also_run_disabled_tests  --gtest_flagfile=FILE
@@ -122,7 +123,7 @@ class GtestFlags:
         except ValueError:
             raise UsageError(f"{source} must be an integer, not {text!r}") from None
 
-    def selection(self, files_per_op: int) -> Selection:
+    def selection(self, files_per_op: int, keywords: str) -> Selection:
         values = self.values
         index, total = values["shard_index"], values["total_shards"]
         if status_file := os.environ.get("GTEST_SHARD_STATUS_FILE"):
@@ -146,6 +147,7 @@ class GtestFlags:
             values["shuffle"],
             (seed - 1) % 2**32 % MOST_SEED + 1,
             files_per_op,
+            keywords,
         )
 
     def style(self, verbose: bool) -> Style:

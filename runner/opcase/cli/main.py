@@ -25,6 +25,7 @@ _COMMANDS = {
     "expand": ("authoring", "write a sweep's points as plain MLU-OPS cases"),
     "convert": ("authoring", "convert a case between text and binary"),
     "import": ("authoring", "write cases from ONNX's node tests"),
+    "schema": ("authoring", "print the path of case.proto, for editors and protoc"),
     "include-dir": ("authoring", "print the folder of opcase.h"),
 }
 _EXAMPLES = """
@@ -48,7 +49,7 @@ def main() -> int:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        status = _dispatch(sys.argv[1:])
+        status = _dispatch(_without_separator(sys.argv[1:]))
         sys.stdout.flush()
     except UsageError as error:
         from opcase.report.text import safe
@@ -72,6 +73,15 @@ def main() -> int:
         print(f"opcase: internal error:\n{traceback.format_exc()}", file=sys.stderr)
         return 3
     return status
+
+
+def _without_separator(arguments: list[str]) -> list[str]:
+    """What follows `--` is a path. argparse forgets that where flags and paths are mixed."""
+    if "--" not in arguments:
+        return arguments
+    at = arguments.index("--")
+    paths = (f"./{path}" if path.startswith("-") else path for path in arguments[at + 1 :])
+    return [*arguments[:at], *paths]
 
 
 def _dispatch(arguments: list[str]) -> int:

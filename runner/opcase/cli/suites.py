@@ -28,11 +28,13 @@ def _parser(command: str, description: str, examples: list[str]) -> Parser:
         add(
             "targets",
             nargs="*",
-            metavar="PATH",
-            help="by default [tool.opcase] cases, ./cases, or the bundled cases",
+            metavar="PATH_OR_OP",
+            help="by default [tool.opcase] cases, ./cases, or the bundled cases; "
+            "an op's name chooses among them",
         )
         add("--bundled", action="store_true", help="the cases that come with opcase")
         add("--tag", action="append", help="only cases with this tag; '!TAG' leaves them out")
+    add("-k", dest="keywords", default="", metavar="EXPR", help="such as 'int64 and not empty'")
     add("-j", "--jobs", metavar="N", help="worker processes, or auto (1)")
     add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
     add("--fail-on-skip", action="store_true", help="make a skip a failure")
@@ -58,8 +60,11 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
     if task == "guard":
         config, targets = configured(flags), flags.targets
     else:
-        config = configured(flags, flags.targets)
-        targets = _case_files(flags, config)
+        ops = tuple(name for name in flags.targets if _is_op_name(name))
+        paths = [name for name in flags.targets if name not in ops]
+        config = configured(flags, paths)
+        config = replace(config, options=replace(config.options, ops=ops))
+        targets = _case_files(paths, flags, config)
     if flags.dump:
         check_writable(Path(flags.dump, "probe"))
     values = gtest.values
@@ -69,7 +74,7 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
         targets,
         upstream_flags.with_variables(config.options, flags),
         schedule_of(flags, config),
-        gtest.selection(max(flags.rand_n, 0)),
+        gtest.selection(max(flags.rand_n, 0), flags.keywords),
         gtest.style(flags.verbose),
         _outputs(gtest, flags),
         list_only=values["list_tests"],
@@ -83,8 +88,12 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
     return request, flags
 
 
-def _case_files(flags: argparse.Namespace, config: Config) -> list[str]:
-    paths, named = list(flags.targets), upstream_flags.named_files(flags)
+def _is_op_name(target: str) -> bool:
+    return target.isidentifier() and not os.path.lexists(target)
+
+
+def _case_files(paths: list[str], flags: argparse.Namespace, config: Config) -> list[str]:
+    named = upstream_flags.named_files(flags)
     if flags.bundled:
         paths.append(str(bundled_cases()))
     if named is not None:
@@ -108,7 +117,7 @@ def _run(request: Request) -> int:
 def run(arguments: list[str]) -> int:
     examples = [
         "",
-        "cases/softmax --plugin mine.py",
+        "softmax --plugin mine.py -k bfloat16",
         "--library kernel.c -j 4 --gtest_output=xml:report.xml",
         "--gtest_filter='*int64*' --shrink",
     ]

@@ -27,11 +27,16 @@ _MOST_CALLS = 15
 CallAgain = Callable[[Problem], Tensors | None]
 
 
-def check_drift(checker: Checker, outputs: Tensors, call_again: CallAgain | None) -> None:
-    """For outputs that are within their bounds. A drift that cannot be confirmed only warns."""
-    problem = checker.problem
+def check_drift(
+    checker: Checker, outputs: Tensors, call_again: CallAgain | None
+) -> dict[str, float]:
+    """For outputs that are within their bounds. A drift that cannot be confirmed only warns.
+
+    Returns each narrow output's mean error away from zero, in units of the last place.
+    """
+    problem, means = checker.problem, dict[str, float]()
     if not (checker.rules.checks("drift") and checker.rules.checks("bound")):
-        return
+        return means
     fresh_call = cache(partial(_fresh_call, checker, call_again))
 
     def fresh_errors(name: str) -> Iterator[Errors]:
@@ -42,11 +47,15 @@ def check_drift(checker: Checker, outputs: Tensors, call_again: CallAgain | None
     for name in problem.compared:
         if problem.call.outputs[name].dtype in INTEGERS or not can_drift(checker.bound(name)):
             continue
-        drift = find_drift(_errors(checker, outputs, name), fresh_errors(name))
+        errors = _errors(checker, outputs, name)
+        if errors.count:
+            means[name] = round(float(errors.means[0]), 2) + 0.0  # never -0.0
+        drift = find_drift(errors, fresh_errors(name))
         if drift and drift.calls > 1:
             raise failure("drift", f"{name}: {drift.describe()}", tensor=name, kind=drift.direction)
         if drift:
             checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
+    return means
 
 
 def _errors(checker: Checker, outputs: Tensors, name: str) -> Errors:

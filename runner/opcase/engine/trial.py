@@ -111,13 +111,15 @@ class _Trial:
             if levels := checker.levels(first):
                 extras["rounding"] = levels
         may_call_again = self._may_call_again(frame)
-        if may_call_again and problem.call.elements <= rules.rerun_elements:
+        if may_call_again and self._is_small_enough_to_rerun():
             if rules.checks(REPEAT.rerun):
                 with self._caller.at(REPEAT):
                     self._repeat(frame, first)
             self._make_reruns(frame, first, self._rerun)
         if is_whole:
-            check_drift(checker, first, partial(self._probe, frame) if may_call_again else None)
+            probe = partial(self._probe, frame) if may_call_again else None
+            if drifts := check_drift(checker, first, probe):
+                extras["drift"] = drifts
         if rules.checks("gradient") and problem.make_forward:
             if problem.gradient_checked is None:
                 problem.gradient_checked = check_gradient(problem)
@@ -129,6 +131,12 @@ class _Trial:
     def _may_call_again(self, frame: Frame) -> bool:
         return self._rules.checks("reruns") and frame.seconds <= self._rules.rerun_seconds
 
+    def _is_small_enough_to_rerun(self) -> bool:
+        if self._problem.call.elements <= self._rules.rerun_elements:
+            return True
+        self._result.extras["not_rerun"] = True
+        return False
+
     def _expect_distribution(self, frame: Frame, first: Tensors) -> None:
         if not (self._problem.compared and self._is_whole()):
             return
@@ -138,7 +146,7 @@ class _Trial:
                 self._repeat(frame, first)
         sampler = Sampler(self._caller.checker)
         sampler.check(partial(self._draw, frame, Rerun("")))
-        if self._may_call_again(frame) and frame.call.elements <= self._rules.rerun_elements:
+        if self._may_call_again(frame) and self._is_small_enough_to_rerun():
             self._make_reruns(frame, first, partial(self._random_rerun, sampler))
 
     def _draw(self, frame: Frame, rerun: Rerun, seed: int) -> Tensors:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opcase.case.reuse import Section
-from opcase.errors import CaseError, NotSupported
+from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.harness.guards import VALID, guard_plans
 from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
@@ -31,8 +31,19 @@ class Collector:
         for op_name, own in list(by_op.items()):
             if backward := registry.backward_of(op_name):
                 by_op[backward.name] += own
-        for op_name in sorted(by_op, key=lambda name: name or INVALID):
+        for op_name in sorted(self._chosen(set(by_op)), key=lambda name: name or INVALID):
             yield from self._op_tests(op_name, by_op[op_name], task)
+
+    def _chosen(self, with_cases: set[str]) -> set[str]:
+        """A file whose op cannot be read may be of a chosen one, so it always counts."""
+        wanted = self.session.options.ops
+        for name in wanted:
+            if name not in with_cases:
+                hint = suggestion(name, sorted(with_cases - {""}))
+                if registry.op(name):
+                    hint = f"; try --bundled, or write one with `opcase new {name}`"
+                raise UsageError(f"{name} does not exist, and no case has that op{hint}")
+        return with_cases & {*wanted, ""} if wanted else with_cases
 
     def _op_tests(self, op_name: str, files: list[str], task: str) -> Iterator[Test]:
         op = registry.op(op_name)

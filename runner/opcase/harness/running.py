@@ -67,6 +67,8 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
 
     problem, witness = session.problem(test), Witness(session.announce, settings.xfail, note)
     result = trial.run(problem, kernel, rules, witness)
+    if owes_outputs:
+        result.extras["traits"] = _traits(plan)
     if note and result.finding:
         result.record(result.finding._replace(stage=result.finding.stage.with_advice(note)))
     checker = Checker(problem, rules, kernel)
@@ -87,6 +89,18 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
     elif owes_outputs and result.status == "passed" and not plan.draft.node.thorough:
         _look_for_weakness(session, test, checker, result)
     return result
+
+
+def _traits(plan: Plan) -> dict[str, str]:
+    traits = {name: str(value) for name, value in plan.params.items() if value is not None}
+    for name in plan.op.inputs:
+        tensor = plan.inputs.get(name)
+        traits[name] = tensor.dtype if tensor else "absent"
+        if tensor and tensor.layout != "ARRAY":
+            traits[f"{name} in"] = tensor.layout
+        if tensor and (tensor.strides or not tensor.size):
+            traits[f"{name} being"] = "strided" if tensor.size else "empty"
+    return traits
 
 
 def _as_derived(rules: Rules) -> Rules:

@@ -85,6 +85,10 @@ class Console:
         for line in lines:
             self.write(self._paint(safe(line), _YELLOW))
 
+    def progress(self, line: str) -> None:
+        """Not among GoogleTest's lines, which programs read."""
+        print(f"  ... {safe(line)}", file=sys.stderr, flush=True)
+
     def begin(self, tests: Sequence[Named], disabled: Sequence[Named]) -> None:
         self._sizes = Counter(split_name(test.name)[0] for test in tests)
         self._left, self._seconds = self._sizes.copy(), {}

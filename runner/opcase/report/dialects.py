@@ -32,6 +32,10 @@ class Dialect:
                 found[f"{output}_{name.lower()}"] = score_text(name, score)
         for output, level in result.extras.get("rounding", {}).items():
             found[f"{output}_rounding"] = level
+        for output, drift in result.extras.get("drift", {}).items():
+            found[f"{output}_drift"] = f"{drift:.2f}"
+        if "not_rerun" in result.extras:
+            found["reruns"] = "left out"
         for backend, timing in result.extras.get("timings", {}).items():
             for name, value in timing.items():
                 found[f"{backend}_{name}"] = f"{value:.6g}"

@@ -54,10 +54,13 @@ def _details(result: Result, shared: Callable[[str], int]) -> dict[str, Any]:
         "rerun": safe(extras.get("rerun", "")),
         "heat": extras.get("heat_map"),
         "timings": extras.get("timings"),
+        "rounding": "/".join(dict.fromkeys(extras.get("rounding", {}).values())),
     }
+    if "drift" in extras:
+        details["drift"] = f"{max(extras['drift'].values(), key=abs):+.2f}"
     if result.status != "passed":
         details["message"] = failure_text(result)
-    if result.status == "failed" or len(result.scores) > 1:
+    if result.status == "failed" or len(result.scores) > 1 or "not_rerun" in extras:
         details["scores"] = score_lines(result)
     if "case" in extras:
         details["case"] = [shared(extras["case"])]

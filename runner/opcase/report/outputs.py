@@ -9,8 +9,9 @@ from typing import NamedTuple
 from opcase.errors import UsageError
 from opcase.files import check_writable, replacing
 from opcase.report.gtest_files import Report, json_report, xml_report
+from opcase.report.markdown import markdown_report
 
-KINDS = ("xml", "json", "html")
+KINDS = ("xml", "json", "html", "md")
 
 
 class Output(NamedTuple):
@@ -40,6 +41,8 @@ class Output(NamedTuple):
             from opcase.report.html_page import html_report
 
             self.write_pieces(html_report(report))
+        elif self.kind == "md":
+            self.write_pieces(markdown_report(report))
         else:
             self.write_pieces(json_report(report) if self.kind == "json" else xml_report(report))
 

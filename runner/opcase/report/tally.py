@@ -21,7 +21,7 @@ class Tally:
         self.skip_reasons: Counter[str] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
-        self.passed = self.warned = self.unguarded = self.left_out = 0
+        self.passed = self.warned = self.unguarded = self.left_out = self.not_rerun = 0
         self._compared_nothing = 0
         self._has_internal_error = False
 
@@ -30,6 +30,7 @@ class Tally:
         self.warned += bool(result.warnings)
         self.unguarded += "unguarded" in result.extras
         self.left_out += "left_out" in result.extras
+        self.not_rerun += "not_rerun" in result.extras
         self._has_internal_error |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1

@@ -39,6 +39,9 @@ class Terminal(Console):
         else:
             super().write(text)
 
+    def progress(self, line: str) -> None:
+        self.write(f"  ... {safe(line)}")
+
     def begin(self, tests: Sequence[Named], disabled: Sequence[Named]) -> None:
         self._is_long = len(tests) > _LONG_RUN and not self.style.verbose
         super().begin(tests, disabled)

@@ -57,8 +57,12 @@ def score_lines(result: Result) -> list[str]:
         parts = [f"{name} {score_text(name, value)}" for name, value in scores.items()]
         if level := result.extras.get("rounding", {}).get(output):
             parts.append(f"rounding {level}")
+        if drift := result.extras.get("drift", {}).get(output):
+            parts.append(f"drift {drift:+.2f} ulp")
         if parts:
             lines.append(f"  {output}: {', '.join(parts)}")
+    if "not_rerun" in result.extras:
+        lines.append("  the reruns were left out, as the case is over --max-rerun-elements")
     for backend, timing in result.extras.get("timings", {}).items():
         rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
         lines.append(

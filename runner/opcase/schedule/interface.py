@@ -38,6 +38,8 @@ class Executor(ABC):
 
     # Whether each test starts when the one before it has ended.
     is_serial = True
+    # Is told now and then what a slow test is doing, where that can be seen.
+    tell_progress: Callable[[str], None] | None = None
 
     @abstractmethod
     def ask(

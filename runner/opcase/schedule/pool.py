@@ -91,6 +91,8 @@ class Pool(Executor):
     def _attend(self, worker: Worker, readable: bool, queue: "_Queue") -> tuple[int, Result] | None:
         """The test that has ended in this worker, if one has."""
         if not readable:
+            if self.tell_progress and not worker.has_spoken() and (line := worker.progress()):
+                self.tell_progress(line)
             overdue = worker.overdue()
             # The caller may have kept us waiting while the worker went on, so look again.
             if (overdue or worker.has_exited) and not worker.has_spoken():

@@ -8,8 +8,9 @@ import time
 from opcase.findings import Stage
 
 # When the call began, whether it is judged, and the length of the texts that follow, which have
-# a NUL between them.
+# a NUL between them. Once the call has ended, the time is minus that of its end.
 _HEAD = struct.Struct("d?I")
+_TIME = struct.Struct("d")
 _TEXTS = ("rerun", "words", "advice", "crash_hint", "xfail")
 # Small enough for a tight limit on the size of files. Only a very long xfail reason is cut.
 _SIZE = 4096
@@ -33,12 +34,21 @@ class CurrentCall:
         _HEAD.pack_into(self._memory, 0, time.monotonic(), stage.is_judged, len(facts))
 
     def end(self) -> None:
-        _HEAD.pack_into(self._memory, 0, 0, True, 0)
+        _TIME.pack_into(self._memory, 0, -time.monotonic())
 
     @property
     def started(self) -> float:
         """0 between calls."""
-        return float(_HEAD.unpack_from(self._memory)[0])
+        return max(float(_TIME.unpack_from(self._memory)[0]), 0)
+
+    def activity(self, test_started: float) -> str:
+        """What the worker is doing, for someone who waits."""
+        words = self.read()[0].words or "on the first call"
+        if self.started:
+            return f"in the kernel, {words}"
+        if -_TIME.unpack_from(self._memory)[0] > test_started:
+            return f"judging against the reference, {words}"
+        return "loading, making the inputs or running the reference"
 
     def read(self) -> tuple[Stage, str | None]:
         """What `begin` was given."""

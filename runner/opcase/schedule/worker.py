@@ -26,6 +26,8 @@ _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# A test says what it is doing after this many seconds, and again whenever its time has doubled.
+_QUIET_SECONDS = 5.0
 
 
 class InternalError(Exception):
@@ -59,7 +61,7 @@ class Worker:
         self.is_ready = False
         self._options, self._schedule = options, schedule
         self._previous_test, self._token = "", 0
-        self._last_heard = time.monotonic()
+        self._last_heard, self._last_told = time.monotonic(), 0.0
         self._process = launch()
         self.send(
             options,
@@ -124,6 +126,15 @@ class Worker:
         if not started and now - self._last_heard > patience:
             return f"no progress outside the kernel for {patience:g} s, ten times the timeout"
         return ""
+
+    def progress(self) -> str:
+        """A line about a slow test, if one is due."""
+        now, began = time.monotonic(), self._last_heard
+        if not self.pending or now - began < max(_QUIET_SECONDS, 2 * (self._last_told - began)):
+            return ""
+        self._last_told = now
+        activity = self._process.current_call.activity(began)
+        return f"{self.pending[0][1].name} has run for {now - began:.0f} s: {activity}"
 
     def failed_result(self, test: Test, overdue: str) -> tuple[Result, Finding]:
         """End the process if need be, and say what became of the test that it was running."""

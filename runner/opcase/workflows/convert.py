@@ -13,7 +13,7 @@ from opcase.case.source import CaseFile
 from opcase.case.text import parse_text
 from opcase.case.writer import text_of
 from opcase.errors import CaseError
-from opcase.files import refuse_existing, replacing, write_bytes
+from opcase.files import as_path, refuse_existing, replacing, write_bytes
 from opcase.options import Options
 from opcase.schema import Message
 
@@ -52,14 +52,14 @@ def _data_to_copy(case: CaseFile, folder: Path, options: Options) -> dict[Path, 
             original = locate(case.path, tensor.path, options)
             if not os.access(original, os.R_OK):
                 raise CaseError(f"cannot read the data file {tensor.path}")
-            copy = folder / tensor.path.replace("\\", "/")
+            copy = folder / as_path(tensor.path)
             if not (copy.is_file() and filecmp.cmp(original, copy, shallow=False)):
                 copies[copy] = original
     return copies
 
 
 def _leaves_folder(name: str) -> bool:
-    path = Path(name.replace("\\", "/"))
+    path = as_path(name)
     return path.is_absolute() or ".." in path.parts
 
 
@@ -69,7 +69,7 @@ def _repoint(case: CaseFile, folder: Path) -> None:
     def moved(name: str) -> str:
         if os.path.isabs(name):
             return name
-        named = case.path.parent / name.replace("\\", "/")
+        named = case.path.parent / as_path(name)
         return os.path.relpath(named.resolve(), folder.resolve())
 
     case.node.reuse[:] = [moved(name) for name in case.node.reuse]

@@ -13,6 +13,9 @@ from opcase.ops.params import REQUIRED
 from opcase.ops.registry import registry
 from opcase.ops.signature import listed_names
 
+SCHEMA_FILE = "opcase/case.proto"
+# By these two lines an editor finds the schema, and completes and checks the fields.
+_HEADER = (f"proto-file: {SCHEMA_FILE}", "proto-message: opcase.Node")
 _EXAMPLE_VALUES = {int: 1, float: 1.0, bool: False, str: ""}
 
 
@@ -88,7 +91,7 @@ def first_case(op: Op) -> str:
         if param.default is REQUIRED and name not in op.defaults
     }
     plan = _valid_plan(op, needed)
-    about = (headline(op), *op.doc.splitlines(), "", *_declaration(op))
+    about = (*_HEADER, "", headline(op), *op.doc.splitlines(), "", *_declaration(op))
     lines = [*(f"# {line}".rstrip() for line in about), f'op_name: "{op.name}"']
     for comment, entries in _sections(plan, needed):
         if entries:

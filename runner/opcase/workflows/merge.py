@@ -17,6 +17,7 @@ from opcase.report.gtest_files import Report
 from opcase.report.journal import STATE_FOLDER, Entry, Journal
 from opcase.report.outputs import Output
 from opcase.report.tally import FAILED, PASSED, Tally
+from opcase.workflows.notes import grouped_failures
 
 
 def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style) -> int:
@@ -45,6 +46,7 @@ def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style
             output.write(Report(results, started, seconds, dialect))
         console.style = style
         console.end(tally, seconds, 0)
+        console.notes(grouped_failures(tally, results))
     problems = [*_missing_shards(journals), *_missing_results(contents)]
     console.notes(f"Incomplete: {problem}." for problem in problems)
     status = tally.exit_status()

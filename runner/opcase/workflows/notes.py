@@ -1,13 +1,17 @@
 """What a run says before its first test and after its summary."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from opcase.errors import counted
-from opcase.records import LeftOut
+from opcase.records import LeftOut, Result
+from opcase.report.groups import failure_groups
 from opcase.report.tally import NOTHING_RAN, Tally
 from opcase.workflows.request import Request
 
 _MOST_LISTED_OPS = 5
+# Fewer failures are as quickly read one by one.
+_FEWEST_GROUPED = 5
+_MOST_GROUPS = 20
 
 
 def opening_notes(request: Request, seed: int | None) -> Iterator[str]:
@@ -40,6 +44,11 @@ def closing_notes(
             f"Note: in {counted(tally.unguarded, 'test')}, an output that the kernel allocated "
             "could not be guarded; one from `out` or torch.empty has poison and guard bands."
         )
+    if tally.not_rerun:
+        yield (
+            f"Note: {counted(tally.not_rerun, 'test')} over --max-rerun-elements, "
+            "for which the reruns were left out."
+        )
     if tally.warned:
         yield f"Note: {counted(tally.warned, 'test')} with warnings."
     if tally.failed and request.style.brief:  # where gtest's last line is PASSED
@@ -53,11 +62,24 @@ def closing_notes(
             yield f"No test ran: {_why_none_ran(request, left_out, tally)}."
 
 
+def grouped_failures(tally: Tally, results: Callable[[], Iterable[Result]]) -> Iterator[str]:
+    if len(tally.failed) < _FEWEST_GROUPED:
+        return
+    groups = failure_groups(results)
+    yield "The failures, by kind:"
+    for group in groups[:_MOST_GROUPS]:
+        yield f"  {group.kernel}: {group.describe()}"
+    if rest := sum(group.failed for group in groups[_MOST_GROUPS:]):
+        yield f"  and {rest} of other kinds"
+
+
 def _why_none_ran(request: Request, left_out: LeftOut, tally: Tally) -> str:
     if tally.passed:
         return "none compared anything"
     if tally.skipped:
         return "all were skipped"
+    if request.selection.keywords:
+        return f"-k {request.selection.keywords!r} matches none"
     if request.only_failed:
         return "none of these tests has a failure on record"
     lacking, backends = sorted(left_out.without_kernel), " or ".join(left_out.backends)

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
+from pathlib import Path
 
 from opcase.options import Limits, Options
 from opcase.records import Test, stem_of
 from opcase.schedule.executor import Schedule
+from opcase.workflows.discovery import bundled_cases
 from opcase.workflows.selection import shuffled
 
 # More files than this are named by their common folder.
@@ -43,7 +45,12 @@ class RerunCommands:
 
     def _paths_of_namesakes(self, op: str, stem: str) -> list[str]:
         """An op's files with one stem decide each other's test names, so they go together."""
-        return _paths([file for file in self._by_stem[stem] if op in self._ops_of.get(file, [op])])
+        files = [file for file in self._by_stem[stem] if op in self._ops_of.get(file, [op])]
+        # Their path leads into the installation. A derived test depends on which file is first.
+        are_bundled = all(Path(file).is_relative_to(bundled_cases()) for file in files)
+        if files and are_bundled and not self._options.thorough:
+            return [op, "--bundled"]
+        return _paths(files)
 
     def for_file(self, file: str, backend: str) -> str:
         return shlex.join(["opcase", "run", file, f"--backend={backend}", *self._flags])

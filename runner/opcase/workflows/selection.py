@@ -25,6 +25,8 @@ class Selection:
     seed: int = 1
     # mluop_gtest's --rand_n: this many case files of each op.
     files_per_op: int = 0
+    # The expression of -k.
+    keywords: str = ""
 
     def seed_for(self, iteration: int) -> int | None:
         """The seed that shuffles one iteration of a run, if it is shuffled."""

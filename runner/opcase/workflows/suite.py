@@ -19,7 +19,8 @@ from opcase.schedule.executor import Executor, start
 from opcase.schedule.pool import Pool
 from opcase.workflows import selection
 from opcase.workflows.alone import Inquiry
-from opcase.workflows.notes import closing_notes, opening_notes
+from opcase.workflows.keywords import keyword_matcher
+from opcase.workflows.notes import closing_notes, grouped_failures, opening_notes
 from opcase.workflows.request import Request
 from opcase.workflows.rerun import RerunCommands
 
@@ -57,13 +58,16 @@ def _selected(tests: list[Test], request: Request) -> list[Test]:
     if chosen.filter != "*":
         matches = selection.matcher(chosen.filter)
         tests = [test for test in tests if matches(test.name)]
+    if chosen.keywords.strip():
+        matches = keyword_matcher(chosen.keywords)
+        tests = [test for test in tests if matches(test.name)]
     return tests
 
 
 def _list(tests: list[Test], request: Request) -> None:
     list_tests(tests)
     for output in request.outputs:
-        if output.kind != "html":
+        if output.kind in ("xml", "json"):
             output.write_pieces(gtest_files.listing(tests, output.kind))
 
 
@@ -85,6 +89,7 @@ class _Run:
         if isinstance(executor, Pool) and request.options.checks_history:
             self.inquiry = Inquiry(executor.fresh)
         self.console = console_for(request.style)
+        executor.tell_progress = self.console.progress
         self.tests, self.disabled = selection.this_shard(tests, request.selection)
         if request.only_failed:
             self.tests = list(filter(history.has_failed, self.tests))
@@ -122,6 +127,7 @@ class _Run:
         finally:
             self.console.end(self.tally, seconds, len(self.disabled))
             self.console.notes(closing_notes(request, self.left_out, self.tally, not_run))
+        self.console.notes(grouped_failures(self.tally, report.results))
         if not_run is not None:
             return INTERRUPTED
         return self.tally.exit_status(may_be_empty=request.selection.total_shards > 1)

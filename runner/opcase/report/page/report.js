@@ -17,6 +17,11 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// A long name breaks after an underscore, a dot or a slash, and not within a word.
+function breakable(name) {
+  return name.split(/(?<=[_./])/).flatMap((part) => [part, element("wbr", {})]);
+}
+
 function activates(node, action) {
   node.tabIndex = 0;
   node.onclick = action;
@@ -84,8 +89,8 @@ function drawMore() {
   for (const test of listed.slice(body.rows.length, body.rows.length + PAGE)) {
     const status = test.status === "passed" && test.warnings ? "warned" : test.status;
     const margin = test.margin === null ? "" : test.margin >= 1e300 ? "\u221e" : test.margin >= 1e4 ? test.margin.toExponential(1) : String(test.margin);
-    const row = element("tr", {}, element("td", {}, test.name), element("td", { className: status }, status),
-      element("td", {}, margin), element("td", {}, String(test.ms)));
+    const row = element("tr", {}, element("td", {}, breakable(test.name)), element("td", { className: status }, status),
+      [margin, test.rounding, test.drift, String(test.ms)].map((text) => element("td", {}, text)));
     body.append(activates(row, () => {
       body.querySelector(".chosen")?.classList.remove("chosen");
       row.classList.add("chosen");
@@ -100,7 +105,7 @@ function drawDetail(test) {
   const part = (title, content) => (content ? [element("h3", {}, title), content] : []);
   const block = (text, id) => text && element("pre", id ? { id } : {}, text);
   byId("detail").replaceChildren(
-    element("h2", {}, test.name),
+    element("h2", {}, breakable(test.name)),
     element("span", { className: test.status }, test.status + (test.cause ? `: ${test.cause}` : "")),
     element("span", { className: "muted" }, test.file && ` \u00b7 ${test.file}`),
     ...part("Diagnosis", block(test.message, "message")),

@@ -1,0 +1,89 @@
+"""What a run says about many failures, about slow tests, and on a CI page."""
+
+from opcase.records import Result
+from opcase.report.groups import failure_groups
+
+
+def described(fails):
+    results = [
+        Result(
+            "",
+            "op",
+            "mine",
+            "",
+            "failed" if fails(n, F) else "passed",
+            "values",
+            point={"n": str(n), "F": F},
+        )
+        for n in range(6)
+        for F in "abc"
+        for _ in range(3)
+    ]
+    (group,) = failure_groups(lambda: results)
+    return group.describe().removesuffix(": values")
+
+
+def test_a_group_claims_no_more_than_is_true():
+    assert described(lambda n, F: F == "b") == "18 failed, all and only those with F b"
+    assert (
+        described(lambda n, F: (n, F) == (2, "a"))
+        == "3 failed, all and only those with F a and n 2"
+    )
+    assert (
+        described(lambda n, F: n < 2 and F == "a") == "6 failed of the 18 with F a, and no others"
+    )
+    assert described(lambda n, F: n < 2) == "18 failed of 54"
+    assert described(lambda n, F: True) == "54 failed, all that ran"
+
+
+def test_failures_are_grouped_across_files_and_in_a_merged_report(cli, write):
+    write(
+        "mine.py",
+        """
+        import opcase
+
+        @opcase.op(inputs={"x": "float32[n]", "shift": "I[n]"}, outputs={"y": "float32[n]"},
+                   dtypes={"I": ["int32", "int64"]})
+        def shifted(x, shift):
+            return x + shift
+
+        @opcase.kernel("shifted", "mine")
+        def kernel(x, shift):
+            if shift.dtype == "int64":
+                raise opcase.NotSupported("no")
+            return x + shift.astype(x.dtype)
+        """,
+    )
+    sizes = 'op_name: "shifted" sweep { name: "n" ints: [8, 9, 10] } '
+    write("cases/a.prototxt", sizes + 'sweep { name: "I" dtypes: [DTYPE_INT32, DTYPE_INT64] }')
+    write("cases/b.prototxt", sizes + 'input { id: "shift" dtype: DTYPE_INT64 }')
+    line = "shifted/mine: 6 failed, all and only those with shift int64: refused (NOT_SUPPORTED)"
+    assert cli("run", "--plugin=mine.py").out.rstrip().endswith(line)
+    assert line in cli("report").out
+
+
+def test_the_markdown_summary_keeps_a_kernels_words_as_text(cli, stunts, toy_plugin, tmp_path):
+    from markdown_it import MarkdownIt
+
+    attack = "raise ```\\n# heading <img src=x>"
+    stunts(4, {1: "wrong", 2: attack})
+    assert cli("run", toy_plugin, "--gtest_output=md:summary.md").code == 1
+    page = MarkdownIt().enable("table").render((tmp_path / "summary.md").read_text())
+    assert "<h2>opcase: 2 failed, 2 passed, 0 skipped</h2>" in page
+    assert page.count("<h3>stunt/toy: 1 failed of 4") == page.count("rerun: opcase run") == 2
+    assert "&lt;img" in page and "<img" not in page and "<h1>" not in page
+    assert "<td>stunt</td>" in page
+
+
+def test_a_slow_test_says_what_it_is_doing(cli, stunts, toy_plugin):
+    stunts(1, seconds=6)
+    run = cli("run", toy_plugin, "--no-check=reruns")
+    assert run.code == 0 and f"... {run.passed[0]} has run for" in run.out
+    assert " s: in the kernel, on the first call" in run.out
+
+
+def test_a_large_case_says_that_it_was_not_rerun(cli, write):
+    write("cases/a.prototxt", 'op_name: "abs" sweep { name: "dims" ints: [10, 1000] }')
+    run = cli("run", "--max-rerun-elements=500")
+    assert [test.get("reruns") for test in run.tests.values()] == [None, "left out"]
+    assert "1 test over --max-rerun-elements, for which the reruns were left out" in run.out
