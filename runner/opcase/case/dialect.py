@@ -14,10 +14,12 @@ class Dialect(NamedTuple):
     baseline: str
     # Whether a case with no op_name takes the name of a folder above it.
     op_from_folder: bool
+    # Whether an input may list fewer values than its shape needs. The rest are then zeros.
+    takes_short_lists: bool
 
 
-_OURS = Dialect(seed=None, baseline="", op_from_folder=False)
-_MLUOP = Dialect(seed=23, baseline="CPU", op_from_folder=True)
+_OURS = Dialect(seed=None, baseline="", op_from_folder=False, takes_short_lists=False)
+_MLUOP = Dialect(seed=23, baseline="CPU", op_from_folder=True, takes_short_lists=True)
 
 
 def dialect_of(options: Options) -> Dialect:

@@ -155,6 +155,9 @@ def _stated_layout(draft: Draft, name: str) -> str | None:
 
 def _layout(draft: Draft, name: str, rank: int) -> str:
     own = draft.tensors.get(name, UNSTATED).layout
+    is_plain = own == "ARRAY" or (own is None and name not in draft.op.layouts)
+    if is_plain and name in draft.op.own_layouts:
+        return draft.op.own_layouts[name]
     if own or name not in draft.op.layouts:
         return own or "ARRAY"
     choices = (_stated_layout(draft, name), *draft.op.layouts[name])

@@ -15,7 +15,7 @@ from opcase.case.random_data import default_values, random_values
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
 from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
-from opcase.ops.reference import Tensors, hook_array, hook_tensors, to_stated_order
+from opcase.ops.reference import Tensors, exact_masks, hook_array, hook_tensors, to_stated_order
 from opcase.ops.rng import Rng
 from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
@@ -93,6 +93,10 @@ class _Inputs:
         shape = (storage_length(spec),) if is_storage else spec.shape
         if stated.source == "random_data":
             flat = self._random(name, spec, stated, seed, math.prod(shape))
+        elif name in short_lists(self.plan, self.options):
+            flat = np.zeros(math.prod(shape), numpy_dtype(spec.dtype))
+            listed = inline_values(stated.entry, stated.source, spec.dtype)
+            flat.view(listed.dtype)[: listed.size] = listed
         else:
             flat = _written(stated, spec.dtype, shape, self.plan, self.options)
         return view_of(spec, flat) if is_storage else flat.reshape(shape)
@@ -162,7 +166,9 @@ class _OtherInputs(_Inputs):
         values = widened(self.first[name])
         with np.errstate(all="ignore"):
             is_whole = np.array_equal(values, np.round(values), equal_nan=True)
-            return narrowed(np.asarray(values * (2 if is_whole else 0.5)), spec.dtype)
+            is_exact = exact_masks(self.plan.op, self.plan.spec).get(name, False)
+            scaled = np.where(is_exact, values, values * (2 if is_whole else 0.5))
+            return narrowed(scaled, spec.dtype)
 
 
 def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:
@@ -177,6 +183,22 @@ def _written(stated: TensorDraft, dtype: str, shape: Shape, plan: Plan, options:
     listed = len(getattr(stated.entry, stated.source))
     _check_count(stated, listed, math.prod(shape) * (2 if dtype in PARTS else 1))
     return inline_values(stated.entry, stated.source, dtype).view(numpy_dtype(dtype))
+
+
+def short_lists(plan: Plan, options: Options) -> dict[str, str]:
+    """The dense inputs that list too few values and are let off, each with a warning."""
+    found = {}
+    for name, spec in plan.inputs.items() if dialect_of(options).takes_short_lists else ():
+        stated = plan.draft.tensors.get(name, UNSTATED)
+        if stated.source.startswith("value_") and spec.strides is None:
+            listed = len(getattr(stated.entry, stated.source))
+            wanted = spec.size * (2 if spec.dtype in PARTS else 1)
+            if listed < wanted:
+                found[name] = (
+                    f"{name} has {counted(listed, 'value')}, but its shape needs {wanted}; "
+                    "the rest are zeros here, and without --compat=mluop this case is malformed"
+                )
+    return found
 
 
 def _check_count(stated: TensorDraft, listed: int, wanted: int) -> None:

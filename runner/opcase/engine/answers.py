@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opcase.engine.decisions import Decisions
 from opcase.engine.hooks import OpHooks
 from opcase.engine.problem import Problem
 from opcase.errors import DeclarationError
@@ -24,7 +25,7 @@ _NEARBY_RUNS = 16
 
 
 def has_many_forms(op: Op) -> bool:
-    return bool(op.open_outputs or op.unordered or op.unspecified or op.choices)
+    return bool(op.open_outputs or op.unordered or op.unspecified or op.choices or op.answer_axes)
 
 
 class Answers(NamedTuple):
@@ -41,6 +42,9 @@ class Answers(NamedTuple):
         """Outputs that are as right as these, and as like the reference's as may be."""
         if wrong_size := self._wrong_size(outputs):
             return self._from_nearby_inputs(outputs, wrong_size)
+        problem = self.problem
+        if problem.call.op.answer_axes and problem.oracle.floats and not problem.stored:
+            outputs = Decisions(self.hooks, outputs, self.judge_as).settled()
         outputs = self._in_order(self._without_unspecified(outputs))
         return self._with_the_references_choices(outputs)
 
@@ -73,7 +77,7 @@ class Answers(NamedTuple):
         problem = self.problem
         for run in range(_NEARBY_RUNS if problem.oracle.floats and not problem.stored else 0):
             moved = problem.oracle.jittered(-step if run % 2 else step, run // 2)
-            nearby = problem.with_inputs(moved)
+            nearby = problem.with_moved_inputs(moved)
             try:
                 shapes = {name: tensor.shape for name, tensor in nearby.outputs.items()}
             except Exception:  # the moved values are outside the op's domain
@@ -82,12 +86,9 @@ class Answers(NamedTuple):
                 yield nearby
 
     def _without_unspecified(self, outputs: Tensors) -> Tensors:
-        settled = dict(outputs)
-        for name, hook in self.problem.call.op.unspecified.items():
-            if name in self.problem.compared:
-                free = self.hooks.mask(name, hook, outputs, "unspecified")
-                settled[name] = np.where(free, self._right(name), outputs[name])
-        return settled
+        free = self.hooks.unspecified(outputs)
+        filled = {name: np.where(free[name], self._right(name), outputs[name]) for name in free}
+        return {**outputs, **filled}
 
     def _in_order(self, outputs: Tensors) -> Tensors:
         """Records are matched by their ranks, so integers go first: they have no rounding."""

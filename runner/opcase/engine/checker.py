@@ -247,11 +247,11 @@ class Checker:
         return np.asarray(mask | ties.rounded_otherwise())
 
     def _ties(self, name: str, got: Array) -> Ties | None:
-        """None where float32 rounding has no say in an integer output."""
+        """None where float32 rounding has no say in an integer output, or has had it."""
         problem = self.problem
         dtypes = {tensor.dtype for tensor in problem.call.inputs.values()} - INTEGERS
         applies = dtypes - {"float64", "complex128"} and name not in problem.stored
-        if not applies:
+        if not applies or name in problem.call.op.answer_axes:
             return None
         is_stepwise = self.tolerance(name).rounding != ONCE
         return Ties(problem.oracle, name, got, narrow_type_among(dtypes) if is_stepwise else None)
@@ -278,6 +278,9 @@ class Checker:
             )
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
+        if not is_integer and criteria_breached(name, criteria, scores):
+            baseline = self.with_either_rounding(name, got, baseline)
+            scores = score(got, baseline, {*names, "DIFF3_2"})
         if not np.isfinite(scores["DIFF3_2"]).all() or (
             not is_integer and criteria_breached(name, criteria, scores)
         ):
@@ -290,6 +293,16 @@ class Checker:
             detail = f"{name}: its non-finite values are not the expected ones"
             return [Finding("criteria", detail, name)]
         return criteria_breached(name, criteria, scores)
+
+    def with_either_rounding(self, name: str, got: Array, baseline: Array) -> Array:
+        """Under a threshold of 0, an element may be the reference's in float32 or in float64."""
+        oracle, dtype = self.problem.oracle, name_of(got.dtype)
+        is_exact = any(c.threshold == 0 and c.name != "DIFF4" for c in self.criteria(name))
+        if not is_exact or name in self.problem.stored or dtype in ("float64", "complex128"):
+            return baseline
+        for outputs in filter(None, (oracle.expected, oracle.single)):
+            baseline = np.where(got == narrowed(outputs[name], dtype), got, baseline)
+        return baseline
 
     def _roundoff(self) -> float:
         """The largest relative error of one operation, which the op's hooks may ask for."""

@@ -20,6 +20,8 @@ class OpHooks:
 
     problem: Problem
     roundoff: float
+    # What the hooks get as `expected`, if not the reference's outputs in float64.
+    expected: Tensors | None = None
 
     def _hook_scope(self, hook: Hook, outputs: Tensors) -> dict[str, Any]:
         problem, call = self.problem, self.problem.call
@@ -30,7 +32,7 @@ class OpHooks:
             "out": hook_tensors(call.op, call.spec, outputs, call.op.outputs),
         }
         if "expected" in hook.names:
-            expected = problem.oracle.expected
+            expected = self.expected or problem.oracle.expected
             scope["expected"] = hook_tensors(call.op, call.spec, expected, call.op.outputs)
         return scope | {"roundoff": self.roundoff}
 
@@ -41,6 +43,12 @@ class OpHooks:
             mask = _as_mask(hook(self._hook_scope(hook, outputs)), name, keyword)
         spec = call.spec | self.problem.outputs
         return np.array(hook_array(call.op, spec, name, mask, keyword), order="C")
+
+    def unspecified(self, outputs: Tensors) -> dict[str, Array]:
+        """For each compared output that has them, the elements that may hold anything."""
+        hooks = self.problem.call.op.unspecified
+        names = [name for name in self.problem.compared if name in hooks]
+        return {name: self.mask(name, hooks[name], outputs, "unspecified") for name in names}
 
     def check(self, invariant: Hook, outputs: Tensors, warn: Callable[[str], None]) -> None:
         problem, tensors = self.problem, self.problem.outputs

@@ -17,7 +17,7 @@ from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.call import Call
 from opcase.ops.dtypes import Array
 from opcase.ops.kernel import Kernel
-from opcase.ops.reference import Tensors, run_reference
+from opcase.ops.reference import Tensors, exact_masks, run_reference
 from opcase.ops.spec import TensorSpec, as_stored
 from opcase.options import HOST
 
@@ -85,7 +85,9 @@ class Problem:
     @cached_property
     def oracle(self) -> Oracle:
         # With no reference back to this problem, its tensors are freed as soon as it is dropped.
-        reference = partial(_reference, self.call, self.invalid, self.device, self.seed)
+        reference = partial(
+            _reference, self.call, self.inputs, self.invalid, self.device, self.seed
+        )
         return Oracle(reference, self.call.params, self.inputs, self.call.op.is_as_written)
 
     def expected(self) -> dict[str, Array]:
@@ -104,6 +106,10 @@ class Problem:
             invalid=self.invalid,
             device=self.device,
         )
+
+    def with_moved_inputs(self, moved: Tensors) -> "Problem":
+        """The same call on values near its own, of which the op's exact ones stay as they are."""
+        return self.with_inputs(_pinned(self.call, self.inputs, moved))
 
     def reseeded(self, number: int) -> "Problem":
         """For a random op: the same call, with a seed that is so much larger."""
@@ -129,8 +135,16 @@ class Problem:
         return self.with_inputs(self.draw_other_inputs())
 
 
+def _pinned(call: Call, own: Tensors, moved: Tensors) -> dict[str, Array]:
+    pinned = dict(moved)
+    for name, mask in exact_masks(call.op, call.spec).items():
+        pinned[name] = np.where(mask, own[name].astype(moved[name].dtype), moved[name])
+    return pinned
+
+
 def _reference(
     call: Call,
+    own_inputs: Tensors,
     invalid: Callable[[Refusal], Exception],
     device: str,
     seed: int,
@@ -138,6 +152,9 @@ def _reference(
     inputs: dict[str, Array],
     how: Arithmetic,
 ) -> dict[str, Array]:
+    if call.op.exact:
+        inputs = _pinned(call, own_inputs, inputs)
+        params = {n: call.params[n] if n in call.op.exact else x for n, x in params.items()}
     try:
         with own_random_state(seed) if call.op.random else nullcontext():
             outputs = run_reference(call.op, call.spec, params, inputs, how._replace(device=device))

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcase.case.plan import make_plan
 from opcase.engine.checker import Checker
+from opcase.engine.hooks import OpHooks
 from opcase.errors import Skip
 from opcase.findings import Failure, Finding, failure
 from opcase.harness.problems import check_memory, expected_refusal, problem_from_case
@@ -39,8 +40,9 @@ def audit(session: Session, test: Test) -> Result:
         reasons = reasons_of(problem)
         if reasons is not None and signs != []:
             signs = reasons
+        free = OpHooks(problem, 0.0).unspecified(right)
         for name, values in right.items():
-            for fault, wrong in _faults(values, problem.call.outputs[name].dtype):
+            for fault, wrong in _faults(values, problem.call.outputs[name].dtype, free.get(name)):
                 if (name, fault) in caught:
                     continue
                 if not _passes(checker, right | {name: wrong}):
@@ -109,9 +111,11 @@ def _advice(checker: Checker, name: str) -> str:
     return "add a smaller size, or data with zero mean and a narrower range"
 
 
-def _faults(right: Array, dtype: str) -> Iterator[tuple[str, Array]]:
+def _faults(right: Array, dtype: str, unspecified: Array | None) -> Iterator[tuple[str, Array]]:
     """Wrong versions of an output, except those that its dtype cannot tell from the right one."""
     values = np.atleast_1d(widened(right))
+    if unspecified is not None:  # no difference from NaN counts
+        values = np.where(unspecified, np.nan, values)
     finite = np.isfinite(values)
     if not finite.any():
         return

@@ -8,10 +8,11 @@ import numpy as np
 
 from opcase.case.plan import Plan
 from opcase.engine.checker import Checker, criteria_breached
+from opcase.engine.hooks import OpHooks
 from opcase.errors import CaseError
 from opcase.harness.timing import mean_and_variation, work_of
 from opcase.judge.scores import IGNORED, score
-from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, widened
+from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, same_bits, widened
 from opcase.ops.reference import Tensors
 from opcase.records import Result, Test
 
@@ -33,7 +34,7 @@ def take_upstreams_verdict(checker: Checker, outputs: Tensors, result: Result) -
     result.scores.clear()
     findings = []
     for name in checker.problem.compared:
-        scores = _scores(checker, name, outputs[name])
+        scores = _scores(checker, name, outputs)
         result.scores[name] = {n: v[0] if len(v) == 1 else list(v) for n, v in scores.items()}
         findings += criteria_breached(name, checker.criteria(name), scores)
     if findings:
@@ -45,17 +46,22 @@ def take_upstreams_verdict(checker: Checker, outputs: Tensors, result: Result) -
         result.warn(f"without --compat=mluop this test would fail: {ours}")
 
 
-def _scores(checker: Checker, name: str, got: Array) -> dict[str, tuple[float, ...]]:
-    problem, criteria = checker.problem, checker.criteria(name)
+def _scores(checker: Checker, name: str, outputs: Tensors) -> dict[str, tuple[float, ...]]:
+    problem, criteria, got = checker.problem, checker.criteria(name), outputs[name]
     if not criteria:
         raise CaseError(f"{name} has no criteria, which --compat=mluop needs")
-    dtype, baseline = problem.call.outputs[name].dtype, problem.stored.get(name)
-    if baseline is None:
+    dtype, baselines = problem.call.outputs[name].dtype, problem.stored
+    if name not in baselines:
         single = DTYPES[dtype].part.name != "float64" and problem.oracle.single
-        baseline = (single or problem.oracle.expected)[name]
-    baseline = narrowed(baseline, dtype)
+        baselines = single or problem.oracle.expected
+    baseline = narrowed(baselines[name], dtype)
+    if hook := problem.call.op.unspecified.get(name):
+        hooks = OpHooks(problem, 0.0, {**problem.oracle.expected, **baselines})
+        got = np.where(hooks.mask(name, hook, outputs, "unspecified"), baseline, got)
     if dtype in INTEGERS:
         got, baseline = got.astype(np.float32), baseline.astype(np.float32)
+    elif not same_bits(got, baseline):
+        baseline = checker.with_either_rounding(name, got, baseline)
     names = checker.scored(name)
     exact = all(criterion.threshold == 0 for criterion in criteria if criterion.name != "DIFF4")
     scores = score(got, baseline, sorted(names))

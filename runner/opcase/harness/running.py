@@ -5,6 +5,7 @@ from dataclasses import replace
 from opcase.call import float_state
 from opcase.case.plan import Plan, make_plan
 from opcase.case.settings import Settings
+from opcase.case.tensors import short_lists
 from opcase.engine import trial
 from opcase.engine.checker import Checker
 from opcase.engine.reruns.history import HISTORY
@@ -82,6 +83,7 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
             _measure(session, test, kernel, rules, result)
     if test.neighbours_crash and result.status == "passed":
         result.warn(test.neighbours_crash)
+    result.warnings += short_lists(plan, options).values()
     _warn_of_ids(plan, result)
     _warn_of_modes(session, test, result)
     if settings.xfail is not None:

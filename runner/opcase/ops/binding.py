@@ -32,7 +32,7 @@ def solve(op: Op, scope: dict[str, Any], shapes: Mapping[str, Shape]) -> Refusal
     for name, shape in shapes.items():
         declared = op.tensors[name]
         for dim, value in zip(declared.dims, declared.split(shape) or (), strict=False):
-            if dim.is_name and dim.text in op.symbols:
+            if dim.is_name and (dim.text in op.symbols or dim.text in op.defaults):
                 scope.setdefault(dim.text, value)
             elif isinstance(value, int):
                 # "M if transposed else K" is in effect a plain symbol, so it does not wait.
@@ -177,6 +177,8 @@ def _check_rank(op: Op, name: str, tensor: TensorSpec) -> None:
         if tensor.layout not in op.layouts[name]:
             choices = ", ".join(op.layouts[name])
             raise BadParam(f"{name} has the layout {tensor.layout}, not one of {choices}")
+    elif name in op.own_layouts and tensor.layout not in (op.own_layouts[name], "ARRAY"):
+        raise BadParam(f"{name} has the layout {tensor.layout}, not {op.own_layouts[name]}")
 
 
 def _check_dtype(op: Op, name: str, tensor: TensorSpec, scope: Mapping[str, Any]) -> None:

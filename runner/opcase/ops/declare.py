@@ -55,10 +55,14 @@ def op(**keywords: Any) -> Callable[[F], F]:
             cases, and for which its torch and JAX kernels are differentiated.
         random: its outputs are judged by their distribution. True if kernels have a generator of
             their own, or else the name of the parameter or input that is their seed.
+        decided_per: its outputs jump at thresholds or ties, where either decision is right. These
+            dims, such as ["batch"], tell its separate answers apart, and each must be wholly that
+            of one decision. With [] all outputs are one answer.
         dtypes: the choices for each dtype variable.
         name: by default the function's.
         derived: symbols and dtype variables that follow from the others.
-        defaults: a value, or a function, for a symbol, dtype variable or parameter left open.
+        defaults: a value, or a function, for a symbol, dtype variable or parameter left open. A
+            parameter that has one, and is a dim, follows the shapes that a case states.
         where: expressions that must hold, on pain of BAD_PARAM.
         check: raises a refusal for what `where` cannot say; may also take `spec`.
         in_place: {output: input}, or a function that returns that.
@@ -73,7 +77,8 @@ def op(**keywords: Any) -> Callable[[F], F]:
         message: the field of Node that holds the parameters; by default "<name>_param".
         hints: the message's fields that cannot change the result. With this, any other field that
             the op does not read is NOT_SUPPORTED unless it has its default.
-        layouts, data, special, unread, accept: `opcase.Tensor`'s arguments, by tensor.
+        layouts, data, special, unread, accept, exact: `opcase.Tensor`'s arguments, by tensor.
+            `exact` may name float parameters too.
     """
     stated = OpKeywords(**keywords)
 

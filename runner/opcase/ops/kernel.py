@@ -158,7 +158,8 @@ class Kernel(KernelKeywords):
     @cached_property
     def clobbered(self) -> set[str]:
         """The input tensors that it may overwrite."""
-        return {item for name in self.clobbers for item in members(self.op.lists, name)}
+        own = {item for name in self.clobbers for item in members(self.op.lists, name)}
+        return own | self.op.scratch
 
     @cached_property
     def every_config(self) -> list[dict[str, Any]]:

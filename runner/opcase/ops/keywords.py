@@ -20,9 +20,14 @@ class Tensor:
             "int64[?, 2]" (a size that depends on the data) or "F[n] for n in sizes" (a list).
         layouts: its layouts, or another tensor to follow. Its dims are then declared, and given
             to the reference, in logical order: N, C, spatial axes.
+        layout: the layout that a case's ARRAY stands for. Without `layouts` it is the only one,
+            and the dims are declared, and given to the reference, as they are stored.
         data: valid values for an input; may also take `rng`, `shape`, `spec` and other inputs.
         special: hard values that an input may hold, such as -inf, for the fuzzer to scatter.
         unread: a mask of an input's elements that cannot affect the result; may take the inputs.
+        exact: a float input holds indices, or values that must equal others, so no check ever moves
+            them. True, or a mask that broadcasts to it, such as [True, False, False] for a column.
+        scratch: any kernel may overwrite this input.
         accept: for an output with several right answers, a mask of other elements that are right;
             may also take the inputs, and `out` and `expected` (the outputs, by name).
         unspecified: a mask of an output's elements that may hold anything, such as the tail of a
@@ -35,9 +40,12 @@ class Tensor:
     type: str
     _: KW_ONLY
     layouts: Sequence[str] | str | None = None
+    layout: str | None = None
     data: Function | None = None
     special: Sequence[float] | None = None
     unread: Function | None = None
+    exact: bool | Sequence[Any] | None = None
+    scratch: bool | None = None
     accept: Function | None = None
     unspecified: Function | None = None
     unordered: int | None = None
@@ -68,12 +76,14 @@ class OpKeywords:
     framework: str = "numpy"
     differentiable: Sequence[str] = ()
     random: bool | str = False
+    decided_per: Sequence[str] | None = None
     # Tensor's arguments, by the tensor's name.
     layouts: Mapping[str, Sequence[str] | str] | None = None
     data: Mapping[str, Function] | None = None
     special: Mapping[str, Sequence[float]] | None = None
     unread: Mapping[str, Function] | None = None
     accept: Mapping[str, Function] | None = None
+    exact: Mapping[str, bool | Sequence[Any]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -90,6 +90,8 @@ class Op:
         # A tensor may name another, whose choices it shares and whose layout it takes by default.
         self.layout_leaders = {k: v for k, v in layouts.items() if isinstance(v, str)}
         self.layouts = {k: tuple(layouts.get(self.layout_leaders.get(k, k), ())) for k in layouts}
+        # The layout that ARRAY stands for.
+        self.own_layouts: dict[str, str] = self._by_tensor(stated, "layout")
         self.special: dict[str, Sequence[float]] = self._by_tensor(stated, "special")
         self.data = _hooks(self._by_tensor(stated, "data"))
         self.unread = _hooks(self._by_tensor(stated, "unread"))
@@ -97,6 +99,13 @@ class Op:
         self.unspecified = _hooks(self._by_tensor(stated, "unspecified"))
         self.unordered: dict[str, int] = self._by_tensor(stated, "unordered")
         self.zeroed = {name for name, is_so in self._by_tensor(stated, "zeroed").items() if is_so}
+        self.scratch = {name for name, is_so in self._by_tensor(stated, "scratch").items() if is_so}
+        self.exact = {k: v for k, v in self._by_tensor(stated, "exact").items() if v is not False}
+        # For each output that has all the dims of `decided_per`, where they are.
+        self.answer_axes: dict[str, tuple[int, ...]] = {}
+        if stated.decided_per is not None:
+            found = {name: t.axes_of(stated.decided_per) for name, t in self.outputs.items()}
+            self.answer_axes = {name: axes for name, axes in found.items() if axes is not None}
 
     def _by_tensor(self, stated: OpKeywords, argument: str) -> dict[str, Any]:
         """One of Tensor's arguments, joined with the op's keyword of that name."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def check_declaration(op: "Op") -> None:
     if not op.outputs:
         raise DeclarationError(f"op {op.name} declares no output")
-    for check in (_reference, _names, _sides, _rules, _gradients, _randomness):
+    for check in (_reference, _names, _sides, _rules, _gradients, _randomness, _decisions):
         check(op)
 
 
@@ -51,6 +51,7 @@ def _names(op: "Op") -> None:
     variables = (*dtypes.NAMES, *op.dtypes, *op.derived)
     _known(op, "dtype", (t.dtype for t in op.tensors.values()), variables)
     _known(op, "layout", (tag for tags in op.layouts.values() for tag in tags), LAYOUTS)
+    _known(op, "layout", op.own_layouts.values(), LAYOUTS)
     _known(op, "tensor", (*op.layouts, *op.layout_leaders.values(), *op.gradients), op.tensors)
     _known(op, "parameter", (*op.opt_in, *(op.stated.hints or ())), op.params)
 
@@ -60,6 +61,9 @@ def _sides(op: "Op") -> None:
     of_inputs = {*op.data, *op.special, *op.unread}
     for name in of_inputs & (op.tensors.keys() - op.inputs):
         op.reject(f"data, special and unread are for inputs, and {name} is an output")
+    for name in {*op.scratch, *op.exact} & (op.tensors.keys() - op.inputs):
+        op.reject(f"scratch and exact are for inputs, and {name} is an output")
+    _known(op, "input or parameter", op.exact, (*op.inputs, *op.params))
     for keyword in ("accept", "unspecified", "unordered", "zeroed"):
         for name in op.tensors.keys() - op.outputs & set(getattr(op, keyword)):
             op.reject(f"{keyword} is for outputs, and {name} is an input")
@@ -107,3 +111,17 @@ def _randomness(op: "Op") -> None:
         _known(op, "seed", [op.random], (*seeds, *op.inputs))
     if op.random and op.open_outputs:
         op.reject("a random op's outputs need fixed shapes")
+
+
+def _decisions(op: "Op") -> None:
+    dims = op.stated.decided_per
+    if dims is None:
+        return
+    if isinstance(dims, str):
+        op.reject(f"decided_per takes a list, not {dims!r}")
+    if not op.answer_axes:
+        op.reject(f"no output has the dims of decided_per, {', '.join(dims)}, in that order")
+    if op.open_outputs or op.unordered or op.choices or op.random:
+        op.reject("decided_per needs outputs of a fixed size and order, and no other choices")
+    for name in op.answer_axes.keys() & op.layouts if dims else ():
+        op.reject(f"decided_per cannot name dims of {name}, whose layouts move them")

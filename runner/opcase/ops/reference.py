@@ -127,3 +127,9 @@ def _checked(op: Op, spec: Spec, name: str, value: Any) -> Array:
     if output.dtype.kind in "OSU":
         raise DeclarationError(f"the reference gives {output.dtype} for {name}, not numbers")
     return output
+
+
+def exact_masks(op: Op, spec: Spec) -> dict[str, Array]:
+    """For each input that has them, the elements that no check may move."""
+    masks = {name: mask for name, mask in op.exact.items() if name in op.inputs and spec[name]}
+    return {n: hook_array(op, spec, n, np.asarray(m, bool), "exact") for n, m in masks.items()}

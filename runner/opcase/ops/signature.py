@@ -44,6 +44,13 @@ class TensorType:
         axes = {at if self.star is None or at < self.star else at + extra for at in self.open_dims}
         return tuple(int(sizes[axis]) if axis in axes else dim for axis, dim in enumerate(shape))
 
+    def axes_of(self, dims: Sequence[str]) -> tuple[int, ...] | None:
+        """Where these dims are, if it has them all, in this order and before any starred one."""
+        own = [dim.text.replace(" ", "") for dim in self.dims[: self.star]]
+        wanted = [dim.replace(" ", "") for dim in dims]
+        axes = tuple(axis for axis, dim in enumerate(own) if dim in wanted)
+        return axes if [own[axis] for axis in axes] == wanted else None
+
     @property
     def least_rank(self) -> int:
         return len(self.dims) if self.star is None else len(self.dims) - 1
