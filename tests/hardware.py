@@ -12,5 +12,6 @@ def _has_gpu():
     return b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
 
 
+has_gpu = _has_gpu()
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-needs_gpu = pytest.mark.skipif(not _has_gpu(), reason="needs a GPU")
+needs_gpu = pytest.mark.skipif(not has_gpu, reason="needs a GPU")

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 from importlib.util import find_spec
 
 import pytest
@@ -21,7 +22,7 @@ def needs(*modules, program=None):
 def readme_command(folder):
     """The arguments of the README's opcase command, and the variables set before it."""
     (command,) = re.findall(r"```sh\n(.*?)\n```", (folder / "README.md").read_text(), re.DOTALL)
-    words = shlex.split(command)
+    words = shlex.split(command.splitlines()[-1])
     start = words.index("opcase")
     return words[start + 1 :], dict(word.split("=") for word in words[:start])
 
@@ -44,6 +45,25 @@ def run_example(cli, folder):
 def test_the_example_passes(cli, repo, name, passed, skipped):
     run = run_example(cli, repo / "examples" / name)
     assert (run.code, len(run.passed), len(run.skipped)) == (0, passed, skipped), run.out
+
+
+def test_a_kernel_in_another_program_passes(cli, repo, tmp_path):
+    shutil.copytree(repo / "examples/new_op", tmp_path / "new_op")
+    folder = shutil.copytree(repo / "examples/other_program", tmp_path / "other_program")
+    (build,) = re.findall("^cc .*", (folder / "README.md").read_text(), re.MULTILINE)
+    subprocess.run(shlex.split(build), cwd=folder, check=True)
+    run = run_example(cli, folder)
+    assert (run.code, len(run.passed)) == (0, 3), run.out
+
+
+@pytest.mark.skipif(not find_library("openblas"), reason="needs OpenBLAS")
+def test_openblas_passes_and_a_wrong_leading_dimension_does_not(cli, repo, write):
+    plugin, cases = repo / "examples/blas/kernel.py", repo / "cases/matmul"
+    files = [cases / f"{name}.prototxt" for name in ("batched", "empty", "scaled", "transposed")]
+    run = cli("run", *files, "--plugin", plugin)
+    assert run.code == 0 and len(run.passed) > 20, run.out
+    wrong = write("wrong.py", plugin.read_text().replace("shape[1], 1)", "shape[1], 1) + 1"))
+    assert cli("run", files[-1], "--plugin", wrong, "--gtest_fail_fast").code == 1
 
 
 def test_the_new_op_and_its_kernel_take_under_25_lines(repo):

@@ -1,3 +1,5 @@
+from .call.devices import device as device
+from .call.handle_frame import DeviceTensor as DeviceTensor
 from .call.library import load_library as load_library
 from .errors import BadParam as BadParam
 from .errors import CaseError as CaseError

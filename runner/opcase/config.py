@@ -10,7 +10,7 @@ from typing import Any
 
 from opcase.errors import UsageError, suggestion
 from opcase.files import as_argument, read_text
-from opcase.options import Limits, Options, is_plugin_file
+from opcase.options import HOST, Limits, Options, is_plugin_file
 
 LIMIT_KEYS = {f"max-{limit.name.replace('_', '-')}": limit.name for limit in fields(Limits)}
 _LISTS = ("cases", "plugins", "libraries", "protos", "backends", "no-check")
@@ -120,7 +120,6 @@ def _config(table: dict[str, Any], root: Path) -> Config:
         protos=tuple(map(located, table.get("protos", ()))),
         backends=tuple(table.get("backends", ())),
         import_roots=(os.getcwd(), str(root)),
-        device=table.get("device", "cpu"),
         unchecked=check_names(table.get("no-check", [])),
         thorough=table.get("thorough", False),
         fail_on_weak=table.get("fail-on-weak", False),
@@ -128,7 +127,7 @@ def _config(table: dict[str, Any], root: Path) -> Config:
         allow_outside_paths=table.get("allow-outside-paths", False),
         settings=tuple(table.get("setting", ())),
         limits=replace(Limits(), **limits),
-    )
+    ).on_devices(table.get("device") or HOST)
     return Config(options, tuple(map(located, table.get("cases", ()))), table.get("timeout"))
 
 
@@ -144,13 +143,14 @@ def with_flags(options: Options, flags: dict[str, Any]) -> Options:
         for key, name in LIMIT_KEYS.items()
         if (value := flags.get(f"max_{name}")) is not None
     }
+    if flags.get("device"):
+        options = options.on_devices(flags["device"])
     return replace(
         options,
         plugins=joined(options.plugins, "plugin"),
         libraries=joined(options.libraries, "library"),
         protos=joined(options.protos, "proto"),
         backends=tuple(flags.get("backend") or options.backends),
-        device=flags.get("device") or options.device,
         compat=bool(flags.get("compat")),
         unchecked=options.unchecked | check_names(flags.get("no_check") or []),
         thorough=options.thorough or bool(flags.get("thorough")),

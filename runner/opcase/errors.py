@@ -47,6 +47,13 @@ class CaseError(Exception):
         self.line = line
 
 
+class NeedsPreload(BaseException):
+    """A worker must start again with these libraries. No handler of errors is to catch it."""
+
+    def __init__(self, libraries: str) -> None:
+        self.libraries = libraries
+
+
 class Skip(Exception):
     """A test does not run, for this reason."""
 

@@ -1,13 +1,22 @@
 """What a run was asked to do, in a form that crosses to workers."""
 
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from opcase.errors import UsageError
 from opcase.machine import machine_memory
 
 # The name of the device that is this machine itself.
 HOST = "cpu"
+_DEVICE = re.compile(r"\w+(:[0-9]+)?")
+
+
+def split_device(name: str) -> tuple[str, int]:
+    """The kind and the index in a name such as "cuda:1"."""
+    kind, _, index = name.partition(":")
+    return kind, int(index or 0)
 
 
 def byte_size(count: float) -> str:
@@ -46,7 +55,9 @@ class Options:
     backends: tuple[str, ...] = ()
     # Where plugins that are named as modules are looked for, after the installed packages.
     import_roots: tuple[str, ...] = ()
-    device: str = "cpu"
+    # The device of this process, and all those that a run's workers share if there are several.
+    device: str = HOST
+    devices: tuple[str, ...] = ()
     compat: bool = False
     unchecked: frozenset[str] = frozenset()
     thorough: bool = False
@@ -65,6 +76,22 @@ class Options:
     bench_seconds: float = 0.2
     # Whether results go to a journal, and so must say what they depend on.
     journaled: bool = False
+
+    def on_devices(self, listed: str) -> "Options":
+        """`listed` is what --device takes."""
+        names = tuple(dict.fromkeys(name.strip() for name in listed.split(",")))
+        if not all(map(_DEVICE.fullmatch, names)) or len({split_device(n)[0] for n in names}) > 1:
+            raise UsageError(
+                f"--device takes a name such as cuda or cuda:1, or several of one kind such as "
+                f"cuda:0,cuda:1, not {listed!r}"
+            )
+        return replace(self, device=names[0], devices=names if len(names) > 1 else ())
+
+    def in_turn(self, number: int) -> "Options":
+        """For one of many processes, which take the devices by turns."""
+        if not self.devices:
+            return self
+        return replace(self, device=self.devices[number % len(self.devices)], devices=())
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

@@ -68,6 +68,8 @@ class Extras(TypedDict, total=False):
     drift: dict[str, float]
     # The case is over --max-rerun-elements.
     not_rerun: bool
+    # The checks that the device does not allow, each with the reason.
+    not_run: dict[str, str]
     # Whether finite differences have confirmed a backward op's reference.
     gradient_checked: bool
     # The outputs that the kernel allocated where they could not be given guard bands.

@@ -66,7 +66,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("allow-outside-paths", "let a data path leave its case's folder"),
     ):
         group.addoption(f"--opcase-{name}", action="store_true", help=text)
-    group.addoption("--opcase-device", metavar="DEVICE", help="where torch and CUDA kernels run")
+    group.addoption("--opcase-device", metavar="DEVICE", help="where kernels run, such as cuda:1")
     group.addoption(
         "--opcase-timeout", type=float, metavar="SECONDS", help="for a call, made in a worker"
     )

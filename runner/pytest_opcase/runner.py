@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -35,7 +36,9 @@ class Runner:
         self._declarers = config.stash[DECLARERS]
         self.folder = Path.cwd()
         project = read_config(project_file)
-        self._options = with_flags(project.options, self._flags)
+        xdist_worker = getattr(config, "workerinput", {}).get("workerid", "gw0")
+        turn = int(re.sub(r"\D", "", xdist_worker) or 0)
+        self._options = with_flags(project.options, self._flags).in_turn(turn)
         timeout = project.timeout if self._flags["timeout"] is None else self._flags["timeout"]
         if timeout is not None and not timeout >= 0:
             raise UsageError(f"--opcase-timeout takes seconds, not {timeout}")
@@ -46,7 +49,7 @@ class Runner:
         self._pool: Pool | None = None
         # By kernel: why a worker cannot run it, or "" if it can.
         self._obstacles: dict[Kernel, str] = {}
-        self._inquiry = Inquiry(self._fresh_pool)
+        self._inquiry = Inquiry(lambda device: self._fresh_pool())
         config.add_cleanup(self._close)
 
     def tests(self, targets: Sequence[str], task: str) -> list[Test]:
@@ -91,7 +94,7 @@ class Runner:
             self._close()
             return f"a worker could not start: {error}"
         # Each process may build a library of its own.
-        is_compiled = not FRAMEWORKS[kernel.framework].package
+        is_compiled = FRAMEWORKS[kernel.framework].is_compiled
         if files and (is_compiled or os.path.realpath(kernel.origin) in files):
             return ""
         return "a worker lacks the kernel, which no file declares as it is imported"

@@ -104,8 +104,15 @@ def test_the_torch_backend_passes_the_bundled_cases(cli):
 def test_a_full_device_is_not_the_kernels_fault(cli, write):
     write("cases/a.prototxt", 'op_name: "abs" size { name: "dims" ints: 30000000 }')
     cap = write("cap.py", "import torch; torch.cuda.set_per_process_memory_fraction(1e-4)")
-    run = cli("run", "--plugin", cap, *LIBRARY, "--backend=sound", "--device=cuda")
-    assert run.tests["abs.a/sound"]["cause"] == "case" and "cuda has no room" in run.out
+    run = cli("run", "--plugin", cap, "--backend=torch", "--device=cuda")
+    assert run.tests["abs.a/torch"]["cause"] == "device" and "cuda cannot allocate" in run.out
+
+
+@needs_gpu
+def test_a_cuda_kernel_runs_and_is_timed_without_pytorch(cli, write):
+    hide = write("hide.py", "import sys; sys.modules['torch'] = None")
+    run = cli("bench", "--plugin", hide, *LIBRARY, "--backend=sound", "--device=cuda")
+    assert run.code == 0 and "by the device's timer" in run.out
 
 
 @needs_gpu

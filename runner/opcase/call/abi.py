@@ -7,11 +7,15 @@ INCLUDE_DIR = Path(__file__).parent.parent / "include"
 VERSION = 1
 
 OK, BAD_PARAM, NOT_SUPPORTED = range(3)
-STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA = (1 << bit for bit in range(5))
+STRIDES, GUARDS, DETERMINISTIC, NAN_SAFE, ON_CUDA, ON_DEVICE = (1 << bit for bit in range(6))
 # The bit of OPCASE_NO_HISTORY. Those of the other features follow, in the order of their table.
 FIRST_UNSUPPORTED_BIT = 8
 # The bit of OPCASE_CLOBBERS(0).
 FIRST_CLOBBERED_BIT = 24
+# A device's flag.
+HANDLES = 1
+# DLPack's numbers for devices.
+CPU, CUDA, OPENCL, METAL, ROCM, OTHER_DEVICE, ONEAPI = 1, 2, 4, 8, 10, 12, 14
 
 
 class Tensor(c.Structure):
@@ -65,6 +69,7 @@ class Call(c.Structure):
         ("stream", c.c_void_p),
         ("message", c.c_char * 512),
         ("allocate", Allocate),
+        ("workspace_offset", c.c_uint64),
     )
 
 
@@ -90,6 +95,30 @@ class Library(c.Structure):
         ("abi_version", c.c_uint32),
         ("kernel_count", c.c_uint32),
         ("kernels", c.POINTER(Kernel)),
+    )
+
+
+class Device(c.Structure):
+    """OpcaseDevice."""
+
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("allocate", c.CFUNCTYPE(c.c_int, c.POINTER(c.c_void_p), c.c_size_t)),
+        ("free", c.CFUNCTYPE(c.c_int, c.c_void_p)),
+        ("copy_in", c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p, c.c_size_t)),
+        ("copy_out", c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p, c.c_size_t)),
+        ("synchronize", c.CFUNCTYPE(c.c_int)),
+        ("open", c.CFUNCTYPE(c.c_int, c.c_int32, c.POINTER(c.c_void_p))),
+        ("close", c.CFUNCTYPE(c.c_int)),
+        ("describe", c.CFUNCTYPE(c.c_char_p, c.c_int)),
+        ("flags", c.c_uint32),
+        ("alignment", c.c_uint32),
+        ("dlpack_type", c.c_int32),
+        ("start_timer", c.CFUNCTYPE(c.c_int)),
+        ("stop_timer", c.CFUNCTYPE(c.c_int, c.POINTER(c.c_double))),
+        ("queue_delay", c.CFUNCTYPE(c.c_int, c.c_double)),
+        ("queue_copy", c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_void_p, c.c_size_t)),
+        ("cache_size", c.c_size_t),
     )
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.call.device import Device
-from opcase.call.memory import FencedMemory, Memory, SparseMemory
+from opcase.call.devices.host import Device
+from opcase.call.memory import BAND, FencedMemory, Memory, SparseMemory
 from opcase.errors import counted
 from opcase.findings import Failure, Finding
 from opcase.ops.dtypes import (
@@ -32,7 +32,6 @@ from opcase.ops.spec import (
     view_of,
 )
 
-BAND = 4096
 # The kind of finding for a change to a tensor's own elements.
 MODIFIED = "modified"
 
@@ -45,7 +44,7 @@ class Placement(NamedTuple):
     # "before" or "after": that end of the tensor touches a protected page.
     fence: str = ""
     alignment: int = 0
-    # On a GPU: the contents arrive on the call's stream, after the call has been made.
+    # On a device: the contents arrive on the call's stream, after the call has been made.
     late: bool = False
     # Whether what the kernel allocates gets guard bands too, which takes some of the call's time.
     guards_allocations: bool = True

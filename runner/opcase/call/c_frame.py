@@ -22,14 +22,12 @@ _REFUSALS = {abi.BAD_PARAM: BadParam, abi.NOT_SUPPORTED: NotSupported}
 class CFrame(Frame):
     """Gives a kernel an OpcaseCall, with a guarded workspace if it asks for one."""
 
-    _workspace: Buffer | None = None
-
     def _invoke(self) -> None:
         self._raise_for(self._query_status)
         # The outputs that the kernel has asked for, and what was wrong with a request.
         self._allocated: dict[str, Buffer] = {}
         self._misuse: Exception | None = None
-        with self.device.running(self._late_memories()) as self._call.stream:
+        with self._running():
             status = self.kernel.function(self._call)
         if self._misuse:
             raise self._misuse
@@ -44,7 +42,12 @@ class CFrame(Frame):
             return None
         self._allocated[buffer.name] = buffer
         self._poisoned.add(buffer.name)
-        return buffer.memory.address + buffer.first_element if buffer.spec.size else None
+        if not buffer.spec.size:
+            return None
+        tensor = self._call.outputs[index].contents
+        tensor.data, tensor.byte_offset = buffer.memory.place(buffer.first_element)
+        data: int | None = tensor.data
+        return data
 
     def _allocation(self, index: int, sizes: Any) -> Buffer:
         name = dict(enumerate(self.call.op.outputs)).get(index, "")
@@ -61,6 +64,7 @@ class CFrame(Frame):
             raise failure("shape", f"{name} {problem}", tensor=name)
         buffer = self._buffer(name, tensor)
         buffer.load(None, self.has_second_poison)
+        buffer.memory.check_upload()
         return buffer
 
     def _open_outputs(self) -> list[str]:
@@ -74,8 +78,6 @@ class CFrame(Frame):
         return self.outputs | self._allocated
 
     def _check_memory(self, made: dict[str, Any]) -> None:
-        if self._workspace:
-            self._workspace.check_surroundings("workspace")
         for buffer in self._allocated.values():
             buffer.check_surroundings("output")
         super()._check_memory(made)
@@ -102,28 +104,23 @@ class CFrame(Frame):
             input_layouts=_layouts([spec[name] for name in inputs]),
             output_layouts=_layouts([spec[name] for name in outputs]),
             params=_array(abi.Param, params),
+            stream=self.device.stream_pointer,
         )
         if self._open_outputs():
             self._call.allocate = abi.Allocate(self._allocate)
-        self._reserve_workspace(second_poison)
+        self._query_workspace(second_poison)
 
-    def _reserve_workspace(self, second_poison: bool) -> None:
+    def _query_workspace(self, second_poison: bool) -> None:
         function, size = self.kernel.function, c.c_size_t(0)
         assert isinstance(function, abi.EntryPoints)
-        self._query_status, self._workspace = abi.OK, None
+        self._query_status = abi.OK
         if query := function.entry.query_workspace:
             with Isolation(self.kernel, self._checks_float_state):
                 self._query_status = query(c.byref(self._call), c.byref(size))
         if self._query_status != abi.OK or not size.value:
             return
-        if size.value > machine_memory():
-            raise failure("memory", f"the kernel asks for a workspace of {size.value} bytes")
-        # Allocators align a workspace whatever its size, so a kernel may count on that.
-        placement = self.placement._replace(misaligned=frozenset(), alignment=64)
-        spec = TensorSpec((size.value,), "uint8")
-        self._workspace = Buffer("", spec, placement, self.device)
-        self._workspace.load(None, second_poison, like="float32")
-        self._call.workspace = self._workspace.memory.address + self._workspace.start
+        workspace = self._reserve_workspace(size.value, second_poison)
+        self._call.workspace, self._call.workspace_offset = workspace.memory.place(workspace.start)
         self._call.workspace_size = size.value
 
     def _tensors(self, names: Iterable[str], buffers: Mapping[str, Buffer]) -> Any:
@@ -135,7 +132,6 @@ class CFrame(Frame):
         spec = buffer.tensor if buffer else spec
         shape = element_shape(spec)
         tensor = abi.Tensor(
-            data=buffer.memory.address + buffer.first_element if buffer and spec.size else None,
             device_type=self.device.dlpack_type,
             device_id=self.device.index,
             ndim=len(shape),
@@ -145,6 +141,8 @@ class CFrame(Frame):
             shape=_array(c.c_int64, shape),
             strides=_array(c.c_int64, spec.strides or dense_strides(shape)),
         )
+        if buffer and spec.size:
+            tensor.data, tensor.byte_offset = buffer.memory.place(buffer.first_element)
         return c.pointer(tensor)
 
     def _param(self, name: str, value: Any) -> abi.Param:

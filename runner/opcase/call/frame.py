@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_values
-from opcase.call.device import Device, open_device
+from opcase.call.devices import open_device
+from opcase.call.devices.host import Device
+from opcase.call.devices.timer import Timer
 from opcase.call.isolation import Isolation, Switch
-from opcase.call.memory import Memory
 from opcase.errors import Refusal, Skip, user_traceback
 from opcase.findings import Failure, failure
+from opcase.machine import machine_memory
 from opcase.ops.adapters import adapter_for
 from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, PACKED, Array, numpy_dtype, widened
@@ -49,6 +52,9 @@ class Frame:
         self._unchecked = unchecked
         self._checks_memory = "memory" not in unchecked
         self._checks_float_state = "float-state" not in unchecked
+        self._workspace: Buffer | None = None
+        # Whoever times the calls may set this.
+        self.timer: Timer | None = None
         # Of the latest call.
         self.seconds = 0.0
         self.warnings: list[str] = []
@@ -98,7 +104,21 @@ class Frame:
         for buffer in self._written:
             if self.inputs.get(buffer.name) is not buffer:
                 buffer.load(self._first_values(buffer), second_poison)
+        self._workspace = None
         self._prepare(second_poison)
+        # Only now, since one allocation may lie over another.
+        for buffer in self._buffers:
+            buffer.memory.check_upload()
+
+    def _reserve_workspace(self, size: int, second_poison: bool) -> Buffer:
+        if size > machine_memory():
+            raise failure("memory", f"the kernel asks for a workspace of {size} bytes")
+        # Allocators align a workspace whatever its size, so a kernel may count on that.
+        placement = self.placement._replace(misaligned=frozenset(), alignment=64)
+        self._workspace = Buffer("", TensorSpec((size,), "uint8"), placement, self.device)
+        self._workspace.load(None, second_poison, like="float32")
+        self._workspace.memory.check_upload()
+        return self._workspace
 
     def _first_values(self, output: Buffer) -> Array | None:
         if output.name in self.call.op.zeroed:
@@ -196,6 +216,8 @@ class Frame:
 
     def _check_memory(self, made: dict[str, Any]) -> None:
         """`made` has the outputs that the kernel returned."""
+        if self._workspace:
+            self._workspace.check_surroundings("workspace")
         for buffer in self._buffers:
             if buffer in self._written:
                 buffer.check_surroundings("output")
@@ -286,12 +308,14 @@ class Frame:
                 return name
         return ""
 
-    def _late_memories(self) -> list[Memory]:
-        """Never an integer input, as a kernel that ran early would use the poison as an index."""
-        if not self.placement.late:
-            return []
-        indices = [b for b in self.inputs.values() if b.spec.dtype in INTEGERS]
-        return [buffer.memory for buffer in self._buffers if buffer not in indices]
+    def _running(self) -> AbstractContextManager[None]:
+        """Surrounds the call of a kernel that may queue its work on a device."""
+        late = []
+        if self.placement.late:
+            # Never an integer input, as a kernel that ran early would use the poison as an index.
+            indices = [b for b in self.inputs.values() if b.spec.dtype in INTEGERS]
+            late = [buffer.memory for buffer in self._buffers if buffer not in indices]
+        return self.device.running(late, self.timer)
 
     # What a calling convention overrides.
 

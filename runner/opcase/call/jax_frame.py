@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from opcase.call.buffer import Buffer
-from opcase.call.device import Device
+from opcase.call.devices.host import Device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch, switched
 from opcase.findings import failure

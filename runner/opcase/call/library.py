@@ -5,20 +5,25 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from opcase.call import abi
 from opcase.call.compiler import compiled
 from opcase.call.crash import install_crash_handler
+from opcase.call.devices.compiled import declare_device_of
+from opcase.call.sanitizers import open_shared
 from opcase.call.toolchain import TOOLCHAINS
 from opcase.errors import UsageError
 from opcase.ops.declare import find_op
-from opcase.ops.kernel import FEATURES, Kernel
+from opcase.ops.kernel import ANY_DEVICE, FEATURES, Kernel
 from opcase.ops.registry import registry
+from opcase.options import HOST
 
 
 def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> None:
-    """Register the kernels in a shared library, or in a .c, .cpp or .cu file built with `flags`.
+    """Register the kernels and the device of a shared library, or of a .c, .cpp or .cu file.
 
+    A source file is built with `flags`.
     Raises NotSupported if there is no compiler for the file, and UsageError for other problems.
     """
     path = Path(path).absolute()
@@ -31,12 +36,15 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
     if not registry.installing:
         registry.library_sources.update(map(str, sources))
         registry.user_files[sys._getframe(1).f_code.co_filename] = None
-    try:
-        describe = ctypes.CDLL(str(binary)).opcase_library
-    except OSError as error:
-        raise UsageError(f"cannot load the library {path}: {error}") from None
-    except AttributeError:
-        raise UsageError(f"{path} does not export opcase_library; see OPCASE_LIBRARY") from None
+    library = open_shared(binary, path)
+    device = declare_device_of(library)
+    if hasattr(library, "opcase_library"):
+        _add_kernels(library.opcase_library, path, binary, device or ANY_DEVICE)
+    elif not device:
+        raise UsageError(f"{path} does not export opcase_library; see OPCASE_LIBRARY")
+
+
+def _add_kernels(describe: Any, path: Path, binary: Path, device: str) -> None:
     describe.restype = ctypes.POINTER(abi.Library)
     table = describe()
     if not table or table.contents.abi_version != abi.VERSION:
@@ -63,9 +71,15 @@ def load_library(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -> 
                 clobbers=_flagged(op.inputs, entry.flags, abi.FIRST_CLOBBERED_BIT),
                 precision=entry.precision.decode() if entry.precision else None,
                 origin=str(binary),
-                device="cuda" if entry.flags & abi.ON_CUDA else "cpu",
+                device=_device_of(entry.flags, device),
             )
         )
+
+
+def _device_of(flags: int, librarys_own: str) -> str:
+    if flags & abi.ON_CUDA:
+        return "cuda"
+    return librarys_own if flags & abi.ON_DEVICE else HOST
 
 
 def _flagged(names: Iterable[str], flags: int, first_bit: int) -> list[str]:

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import sys
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from opcase.errors import Skip
 from opcase.ops.dtypes import Array
 
 ALIGNMENT = 256
+# The bytes of a guard band.
+BAND = 4096
 # Linux's flag for a mapping that may be larger than the memory. Python names it from 3.13 on.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
@@ -18,15 +21,26 @@ _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 class Memory:
     """Aligned host memory, which is its own image."""
 
+    # What stands for the allocation, and the bytes from its start to the image's.
+    handle: Any
+    offset = 0
+
     def __init__(self, size: int) -> None:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         start = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
         skip = -start % ALIGNMENT
         self.image: Array = raw[skip : skip + size]
-        self.address = start + skip
+        self.handle = start + skip
+
+    def place(self, at: int) -> tuple[int, int]:
+        """For a C kernel: the pointer and the byte_offset of a byte of the image."""
+        return self.handle + at, 0
 
     def upload(self) -> None:
         """Make the memory equal to the image."""
+
+    def check_upload(self) -> None:
+        """Raises a Failure, with the device to blame, if it is not."""
 
     def download(self) -> None:
         """Make the image equal to the memory."""
@@ -44,7 +58,7 @@ class FencedMemory(Memory):
                 raise MemoryError("cannot protect a page")
         start = page if side == "before" else page + inside - size
         self.image = raw[start : start + size]
-        self.address = raw.ctypes.data + start
+        self.handle = raw.ctypes.data + start
 
 
 class SparseMemory(Memory):
@@ -56,7 +70,7 @@ class SparseMemory(Memory):
         except OSError as error:
             raise Skip(f"cannot reserve {size} bytes of addresses: {error.strerror}") from None
         self.image = np.frombuffer(mapping, np.uint8)
-        self.address = self.image.ctypes.data
+        self.handle = self.image.ctypes.data
 
 
 @cache

@@ -41,6 +41,7 @@ _TAKES_NEXT_WORD = re.compile(r"-([DUILlx]|M[FTQ]|isystem|iquote|idirafter|inclu
 _TAKES_NO_PATH = ("-D", "-U", "-x", "-l")
 _FOR_MAKE = re.compile(r"-(MD|MMD|MP|M[FTQ].+)")
 _NAMES_A_GPU = re.compile(r"-(arch|code|gencode|-gpu-architecture|-gpu-code|-generate-code)\b")
+_FOR_GCOV = re.compile(r"--?coverage|-fprofile-arcs|-ftest-coverage")
 # A path stands alone or follows an option, as in -I/x, or else is an item, as in -Wl,-rpath,/x.
 _WHOLE_PATH = re.compile(r"^(-(?:[ILB]|isystem|iquote|idirafter|include)=?|@|(?!-))(.+)")
 _PATH_IN_LIST = re.compile(r"([=,])([^-=,][^=,]*)")
@@ -59,6 +60,11 @@ def command_for(source: Path, flags: Sequence[str]) -> list[str]:
         ours += _cuda_flags([*own_flags, *flags])
     else:
         ours.append("-fPIC")
+    if source.is_relative_to(INCLUDE_DIR.parent):  # the runner's own code is not under test
+        flags = [f for f in flags if not (_FOR_GCOV.fullmatch(f) or f.startswith("-fsanitize"))]
+    elif source.suffix != ".cu" and any(map(_FOR_GCOV.fullmatch, flags)):
+        # gcov looks for its files beside the source, and the build's own folder does not last.
+        ours += ["-dumpdir", os.path.join(source.parent, "")]
     return [compiler, *own_flags, *ours, str(source), *_without_make_rules(flags), "-lm"]
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opcase.call.buffer import BAND, outside_damage, poison_byte
+from opcase.call.buffer import outside_damage, poison_byte
+from opcase.call.memory import BAND
 from opcase.findings import Failure
 
 _UNFILLED = {torch.empty, torch.empty_like, torch.empty_strided}

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 
 from opcase.call.buffer import Buffer
-from opcase.call.device import Device
+from opcase.call.devices.accelerator import Unavailable
+from opcase.call.devices.allocations import DeviceMemory
+from opcase.call.devices.host import Device
+from opcase.call.devices.pytorch import torch_device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch
 from opcase.call.torch_allocations import GuardedAllocations
-from opcase.call.torch_device import TorchMemory, torch_device
+from opcase.findings import failure
 from opcase.ops.dtypes import DTYPES
 from opcase.ops.spec import dense_strides
 
@@ -74,13 +77,17 @@ class TorchFrame(Frame):
         return switches
 
     def _open(self, device: str) -> Device:
-        return torch_device(device)
+        try:
+            return torch_device(device)
+        except Unavailable as error:
+            detail = f"PyTorch cannot run the kernel on --device {device}: {error.reason}"
+            raise failure("device", detail) from None
 
     def _argument(self, buffer: Buffer) -> Any:
         spec, memory = buffer.spec, buffer.memory
-        raw = memory.tensor if isinstance(memory, TorchMemory) else torch.from_numpy(memory.image)
+        raw = memory.handle if isinstance(memory, DeviceMemory) else torch.from_numpy(memory.image)
         tensor = torch.empty(0, dtype=getattr(torch, spec.dtype), device=raw.device)
-        shape, offset = spec.storage_shape, buffer.start // tensor.element_size()
+        shape, offset = spec.storage_shape, (memory.offset + buffer.start) // tensor.element_size()
         return tensor.set_(
             raw.untyped_storage(), offset, shape, spec.strides or dense_strides(shape)
         )
@@ -93,7 +100,7 @@ class TorchFrame(Frame):
             room = 2 * written + _SPARE_GUARDED_BYTES
             self._allocations = GuardedAllocations(self.device.kind, self.has_second_poison, room)
         guards = self._allocations or nullcontext()
-        with default, self.device.running(self._late_memories()), guards:
+        with default, self._running(), guards:
             return super()._invoke()
 
     def _check_memory(self, made: dict[str, Any]) -> None:

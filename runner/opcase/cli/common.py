@@ -71,7 +71,7 @@ class Parser(argparse.ArgumentParser):
         self.add_loading_flags()
         add = self.add_argument_group("running").add_argument
         add("--backend", action="append", metavar="NAME", help="by default your own, else numpy")
-        add("--device", help="where torch and CUDA kernels run, such as cuda:1")
+        add("--device", help="where kernels run: opencl, cuda:1, or cuda:0,cuda:1 for -j")
         add(
             "--timeout",
             type=float,

@@ -13,7 +13,7 @@ from opcase.engine.checker import Checker, Scores
 from opcase.engine.non_finite import meaningful_parts
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
-from opcase.errors import Refusal
+from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Finding, Stage
 from opcase.judge.diagnosis import ALL_NAN
 from opcase.ops.call import Call
@@ -41,6 +41,8 @@ class Observer:
 
 
 def frame_for(kernel: Kernel, call: Call, rules: Rules, placement: Placement = _PLAIN) -> Frame:
+    if reason := kernel.cannot_run_on(rules.device):
+        raise Skip(reason)
     is_on_device = FRAMEWORKS[kernel.framework].follows_device or kernel.device != HOST
     device = rules.device if is_on_device else HOST
     return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked)
@@ -66,6 +68,8 @@ class Caller:
         try:
             yield
         except Failure as error:
+            if error.finding.cause == "device":  # the stage's advice is for the kernel
+                raise
             raise Failure(error.finding._replace(stage=stage)) from None
         finally:
             self._stage = before

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from opcase.call import float_state
+from opcase.call.devices.allocations import FreeingDeviceMemory
 from opcase.call.frame import Frame
 from opcase.engine.caller import Caller, Observer
 from opcase.engine.drift import CONFIRMING, check_drift
@@ -41,7 +42,7 @@ def run(
     """Judge a kernel. A fault in the problem, or in the op's own code, is raised."""
     result = Result("", problem.call.op.name, kernel.backend, "")
     try:
-        with float_state.default_modes():
+        with float_state.default_modes(), FreeingDeviceMemory():
             trial = _Trial(problem, Caller(problem, kernel, rules, observer or Observer(), result))
             if refusal := owed_refusal(problem.call, kernel, rules):
                 trial.expect_refusal(refusal)

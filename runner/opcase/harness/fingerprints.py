@@ -33,7 +33,7 @@ _MOST_HASHED = 1 << 26
 # This module is imported before any plugin is.
 _STARTED = time.time_ns()
 # Such a failure may come from what is on no list: a module that is missing, a lack of memory.
-_UNTRACEABLE_CAUSES = ("exception", "reference", "case")
+_UNTRACEABLE_CAUSES = ("exception", "reference", "case", "device")
 
 Stamp = tuple[int, ...]
 
@@ -134,6 +134,8 @@ def _options_text(options: Options) -> str:
     rest = replace(
         options, plugins=(), libraries=(), backends=(), import_roots=(), unchecked=frozenset()
     )
+    if options.devices:  # it does not matter which of them a test was given
+        rest = replace(rest, device="")
     return repr((rest, sorted(options.unchecked)))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from opcase import schema
 from opcase.call.conventions import frame_class
-from opcase.call.device import open_device
+from opcase.call.devices import open_device
 from opcase.errors import NotSupported, Skip, UsageError, missing_extra, suggestion, user_traceback
 from opcase.ops.binding import bind
 from opcase.ops.dtypes import narrowed, widened
@@ -29,7 +29,6 @@ _RELATIVE_IMPORT = re.compile(rb"^\s*from \.", re.MULTILINE)
 def load_plugins(options: Options) -> None:
     if options.protos:
         schema.use_forks(options.protos)
-    open_device(options.device)
     sys.path += [root for root in options.import_roots if root not in sys.path]
     for plugin in options.plugins:
         try:
@@ -49,6 +48,7 @@ def load_plugins(options: Options) -> None:
             load_library(library)
         except NotSupported as error:
             raise UsageError(str(error)) from None
+    open_device(options.device)
     for backend in options.backends:
         check_backend(backend)
 
@@ -115,8 +115,8 @@ def usable_kernel(op: Op, backend: str, options: Options) -> Kernel:
         raise Skip(str(reason)) from None
     if kernel is None:
         raise Skip(f"the backend {backend} has no kernel for {op.name}")
-    if kernel.device != "cpu" and not options.device.startswith(kernel.device):
-        raise Skip(f"the kernel needs --device {kernel.device}")
+    if lack := kernel.cannot_run_on(options.device):
+        raise Skip(lack)
     return kernel
 
 

@@ -6,6 +6,7 @@ import traceback
 from contextlib import suppress
 
 from opcase.call import float_state
+from opcase.call.devices.allocations import FreeingDeviceMemory
 from opcase.errors import CaseError, DeclarationError, Skip, user_traceback
 from opcase.findings import Blame, Failure, Finding, blame_for_error
 from opcase.harness.evidence import attach_case
@@ -51,7 +52,8 @@ def _do_task(session: Session, test: Test) -> Result:
     result = Result.of(test)
     task = "derived" if test.is_derived else test.task
     try:
-        result = pkgutil.resolve_name(_TASKS[task])(session, test)
+        with FreeingDeviceMemory():
+            result = pkgutil.resolve_name(_TASKS[task])(session, test)
     except Skip as skip:
         result.status, result.message = "skipped", str(skip)
     except NeedsRoom:

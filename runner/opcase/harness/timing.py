@@ -38,6 +38,11 @@ class Stopwatch:
         self._frame = frame_for(kernel, problem.call, rules, Placement(guards_allocations=False))
         self._frame.load(problem.inputs)
         self._returned: Any = None
+        self._frame.timer = self._frame.device.timer()
+
+    @property
+    def uses_device_timer(self) -> bool:
+        return self._frame.timer is not None
 
     def lap(self) -> float:
         self._frame.restore_in_place()
@@ -49,7 +54,7 @@ class Stopwatch:
             raise failure("exception", f"{_TIMED}, the kernel raised {refusal!r}") from None
         finally:
             self._announce(None)
-        return self._frame.seconds
+        return (self._frame.timer or self._frame).seconds
 
     def check_last(self) -> None:
         with _prefixed("after timing:\n"):
@@ -80,6 +85,9 @@ def bench(session: Session, test: Test) -> Result:
             watches[kernel.backend] = Stopwatch(problem, kernel, rules, session.announce)
     laps = _take_turns(watches, session.options.bench_seconds)
     timings = {backend: _summary(seconds, plan) for backend, seconds in laps.items()}
+    for backend, watch in watches.items():
+        if watch.uses_device_timer:
+            timings[backend]["device_timer"] = 1
     first = next(iter(timings.values()))["median"]
     result.extras["timings"] = {
         backend: timing | {"speed_up": first / timing["median"]}

@@ -3,7 +3,10 @@
  *   static OpcaseStatus scale(OpcaseCall *call) { ...; return OPCASE_OK; }
  *   OPCASE_LIBRARY({"my_op", "mine", scale})
  *
- * Within one version, OpcaseCall only gains fields at its end, and nothing else changes.
+ * It may also define a device, with OPCASE_DEVICE, or only that.
+ *
+ * Within one version, OpcaseCall and OpcaseDevice only gain fields at their ends, and nothing else
+ * changes.
  */
 #ifndef OPCASE_H
 #define OPCASE_H
@@ -28,7 +31,13 @@ typedef enum {
 } OpcaseStatus;
 
 /* DLPack's numbers. */
-enum { OPCASE_CPU = 1, OPCASE_CUDA = 2 };
+enum {
+  OPCASE_CPU = 1,
+  OPCASE_CUDA = 2,
+  OPCASE_OPENCL = 4,
+  OPCASE_ROCM = 10,
+  OPCASE_OTHER_DEVICE = 12
+};
 enum {
   OPCASE_INT = 0,
   OPCASE_UINT = 1,
@@ -57,7 +66,7 @@ typedef struct {
   struct { uint8_t code, bits; uint16_t lanes; } dtype;
   int64_t *shape;
   int64_t *strides;     /* in elements; never NULL */
-  uint64_t byte_offset; /* always 0 */
+  uint64_t byte_offset; /* from `data` to the tensor; 0 unless the device has OPCASE_HANDLES */
 } OpcaseTensor;
 
 /* A scalar has count 1. Exactly one of the arrays is not NULL, except that a parameter with no
@@ -82,11 +91,13 @@ typedef struct {
   const OpcaseParam *params;
   void *workspace; /* poisoned, on the tensors' device */
   size_t workspace_size;
-  void *stream;      /* the cudaStream_t to launch on; NULL on the CPU */
+  void *stream;      /* to launch on: a cudaStream_t, or the device's own kind; NULL if none */
   char message[512]; /* why the status is not OPCASE_OK */
   /* For an output whose shape depends on the data, and has -1 for those sizes: give it the whole
-   * shape, once, and get its dense memory. NULL if it is empty, or if the request is wrong. */
+   * shape, once, and get its dense memory. NULL if it is empty, or if the request is wrong.
+   * The output's `data` and `byte_offset` are set too. */
   void *(*allocate)(int32_t output, const int64_t *shape);
+  uint64_t workspace_offset; /* as a tensor's byte_offset */
 } OpcaseCall;
 
 enum {
@@ -94,7 +105,8 @@ enum {
   OPCASE_GUARDS = 2,        /* it refuses what it cannot do, and is sent such calls */
   OPCASE_DETERMINISTIC = 4, /* the same call gives the same bits */
   OPCASE_NAN_SAFE = 8,      /* NaN in a region that the op does not read does no harm */
-  OPCASE_ON_CUDA = 16,      /* it takes device pointers */
+  OPCASE_ON_CUDA = 16,      /* it takes CUDA's pointers */
+  OPCASE_ON_DEVICE = 32,    /* it takes the memory of this library's device, else of --device */
 
   /* What it does not support, and is then not asked for. */
   OPCASE_NO_HISTORY = 1 << 8,           /* calls of other sizes or parameters in one process */
@@ -139,6 +151,46 @@ __attribute__((visibility("default"))) const OpcaseLibrary *opcase_library(void)
     static const OpcaseLibrary library = {OPCASE_ABI_VERSION,                        \
                                           sizeof kernels / sizeof *kernels, kernels}; \
     return &library;                                                                 \
+  }
+
+/* A device's flag: `allocate` gives handles, to which no offset can be added. 0 may be one. */
+enum { OPCASE_HANDLES = 1 };
+
+/* A device, for `--device NAME`. Each function returns 0, or a status of the device's own. They
+ * are called one at a time. Only the name and the first five are needed; leave the others zero. */
+typedef struct {
+  const char *name;
+  int (*allocate)(void **memory, size_t bytes);
+  int (*release)(void *memory);
+  /* Both copy a whole allocation, and are over when they return. */
+  int (*copy_in)(void *memory, const void *host, size_t bytes);
+  int (*copy_out)(void *host, void *memory, size_t bytes);
+  int (*synchronize)(void); /* waits for all that kernels have queued */
+
+  /* Comes first, once in a process, with the 1 of NAME:1. It may set the stream of every call. */
+  int (*open)(int32_t index, void **stream);
+  int (*close)(void);
+  const char *(*describe)(int status);
+  uint32_t flags;
+  uint32_t alignment;  /* the bytes that every tensor must start on a multiple of */
+  int32_t dlpack_type; /* by default OPCASE_OTHER_DEVICE */
+
+  /* Both mark the stream. The second waits, and gives the time between the marks. */
+  int (*start_timer)(void);
+  int (*stop_timer)(double *seconds);
+  /* Both queue their work on the stream and return at once. The rerun `stream` needs them. */
+  int (*queue_delay)(double seconds);
+  int (*queue_copy)(void *to, void *from, size_t bytes);
+  size_t cache_size; /* `opcase bench` copies so many bytes to make the cache cold */
+} OpcaseDevice;
+
+__attribute__((visibility("default"))) const OpcaseDevice *opcase_device(size_t *size);
+
+#define OPCASE_DEVICE(...)                            \
+  const OpcaseDevice *opcase_device(size_t *size) {   \
+    static const OpcaseDevice device = {__VA_ARGS__}; \
+    *size = sizeof device;                            \
+    return &device;                                   \
   }
 
 /* `return opcase_fail(call, OPCASE_BAD_PARAM, "x must be rank %d", 2);` */

@@ -10,7 +10,7 @@ from opcase.errors import DeclarationError, suggestion
 from opcase.ops.adapters import adapter_for
 from opcase.ops.backward import backward_kernel, backward_op
 from opcase.ops.binding import bind
-from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.frameworks import FRAMEWORKS, HANDLES
 from opcase.ops.kernel import Kernel, configs_of
 from opcase.ops.keywords import Function, KernelKeywords, OpKeywords
 from opcase.ops.message import message_fields, usual_message
@@ -18,6 +18,7 @@ from opcase.ops.op import Op, keywords_of, source_file
 from opcase.ops.params import RESERVED
 from opcase.ops.registry import registry
 from opcase.ops.spec import Spec
+from opcase.options import HOST
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = ParamSpec("Arguments")
@@ -113,6 +114,10 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
 
     Args:
         framework: whose arrays it takes: "numpy", "torch" or "jax".
+        device: the name of the device that it needs. Without a `framework`, it then gets an
+            `opcase.DeviceTensor` for each tensor.
+        workspace: for such a kernel, the bytes of its keyword `workspace`: a function that asks for
+            size symbols, dtype variables, parameters and `spec` by name.
         dtypes, layouts, params, where, strides: less than the op allows. Other cases are skipped.
             `dtypes` is a list, or lists by dtype variable or tensor.
         alignment: the bytes to which it needs its buffers aligned.
@@ -155,17 +160,23 @@ def make_kernel(
 ) -> Kernel:
     """A kernel from `opcase.kernel`'s keywords, which is not registered."""
     stated = KernelKeywords(**keywords)
+    if stated.device != HOST and stated.framework == "numpy":
+        keywords = keywords | {"framework": HANDLES}
     function = given
     if isinstance(given, type) and stated.framework in FRAMEWORKS:
         function = adapter_for(stated.framework).as_function(given)
     who = f"the {backend} kernel of {op.name}({', '.join(op.stated.inputs)})"
     tunables = {name for config in configs_of(stated.configs) for name in config}
-    for name in tunables & {*op.params, *RESERVED}:
-        raise DeclarationError(f"{who}: {name} belongs to the op, so configs cannot set it")
-    taken = keywords_of(function, len(op.stated.inputs), [*op.params, *tunables], who)
-    for name in tunables.difference(taken):
-        raise DeclarationError(f"{who}: configs has {name}, which the function does not take")
-    taken = tuple(name for name in taken if name not in tunables)
+    # The keywords that are the kernel's own, each with the declaration that supplies it.
+    own = dict.fromkeys(tunables, "configs")
+    if stated.workspace is not None:
+        own["workspace"] = "the declaration"
+    for name in own.keys() & {*op.params, *RESERVED}:
+        raise DeclarationError(f"{who}: {name} belongs to the op, so {own[name]} cannot set it")
+    taken = keywords_of(function, len(op.stated.inputs), [*op.params, *own], who)
+    for name in own.keys() - taken:
+        raise DeclarationError(f"{who}: {own[name]} has {name}, which the function does not take")
+    taken = tuple(name for name in taken if name not in own)
     named = inspect.signature(function).parameters if taken else ()
     fixed = [name for name in op.opt_in if name not in named and not stated.guards]
     defaults = {name: [op.params[name].default] for name in fixed}

@@ -8,7 +8,7 @@ class Framework(NamedTuple):
 
     # The class that calls its kernels.
     frame: str
-    # The package of its arrays. Without one, kernels come from libraries and not from Python.
+    # The package of its arrays. Without one, its kernels get plain memory.
     package: str = ""
     # The class that converts its arrays and runs its references.
     adapter: str = "opcase.ops.adapters.base:Adapter"
@@ -18,6 +18,8 @@ class Framework(NamedTuple):
     sees_memory: bool = True
     # Whether its kernels are compiled code, which may well crash the process that calls it.
     has_raw_pointers: bool = False
+    # Whether its kernels come from libraries, and not from Python.
+    is_compiled: bool = False
     # Whether its arrays can step backwards.
     has_negative_strides: bool = True
     # Whether its kernels are functions of values, with no state or threads of their own.
@@ -36,6 +38,8 @@ class Framework(NamedTuple):
     limiting: str = "declare those that it takes with `where`"
 
 
+# The framework of a Python kernel that declares `device` and no other.
+HANDLES = "handles"
 FRAMEWORKS = {
     "numpy": Framework("opcase.call.frame:Frame", "numpy"),
     "torch": Framework(
@@ -56,9 +60,15 @@ FRAMEWORKS = {
         is_pure=True,
         follows_device=True,
     ),
+    HANDLES: Framework(
+        "opcase.call.handle_frame:HandleFrame",
+        has_raw_pointers=True,
+        stream="the device's stream",
+    ),
     "c": Framework(
         "opcase.call.c_frame:CFrame",
         has_raw_pointers=True,
+        is_compiled=True,
         stream="call->stream",
         dense_only="leave OPCASE_STRIDES out",
         declining="set the flag OPCASE_NO_{capitals}",

@@ -12,12 +12,16 @@ from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, sug
 from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, NAMES
 from opcase.ops.expression import ExpressionError, parse_expression
-from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.frameworks import FRAMEWORKS, HANDLES
+from opcase.ops.hook import Hook
 from opcase.ops.keywords import Function, KernelKeywords
 from opcase.ops.lists import members
 from opcase.ops.op import Op
 from opcase.ops.spec import LAYOUTS, Spec, TensorSpec, overlaps, storage_length
+from opcase.options import HOST, split_device
 
+# The `device` of a kernel that takes the memory of whichever one is named.
+ANY_DEVICE = "any"
 PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
 # The levels of rounding, tightest first.
 ROUNDINGS = ("once", "fused", "stepwise")
@@ -64,8 +68,6 @@ class Kernel(KernelKeywords):
     refusals: Mapping[type[Exception], type[Refusal]] = field(default_factory=dict)
     # The file whose change makes earlier results stale.
     origin: str = ""
-    # For a compiled kernel: the kind of device whose pointers it takes.
-    device: str = "cpu"
     # Whether it is the backward of another kernel, which a user's own may replace.
     is_derived: bool = False
     # Whether an output that is a view of an input, or of another output, is to be expected.
@@ -95,11 +97,12 @@ class Kernel(KernelKeywords):
                 self._known("output or dtype", extra, (*outputs, *NAMES))
         self._known("feature", self.unsupported, FEATURES)
         self._known("framework", [self.framework], FRAMEWORKS)
+        self._check_device()
         if self.takes_out and not FRAMEWORKS[self.framework].sees_memory:
             self._reject(
                 f"{self.framework} arrays are immutable, so the kernel returns its outputs"
             )
-        if self.takes_out and op.open_outputs and FRAMEWORKS[self.framework].package:
+        if self.takes_out and op.open_outputs and not FRAMEWORKS[self.framework].is_compiled:
             self._reject(f"the shape of {op.open_outputs[0]} depends on the data, so return it")
         try:
             where = parse_expression(self.where or "1")
@@ -108,6 +111,17 @@ class Kernel(KernelKeywords):
         self._known("name", where.names, op.names)
         if problem := op.misspelling(where):
             self._reject(problem)
+
+    def _check_device(self) -> None:
+        if not isinstance(self.device, str) or not self.device.replace("_", "a").isalnum():
+            self._reject(f"device takes a name without an index, not {self.device!r}")
+        if self.framework == HANDLES and self.device == HOST:
+            self._reject("it needs a device")
+        if self.workspace is None:
+            return
+        if self.framework != HANDLES or not callable(self.workspace):
+            self._reject("workspace goes with device, and is a function that gives a size in bytes")
+        self._known("name", Hook(self.workspace).required, [*self.op.names, "spec"])
 
     def _check_types(self) -> None:
         dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes or ()]
@@ -170,6 +184,13 @@ class Kernel(KernelKeywords):
         declining = FRAMEWORKS[self.framework].declining
         how = declining.format(name=feature, capitals=feature.upper().replace("-", "_"))
         return f"if the kernel need not support {FEATURES[feature]}, {how}"
+
+    def cannot_run_on(self, device: str) -> str:
+        """Why not; empty if it can, or if it needs no device."""
+        kind, _ = split_device(device)
+        if self.device == ANY_DEVICE:
+            return "the kernel needs a --device" if kind == HOST else ""
+        return "" if self.device in (HOST, kind) else f"the kernel needs --device {self.device}"
 
     def cannot_be_given(self, call: Call) -> str:
         """Why a call is not for this kernel, even to refuse; empty if it is."""

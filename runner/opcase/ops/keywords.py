@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from opcase.errors import Refusal
+from opcase.options import HOST
 
 Function = Callable[..., Any]
 
@@ -111,3 +112,5 @@ class KernelKeywords:
     extra_rtol: float | Mapping[str, float] = 0.0
     extra_atol: float | Mapping[str, float] = 0.0
     clobbers: Sequence[str] = ()
+    device: str = HOST
+    workspace: Function | None = None

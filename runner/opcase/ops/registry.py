@@ -75,7 +75,7 @@ class Registry:
             )
         self._kernels[key] = kernel
         self._installed_kernels.discard(key)
-        if FRAMEWORKS[kernel.framework].package:
+        if not FRAMEWORKS[kernel.framework].is_compiled:
             self.user_files[kernel.origin] = None
         if kernel.backend not in self.user_backends:
             self.user_backends.append(kernel.backend)

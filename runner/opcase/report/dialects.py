@@ -39,6 +39,8 @@ class Dialect:
         for backend, timing in result.extras.get("timings", {}).items():
             for name, value in timing.items():
                 found[f"{backend}_{name}"] = f"{value:.6g}"
+        if "not_run" in result.extras:
+            found["not_run"] = ", ".join(result.extras["not_run"])
         if "unguarded" in result.extras:
             found["unguarded"] = ", ".join(result.extras["unguarded"])
         if result.backend:

@@ -19,6 +19,8 @@ class Tally:
         # By op, backend and status.
         self.counts: Counter[tuple[str, str, str]] = Counter()
         self.skip_reasons: Counter[str] = Counter()
+        # By check and reason.
+        self.not_run: Counter[tuple[str, str]] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
         self.passed = self.warned = self.unguarded = self.left_out = self.not_rerun = 0
@@ -31,6 +33,7 @@ class Tally:
         self.unguarded += "unguarded" in result.extras
         self.left_out += "left_out" in result.extras
         self.not_rerun += "not_rerun" in result.extras
+        self.not_run.update(result.extras.get("not_run", {}).items())
         self._has_internal_error |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1

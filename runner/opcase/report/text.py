@@ -65,10 +65,11 @@ def score_lines(result: Result) -> list[str]:
         lines.append("  the reruns were left out, as the case is over --max-rerun-elements")
     for backend, timing in result.extras.get("timings", {}).items():
         rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
+        clock = ", by the device's timer" if "device_timer" in timing else ""
         lines.append(
             f"  {backend}: median {duration(timing['median'])}, "
             f"spread {duration(timing['spread'])}, "
-            f"{timing['gb_per_second']:.3g} GB/s{rate}, ratio {timing['speed_up']:.3g}x"
+            f"{timing['gb_per_second']:.3g} GB/s{rate}, ratio {timing['speed_up']:.3g}x{clock}"
         )
     if "mean_time_us" in result.properties:
         lines.append(f"  mean time {result.properties['mean_time_us']} us")

@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -19,7 +18,7 @@ from opcase.call.toolchain import build_variables
 from opcase.errors import UsageError
 from opcase.findings import Finding
 from opcase.harness import queries
-from opcase.options import Options
+from opcase.options import HOST, Options
 from opcase.records import Result, Test
 from opcase.schedule import shipping
 from opcase.schedule.interface import Arguments, Executor, Item, Query, Results, Schedule
@@ -57,7 +56,7 @@ class Cluster(Executor):
     def __init__(self, options: Options, schedule: Schedule) -> None:
         self._options, self._schedule = options, schedule
         self._key = _new_key()
-        self._resources = None if options.device == "cpu" else {GPU_RESOURCE: 1}
+        self._resources = None if options.device == HOST else {GPU_RESOURCE: 1}
         # By address: whether a worker has the resources.
         self._suitable: dict[str, bool] = {}
         self._without_workers_since: float | None = None
@@ -76,7 +75,7 @@ class Cluster(Executor):
                 f"--device {options.device} needs a worker with --resources {GPU_RESOURCE}=1"
             )
         # The client lists the tests itself, and need not have the device.
-        self._local = Pool(replace(options, device="cpu"), Schedule(timeout=schedule.timeout))
+        self._local = Pool(options.on_devices(HOST), Schedule(timeout=schedule.timeout))
 
     def ask(
         self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs

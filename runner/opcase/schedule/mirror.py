@@ -3,6 +3,7 @@
 Each Dask thread drives a process of its own, so a kernel's crash never reaches Dask.
 """
 
+import itertools
 import os
 import shutil
 import sys
@@ -67,7 +68,8 @@ class _Mirror:
             protos=tuple(map(self._path, job.options.protos)),
             import_roots=tuple(map(self._path, job.options.import_roots)),
         )
-        self._pool = Pool(options, Schedule(timeout=job.timeout), self._surroundings())
+        schedule = Schedule(timeout=job.timeout)
+        self._pool = Pool(options, schedule, self._surroundings(), first_turn=next(_turns))
 
     def _surroundings(self) -> Surroundings:
         variables = adopted(self.job.build_variables, self._path_if_sent)
@@ -111,6 +113,8 @@ class _Mirror:
         shutil.rmtree(self._root, ignore_errors=True)
 
 
+# A Dask worker's threads take the devices by turns.
+_turns = itertools.count()
 # By the Dask thread that uses each.
 _mirrors: dict[int, _Mirror] = {}
 

@@ -13,7 +13,7 @@ from opcase.machine import cpu_quota, usable_cores
 from opcase.options import Options
 from opcase.records import NEEDS_ROOM, Result, Test
 from opcase.schedule.interface import Arguments, Executor, Item, Query, Results, Schedule
-from opcase.schedule.worker import Surroundings, Worker
+from opcase.schedule.worker import Restart, Surroundings, Worker
 
 # Seconds between looks at whether a worker is overdue.
 _TICK = 0.05
@@ -24,35 +24,52 @@ class Pool(Executor):
     """Shares tests among workers, and replaces those that die or wear out."""
 
     def __init__(
-        self, options: Options, schedule: Schedule, surroundings: Surroundings | None = None
+        self,
+        options: Options,
+        schedule: Schedule,
+        surroundings: Surroundings | None = None,
+        first_turn: int = 0,
     ) -> None:
+        """`first_turn` says which of several devices the first worker gets."""
         self._options, self._schedule = options, schedule
+        self._devices = deque(options.devices or [options.device])
+        self._devices.rotate(-first_turn)
         self.is_serial = schedule.jobs == 1
         self._owns_surroundings = surroundings is None
         self._surroundings = surroundings or _usual_surroundings(schedule.jobs)
         # They start together, so that their imports overlap.
-        self._workers = [self._new_worker() for _ in range(min(schedule.jobs, usable_cores()))]
+        self._workers: list[Worker] = []
+        for _ in range(min(schedule.jobs, usable_cores())):
+            self._add_worker()
 
-    def fresh(self) -> "Pool":
+    def fresh(self, device: str = "") -> "Pool":
         """One new worker, which shares this pool's builds and leaves no files behind."""
         options = replace(self._options, dump="", dump_text=False, journaled=False)
+        if device:
+            options = options.on_devices(device)
         return Pool(options, Schedule(timeout=self._schedule.timeout), self._surroundings)
 
-    def _new_worker(self) -> Worker:
-        return Worker(self._options, self._schedule, self._surroundings)
+    def _add_worker(self) -> None:
+        taken = [worker.device for worker in self._workers]
+        options = replace(self._options, device=min(self._devices, key=taken.count))
+        self._workers.append(Worker(options, self._schedule, self._surroundings))
 
     def ask(
         self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> list[Item]:
         if not self._workers:
-            self._workers.append(self._new_worker())
+            self._add_worker()
         worker = self._workers[0]
-        if not worker.is_ready:
-            _next_message(worker)
-        worker.send("ask", query, args, kwargs)
         items: list[Item] = []
-        while part := _next_message(worker)[1]:
-            items += part
+        try:
+            if not worker.is_ready:
+                _next_message(worker)
+            worker.send("ask", query, args, kwargs)
+            while part := _next_message(worker)[1]:
+                items += part
+        except Restart as restart:
+            self._restart(worker, restart)
+            return self.ask(query, *args, **kwargs)
         return items
 
     def run(self, tests: Sequence[Test]) -> Results:
@@ -81,7 +98,7 @@ class Pool(Executor):
 
     def _hand_out(self, queue: "_Queue", jobs: int, share: int | None) -> None:
         while len(self._workers) < min(jobs, len(queue)):
-            self._workers.append(self._new_worker())
+            self._add_worker()
         # While much is left, a worker gets its next batch early and never waits for its parent.
         most_pending = 1 if len(queue) > 4 * _LARGEST_BATCH * jobs else 0
         for worker in self._workers[:jobs]:
@@ -105,6 +122,9 @@ class Pool(Executor):
             index, result, is_last = worker.receive_result()
         except EOFError:
             return self._bury(worker, "", queue)
+        except Restart as restart:
+            self._restart(worker, restart, queue)
+            return None
         if is_last:
             self._retire(worker, queue)
         return index, result
@@ -124,8 +144,15 @@ class Pool(Executor):
             alone = Schedule(timeout=self._schedule.timeout)
             with Pool(self._options, alone, self._surroundings) as spare:
                 dumped = spare.run_one(test._replace(task="dump"))
-            result.properties, result.warnings = dumped.properties, dumped.warnings
+            result.properties, result.warnings = (
+                dumped.properties | result.properties,
+                dumped.warnings,
+            )
         return index, result
+
+    def _restart(self, worker: Worker, restart: Restart, queue: "_Queue | None" = None) -> None:
+        self._surroundings = replace(self._surroundings, preload=restart.preload)
+        self._retire(worker, queue)
 
     def _retire(self, worker: Worker, queue: "_Queue | None" = None) -> None:
         if queue is not None:
@@ -134,6 +161,8 @@ class Pool(Executor):
         worker.close()
 
     def close(self) -> None:
+        for worker in self._workers:
+            worker.ask_to_stop()
         while self._workers:
             self._workers.pop().close()
         if self._owns_surroundings:

@@ -14,6 +14,12 @@ _STACKS = re.compile(r"\n?Native stack:\n|Fatal Python error: ")
 _NATIVE_FRAME = re.compile(r"^(/.*?)\((\w*)\+(0x[0-9a-f]+)\)\s*\[0x[0-9a-f]+\]$", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'^  File "(.*)", line \d+.*$', re.MULTILINE)
 _NOT_THE_KERNEL = re.compile(r"crash-\w+\.so|libc[.-]|libpthread")
+# What went wrong and where, in a report by AddressSanitizer or by UndefinedBehaviorSanitizer.
+_REPORT = re.compile(r"(?<=^SUMMARY: )\w+Sanitizer: .*|^.*:\d+: runtime error: .*", re.MULTILINE)
+# In such a report: the frames from ctypes outwards, which are Python's own, and the map of bytes.
+_REPORT_NOISE = re.compile(
+    r"^ +#\d+ .*libffi.*(\n +#\d+ .*)*|^Shadow bytes around(?s:.*)", re.MULTILINE
+)
 _DAMAGE_SIGNALS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 _MOST_FRAMES = 20
 
@@ -35,12 +41,14 @@ class Death:
 
     @property
     def printed(self) -> str:
-        return _STACKS.split(self.output, maxsplit=1)[0].rstrip()
+        return _REPORT_NOISE.sub("", _STACKS.split(self.output, maxsplit=1)[0]).rstrip()
 
     def finding(self) -> Finding:
         stage = self.stage or Stage()
         if self.overdue:
             return Finding("timeout", "\n".join([self.overdue, *self._stack()]), stage=stage)
+        if report := _REPORT.search(self.output):
+            return Finding("sanitizer", f"a sanitizer reports {report[0].strip()}", stage=stage)
         lines = [self._how_it_ended()]
         if stage.crash_hint and self.status < 0:
             lines.append(stage.crash_hint)

@@ -15,6 +15,7 @@ from opcase.errors import UsageError
 from opcase.findings import Finding
 from opcase.options import Options
 from opcase.records import Result, Test
+from opcase.schedule.coverage_py import measurement_for_worker
 from opcase.schedule.interface import Schedule
 from opcase.schedule.launch import launch
 from opcase.schedule.postmortem import Death
@@ -28,10 +29,19 @@ _THREAD_VARIABLES = (
 )
 # A test says what it is doing after this many seconds, and again whenever its time has doubled.
 _QUIET_SECONDS = 5.0
+# Seconds in which a worker may save its coverage data and close its device.
+_LAST_SECONDS = 10
 
 
 class InternalError(Exception):
     """opcase itself failed in a worker."""
+
+
+class Restart(Exception):
+    """A worker has met a library that needs others in the process from its start."""
+
+    def __init__(self, preload: str) -> None:
+        self.preload = preload
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,8 @@ class Surroundings:
     threads: int | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     import_path: Sequence[str] = field(default_factory=lambda: sys.path)
+    # The libraries for LD_PRELOAD, such as a sanitizer's runtime.
+    preload: str = ""
 
     def environment(self) -> dict[str, str]:
         # Left to itself, JAX in the first worker takes most of a GPU's memory from the others.
@@ -62,12 +74,17 @@ class Worker:
         self._options, self._schedule = options, schedule
         self._previous_test, self._token = "", 0
         self._last_heard, self._last_told = time.monotonic(), 0.0
-        self._process = launch()
+        self.device, self._preload = options.device, surroundings.preload
+        # Whether it has nothing left to do, and so can end in good order.
+        self._is_idle = False
+        self._coverage = measurement_for_worker()
+        self._process = launch(surroundings.preload)
         self.send(
             options,
             surroundings.environment(),
             list(surroundings.import_path),
             surroundings.builds,
+            self._coverage,
         )
 
     def fileno(self) -> int:
@@ -78,6 +95,7 @@ class Worker:
         return self._process.connection.poll(seconds)
 
     def send(self, *message: Any) -> None:
+        self._is_idle = False
         with suppress(ConnectionError):  # the next receive finds out why
             self._process.connection.send(message)
 
@@ -98,7 +116,11 @@ class Worker:
             raise UsageError(payload)
         if kind == "broken":
             raise InternalError(payload)
-        self.is_ready = True
+        if kind == "preload":
+            if self._preload:
+                raise UsageError(f"a library needs {payload}, and preloading that has not worked")
+            raise Restart(payload)
+        self.is_ready, self._is_idle = True, kind == "ready" or (kind == "part" and not payload)
         return kind, payload
 
     def receive_result(self) -> tuple[int, Result, bool]:
@@ -110,7 +132,13 @@ class Worker:
         _, result, is_last = payload
         self.pending.popleft()
         self._previous_test, self._token = test.name, result.process
+        self._is_idle = is_last or not self.pending
+        self._name_device(result)
         return index, result, is_last
+
+    def _name_device(self, result: Result) -> None:
+        if self._options.devices:
+            result.properties["device"] = self.device
 
     @property
     def has_exited(self) -> bool:
@@ -144,6 +172,7 @@ class Worker:
         death = self._end(overdue)
         finding = death.finding()
         result.record(finding)
+        self._name_device(result)
         if death.printed:
             result.extras["printed"] = death.printed
         if xfail is not None:
@@ -167,5 +196,17 @@ class Worker:
         output = take_printed(self._process.printed)
         return Death(keeper.returncode, overdue, output, stage, self._previous_test)
 
+    def ask_to_stop(self) -> None:
+        if self._is_idle:
+            with suppress(ConnectionError):
+                self._process.connection.send(("stop",))
+
     def close(self) -> None:
-        self._process.close()
+        try:
+            if self._is_idle:
+                self.ask_to_stop()
+                self._process.wait(_LAST_SECONDS)
+        finally:
+            self._process.close()
+        if self._coverage:
+            self._coverage.collect()

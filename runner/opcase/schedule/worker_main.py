@@ -1,5 +1,6 @@
 """A worker process: it answers its parent's requests until the parent is gone."""
 
+import atexit
 import ctypes
 import faulthandler
 import gc
@@ -13,7 +14,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from opcase.errors import UsageError
+from opcase.errors import NeedsPreload, UsageError
 from opcase.findings import Stage
 from opcase.schedule.keeper import exit_if_forked, fork_worker
 from opcase.schedule.traces import CurrentCall, take_printed
@@ -99,6 +100,9 @@ def main(connection: int, current_call: int, runner: int) -> None:
     parent = _Parent(connection, current_call)
     try:
         _serve(parent)
+        _leave()
+    except NeedsPreload as need:
+        parent.send("preload", need.libraries)
     except UsageError as error:
         parent.send("misuse", str(error))
     except (EOFError, ConnectionError):
@@ -108,6 +112,15 @@ def main(connection: int, current_call: int, runner: int) -> None:
             parent.send("broken", traceback.format_exc())
         except OSError:
             _give_up()
+
+
+def _leave() -> None:
+    """Runs Python's and C's exit handlers, which save coverage data and close devices.
+
+    The rest of Python's own exit only takes time, and waits for any thread that a kernel has left.
+    """
+    atexit._run_exitfuncs()
+    ctypes.PyDLL(None).exit(0)
 
 
 def _give_up() -> NoReturn:
@@ -128,11 +141,15 @@ def _tune_libc() -> None:
 
 
 def _serve(parent: _Parent) -> None:
-    options, environment, import_path, builds = parent.receive()
+    options, environment, import_path, builds, coverage = parent.receive()
+    # What was preloaded for this process is not for the compilers and programs that it starts.
+    os.environ.pop("LD_PRELOAD", None)
     # Before the imports, since NumPy reads its number of threads as it loads.
     os.environ.update(environment, OPCASE_WORKER=str(os.getpid()))
     # What is imported lives on, so looking for garbage in it would only cost time, now and later.
     gc.disable()
+    if coverage:
+        coverage.start()
     from opcase.call.compiler import share_builds
     from opcase.harness.session import Session
     from opcase.harness.tasks import run_test
@@ -146,6 +163,8 @@ def _serve(parent: _Parent) -> None:
     parent.send("ready", parent.take_printed())
     while True:
         kind, *arguments = parent.receive()
+        if kind == "stop":
+            return
         if kind == "ask":
             query, args, kwargs = arguments
             _answer(parent, iter(query(session, *args, **kwargs)))

@@ -21,8 +21,9 @@ _MOST_NAMED = 4
 class Inquiry:
     """Is shown every result in order, and adds what it finds to a failure's message."""
 
-    def __init__(self, fresh_pool: Callable[[], Pool]) -> None:
-        self._fresh_pool = fresh_pool
+    def __init__(self, fresh_pool: Callable[[str], Pool]) -> None:
+        """`fresh_pool` is given the failure's device, if the run has several."""
+        self._fresh_pool, self._device = fresh_pool, ""
         # What each process has run, in order.
         self._earlier: dict[int, list[Test]] = defaultdict(list)
         self._tried: set[tuple[str, str]] = set()
@@ -31,6 +32,7 @@ class Inquiry:
         earlier = self._earlier[result.process]
         if self._is_worth_trying(test, result) and earlier:
             self._tried.add((test.suite, test.backend))
+            self._device = result.properties.get("device", "")
             with suppress(UsageError):  # a worker cannot load what this process has
                 self._explain(test, result, earlier, commands)
         if result.process and result.status != "skipped" and len(self._tried) < _MOST_TRIED:
@@ -59,7 +61,7 @@ class Inquiry:
             result.message += f"{said}, and no earlier test makes it fail again: is it flaky?"
 
     def _last_result(self, tests: Sequence[Test]) -> Result:
-        with self._fresh_pool() as pool:
+        with self._fresh_pool(self._device) as pool:
             return dict(pool.run(tests))[len(tests) - 1]
 
     def _culprits(self, test: Test, earlier: list[Test]) -> list[Test]:

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 _LEAST_NOISE = 0.25
 _SPREADS = 3
 _TIMER_SECONDS = 5e-6
+_DEVICE_TIMER_SECONDS = 1e-6
 
 Timings = dict[str, dict[str, float]]
 
@@ -35,7 +36,8 @@ class Baseline:
                 result.warnings.append(f"the baseline has no timing for {backend}")
                 continue
             spread = _SPREADS * math.hypot(before["spread"], now["spread"])
-            noise = max(_LEAST_NOISE * before["median"], spread, _TIMER_SECONDS)
+            tick = _DEVICE_TIMER_SECONDS if "device_timer" in now else _TIMER_SECONDS
+            noise = max(_LEAST_NOISE * before["median"], spread, tick)
             if now["median"] > before["median"] + noise:
                 slower.append(
                     f"{backend} is {now['median'] / before['median']:.2f}x slower "

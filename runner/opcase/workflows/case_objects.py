@@ -12,6 +12,7 @@ import numpy as np
 
 from opcase import schema
 from opcase.call import float_state
+from opcase.call.devices.allocations import FreeingDeviceMemory
 from opcase.case.writer import files_of_case
 from opcase.config import config_file, read_config
 from opcase.engine.caller import frame_for
@@ -147,9 +148,10 @@ class Case:
             if not self.expects_refusal:
                 owed_refusal(problem.call, kernel, rules)
             try:
-                frame = frame_for(kernel, problem.call, rules)
-                frame.load(problem.inputs)
-                return frame.run()
+                with FreeingDeviceMemory():
+                    frame = frame_for(kernel, problem.call, rules)
+                    frame.load(problem.inputs)
+                    return frame.run()
             except Failure as error:
                 raise AssertionError(str(error)) from None
 

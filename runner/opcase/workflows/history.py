@@ -97,7 +97,7 @@ class History:
             "division": self._division,
             "compat": options.compat,
             "folder": os.getcwd(),
-            "device": options.device,
+            "device": ",".join(options.devices) or options.device,
         }
 
 

@@ -49,6 +49,8 @@ def closing_notes(
             f"Note: {counted(tally.not_rerun, 'test')} over --max-rerun-elements, "
             "for which the reruns were left out."
         )
+    for (check, reason), count in tally.not_run.items():
+        yield f"Note: the check {check} did not run in {counted(count, 'test')}: {reason}."
     if tally.warned:
         yield f"Note: {counted(tally.warned, 'test')} with warnings."
     if tally.failed and request.style.brief:  # where gtest's last line is PASSED

@@ -1,5 +1,6 @@
 """The command that runs one test again."""
 
+import copy
 import os
 import shlex
 from collections import defaultdict
@@ -31,7 +32,7 @@ class RerunCommands:
         tests: Sequence[Test] = (),
     ) -> None:
         """`files` and `tests` are all those of the run, before any filter."""
-        self._options, self._tests = options, tests
+        self._options, self._timeout, self._tests = options, timeout, tests
         self._flags = _flags(options, timeout)
         self._ops_of = defaultdict(set)
         for test in tests:
@@ -42,6 +43,14 @@ class RerunCommands:
         # Thousands of failures may ask for the same paths.
         self._all_paths = cache(lambda: _paths(files))
         self._namesakes = cache(self._paths_of_namesakes)
+
+    def on_device(self, device: str) -> "RerunCommands":
+        """For a test that ran on this one of several devices; empty if the run has only one."""
+        if not device:
+            return self
+        commands = copy.copy(self)
+        commands._flags = _flags(self._options.on_devices(device), self._timeout)
+        return commands
 
     def _paths_of_namesakes(self, op: str, stem: str) -> list[str]:
         """An op's files with one stem decide each other's test names, so they go together."""

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from opcase.errors import counted
+from opcase.errors import UsageError, counted
 from opcase.records import LeftOut, Result, Test
 from opcase.report import gtest_files
 from opcase.report.console import list_tests
@@ -112,12 +112,17 @@ class _Run:
         if seed is not None:
             tests = selection.shuffled(tests, seed)
         self.console.notes(opening_notes(request, seed))
-        started, not_run = time.time(), None
+        started, not_run, misuse = time.time(), None, None
         waiting = self._begin(tests, started, iteration)
         try:
             self._run(tests, waiting)
         except KeyboardInterrupt:
             not_run = len(tests) - self.tally.total
+        except UsageError as error:
+            if not self.tally.total:
+                raise
+            # As when a new worker finds the device gone. The results so far are still reported.
+            not_run, misuse = len(tests) - self.tally.total, error
         finally:
             self.console.close()
         seconds = time.time() - started
@@ -128,6 +133,8 @@ class _Run:
             self.console.end(self.tally, seconds, len(self.disabled))
             self.console.notes(closing_notes(request, self.left_out, self.tally, not_run))
         self.console.notes(grouped_failures(self.tally, report.results))
+        if misuse:
+            raise misuse
         if not_run is not None:
             return INTERRUPTED
         return self.tally.exit_status(may_be_empty=request.selection.total_shards > 1)
@@ -169,10 +176,12 @@ class _Run:
             self.console.start(queue[position].name)
 
     def _record(self, index: int, test: Test, result: Result) -> None:
+        commands = self.commands
         if result.status == "failed":
-            result.extras["rerun"] = self.commands.command(test)
+            commands = commands.on_device(result.properties.get("device", ""))
+            result.extras["rerun"] = commands.command(test)
         if self.inquiry:
-            self.inquiry.see(test, result, self.commands)
+            self.inquiry.see(test, result, commands)
         self.offsets[index] = self.history.add(test, result)
         self.tally.add(result)
         self.console.result(result, self.tally)

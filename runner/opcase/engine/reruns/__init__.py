@@ -6,7 +6,7 @@ A new rerun is a function that yields its calls, and a line in its module's `RER
 from collections.abc import Iterator
 
 from opcase.engine.reruns import configurations, data, history, placement, threads
-from opcase.engine.reruns.rerun import FirstCall, Rerun
+from opcase.engine.reruns.rerun import CannotRun, FirstCall, Rerun
 from opcase.findings import Stage
 
 # The plain repeat comes first, and is the trial's own, since it also compares bits.
@@ -18,7 +18,11 @@ RERUNS = data.RERUNS | placement.RERUNS | history.RERUNS | configurations.RERUNS
 
 def reruns(first: FirstCall) -> Iterator[tuple[Stage, Rerun]]:
     for name, calls in RERUNS.items():
-        if first.allows(name):
+        if not first.allows(name):
+            continue
+        try:
             for rerun in calls(first):
                 words = f"on the rerun {rerun.label}"
                 yield Stage(name, words, rerun.advice, rerun.crash_hint), rerun
+        except CannotRun as reason:
+            first.caller.result.extras.setdefault("not_run", {})[name] = str(reason)

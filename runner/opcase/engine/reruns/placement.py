@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opcase.call.buffer import Placement
-from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
+from opcase.engine.reruns.rerun import CannotRun, FirstCall, Rerun, Reruns
 from opcase.ops.call import Call
 from opcase.ops.dtypes import DTYPES, PACKED
 from opcase.ops.spec import Shape, TensorSpec, block_of, gapped_strides, is_sparse, styled_strides
@@ -48,7 +48,7 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
 def _gap_unit(first: FirstCall, tensor: TensorSpec) -> int:
     """Rows that were as aligned as the kernel declares stay so."""
     bits = DTYPES[tensor.dtype].bits
-    return math.lcm(8 * max(first.kernel.alignment, 1), bits) // bits
+    return math.lcm(8 * max(first.kernel.alignment, first.frame.device.alignment, 1), bits) // bits
 
 
 def _with_strides(call: Call, strides: Mapping[str, Shape | None]) -> Call:
@@ -62,6 +62,8 @@ def _with_strides(call: Call, strides: Mapping[str, Shape | None]) -> Call:
 def _misaligned(first: FirstCall) -> Iterator[Rerun]:
     if first.kernel.alignment or not first.framework.sees_memory:
         return
+    if alignment := first.frame.device.alignment:
+        raise CannotRun(f"the device needs tensors aligned to {alignment} bytes")
     call, names = first.problem.call, first.frame.buffer_names
     choices = {"with misaligned buffers": names}
     if len(names) > 1:
@@ -81,9 +83,11 @@ def _misaligned(first: FirstCall) -> Iterator[Rerun]:
 def _fence(first: FirstCall) -> Iterator[Rerun]:
     """Any array may hand its pointer to compiled code, or to Triton's interpreter."""
     call = first.problem.call
-    if not (first.framework.sees_memory and first.frame.device.is_host):
+    if not (first.framework.sees_memory and first.rules.checks("memory")):
         return
-    if not first.rules.checks("memory") or any(map(is_sparse, call.buffers.values())):
+    if not first.frame.device.is_host:
+        raise CannotRun("only the host has protected pages, so stray reads may go unseen")
+    if any(map(is_sparse, call.buffers.values())):
         return
     alignment = first.kernel.alignment
     if not (alignment or first.allows("misaligned")):
@@ -102,13 +106,16 @@ def _fence(first: FirstCall) -> Iterator[Rerun]:
 
 def _stream(first: FirstCall) -> Iterator[Rerun]:
     stream = first.framework.stream
-    if stream and first.frame.device.has_streams:
-        yield Rerun(
-            "with data that arrives late on the call's stream",
-            call=first.problem.call,
-            placement=Placement(late=True),
-            advice=f"all of the kernel's work must be on {stream}, or wait for it",
-        )
+    if not stream or first.frame.device.is_host:
+        return
+    if not first.frame.device.can_delay:
+        raise CannotRun("the device has no stream on which data can be delayed")
+    yield Rerun(
+        "with data that arrives late on the call's stream",
+        call=first.problem.call,
+        placement=Placement(late=True),
+        advice=f"all of the kernel's work must be on {stream}, or wait for it",
+    )
 
 
 RERUNS: Reruns = {

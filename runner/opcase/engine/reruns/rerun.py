@@ -53,6 +53,10 @@ class Rerun:
     check_premise: Callable[[], None] = lambda: None
 
 
+class CannotRun(Exception):
+    """A rerun would apply to the kernel, but the device does not allow it. The message says why."""
+
+
 class FirstCall(NamedTuple):
     """The call that the case asks for."""
 

@@ -11,7 +11,7 @@ from typing import Any
 from opcase.call.conventions import frames_in_use
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch, switched
-from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
+from opcase.engine.reruns.rerun import CannotRun, FirstCall, Rerun, Reruns
 from opcase.machine import usable_cores
 
 _OTHER_CALLERS = 2
@@ -73,8 +73,10 @@ def _calling(frames: Sequence[Frame]) -> Iterator[None]:
 
 
 def _thread_counts(first: FirstCall) -> Iterator[Rerun]:
-    if not (first.rules.thorough and first.frame.device.is_host) or first.framework.is_pure:
+    if not first.rules.thorough or first.framework.is_pure:
         return
+    if not first.frame.device.is_host:
+        raise CannotRun("only the host's number of threads can be set")
     for count in sorted({*_THREAD_COUNTS, max(usable_cores() + 1, *_THREAD_COUNTS)}):
         yield Rerun(
             f"with {count} threads",

@@ -10,7 +10,7 @@ import numpy as np
 from opcase.ops.adapters.base import Adapter, Arithmetic, Computation, working_type
 from opcase.ops.adapters.jax_interpreter import Interpreter, Value
 from opcase.ops.dtypes import DTYPES, INTEGERS, Array, name_of
-from opcase.options import HOST
+from opcase.options import HOST, split_device
 
 
 class JaxAdapter(Adapter):
@@ -88,9 +88,12 @@ def _is_double(values: Array) -> bool:
 
 
 def _device(name: str) -> Any:
-    """None stands for JAX's default device."""
-    kind, _, index = name.partition(":")
-    return None if name == HOST else jax.devices(kind)[int(index or 0)]
+    """None stands for JAX's default device, which is also the place if JAX lacks this one."""
+    kind, index = split_device(name)
+    try:
+        return None if name == HOST else jax.devices(kind)[index]
+    except (RuntimeError, IndexError):
+        return None
 
 
 @contextmanager

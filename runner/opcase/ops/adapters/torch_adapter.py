@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,15 @@ from opcase.ops.dtypes import Array
 from opcase.ops.spec import Shape
 from opcase.options import HOST
 
-# These devices have no float64, so references stay on the host.
-_WITHOUT_FLOAT64 = ("mps",)
+
+@cache
+def _place_for_references(device: str) -> str:
+    """The host, unless PyTorch has this device and float64 on it."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except Exception:  # each backend that is missing raises another
+        return HOST
+    return device
 
 
 class TorchAdapter(Adapter):
@@ -78,7 +86,7 @@ class TorchAdapter(Adapter):
     def run(
         self, compute: Computation, inputs: Mapping[str, Array], how: Arithmetic
     ) -> dict[str, Any]:
-        device = HOST if how.device.startswith(_WITHOUT_FLOAT64) else how.device
+        device = _place_for_references(how.device)
         with ExitStack() as stack:
             stack.enter_context(self.allowing_gradients())
             stack.enter_context(torch.no_grad())

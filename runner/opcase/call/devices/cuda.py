@@ -1,0 +1,111 @@
+"""NVIDIA's GPUs, through the CUDA runtime alone."""
+
+import ctypes as c
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from opcase.call import abi
+from opcase.ops.dtypes import Array
+
+CRASH_HINT = "to see where, put compute-sanitizer before the rerun command and add --in-process"
+
+_HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE = 1, 2, 3
+# Such a stream does not wait for the default one, which would hide a launch on the wrong stream.
+_NON_BLOCKING = 1
+_L2_CACHE_SIZE = 38
+
+
+class CudaError(Exception):
+    """The runtime is missing, or has returned an error."""
+
+
+class Cuda:
+    """A handle is a device pointer, and the stream a cudaStream_t, each as a number."""
+
+    dlpack_type = abi.CUDA
+    crash_hint = CRASH_HINT
+
+    def __init__(self, index: int) -> None:
+        self._runtime, self._index = _runtime(), index
+        self._runtime.cudaGetErrorString.restype = c.c_char_p
+        self._stream, self._start, self._stop = c.c_void_p(), c.c_void_p(), c.c_void_p()
+        self._call("cudaStreamCreateWithFlags", c.byref(self._stream), _NON_BLOCKING)
+        self.stream = self._stream.value
+        for event in (self._start, self._stop):
+            self._call("cudaEventCreate", c.byref(event))
+        size = c.c_int()
+        self._call("cudaDeviceGetAttribute", c.byref(size), _L2_CACHE_SIZE, index)
+        self.cache_size = size.value
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        # Each thread has its own current device, and a kernel may have changed it.
+        status = self._runtime.cudaSetDevice(self._index)
+        status = status or getattr(self._runtime, function)(*arguments)
+        if status:
+            self._runtime.cudaGetLastError()  # or the next kernel would take it for its own
+            raise CudaError(self._runtime.cudaGetErrorString(status).decode())
+
+    def allocate(self, size: int) -> int | None:
+        pointer = c.c_void_p()
+        self._call("cudaMalloc", c.byref(pointer), c.c_size_t(size))
+        return pointer.value
+
+    def free(self, handle: int) -> None:
+        self._call("cudaFree", c.c_void_p(handle))
+
+    def copy_in(self, handle: int, data: Array) -> None:
+        self._queue_copy(handle, data.ctypes.data, data.size, _HOST_TO_DEVICE)
+        self._call("cudaStreamSynchronize", self._stream)
+
+    def copy_out(self, handle: int, data: Array) -> None:
+        self._queue_copy(data.ctypes.data, handle, data.size, _DEVICE_TO_HOST)
+        self._call("cudaStreamSynchronize", self._stream)
+
+    def synchronize(self) -> None:
+        self._call("cudaDeviceSynchronize")
+
+    def queue_copy(self, to: int, source: int, size: int) -> None:
+        self._queue_copy(to, source, size, _DEVICE_TO_DEVICE)
+
+    def _queue_copy(self, to: int, source: int, size: int, direction: int) -> None:
+        places = c.c_void_p(to), c.c_void_p(source)
+        self._call("cudaMemcpyAsync", *places, c.c_size_t(size), direction, self._stream)
+
+    def queue_delay(self, seconds: float) -> None:
+        """The stream waits for a host function, and usleep fits that type without any Python."""
+        microseconds = c.c_void_p(round(seconds * 1e6))
+        self._call("cudaLaunchHostFunc", self._stream, c.CDLL(None).usleep, microseconds)
+
+    def start_timer(self) -> None:
+        self._call("cudaEventRecord", self._start, self._stream)
+
+    def stop_timer(self) -> float:
+        milliseconds = c.c_float()
+        self._call("cudaEventRecord", self._stop, self._stream)
+        self._call("cudaEventSynchronize", self._stop)
+        self._call("cudaEventElapsedTime", c.byref(milliseconds), self._start, self._stop)
+        return milliseconds.value / 1e3
+
+
+def _runtime() -> c.CDLL:
+    for name in _candidates():
+        with suppress(OSError):
+            return c.CDLL(name)
+    raise CudaError("libcudart was not found; set CUDA_HOME to the toolkit's folder")
+
+
+def _candidates() -> Iterator[str]:
+    """The environment's own come first, as PyTorch or JAX will be bound to the one we load."""
+    for folder in sys.path:
+        yield from map(str, sorted(Path(folder).glob("nvidia/*/lib/libcudart.so*"), reverse=True))
+    toolkits = [sys.prefix, os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    if nvcc := shutil.which("nvcc"):
+        toolkits.append(str(Path(nvcc).resolve().parents[1]))
+    for toolkit in filter(None, [*toolkits, "/usr/local/cuda"]):
+        yield from map(str, sorted(Path(toolkit).glob("lib*/libcudart.so*")))
+    yield from (f"libcudart.so{version}" for version in ("", ".13", ".12", ".11.0"))
