@@ -25,7 +25,9 @@ from opcase.ops.rng import Rng
 _Move = dict[str, Array]
 
 _RANDOM_RUNS = 16
-_MOST_CLIMBING_RUNS = 1024
+_MOST_CLIMBING_RUNS = 2048
+# The climb ends after this many runs without a gain.
+_PATIENCE = 256
 # The elements that all climbing runs together may read and write.
 _CLIMBING_BUDGET = 1 << 24
 _HALVINGS = 6
@@ -56,34 +58,42 @@ class Decisions:
         """With the reference's answer in the place of each other right one. Raises Failure."""
         if not any(mask.any() for mask in self._unseen.values()):
             return self._outputs
-        wrong_at_first = _total(self._unseen)
-        self._open = self._counts(self._unseen) > 0
-        best, fewest = next(self._moves()), self._counts(self._unseen)
+        self._fewest = at_first = self._counts(self._unseen)
+        self._open, self._best = at_first > 0, next(self._moves())
         for move in self._moves():
-            best, fewest = self._better(move, best, fewest)
-        if _total(self._unseen) < wrong_at_first:
-            runs = min(_CLIMBING_BUDGET // self._problem.oracle.elements, _MOST_CLIMBING_RUNS)
-            for run in range(runs):
-                best, fewest = self._better(self._redrawn(best, run), best, fewest)
+            self._try(move)
+        # An answer in which nothing has jumped the kernel's way is wrong, and the test fails.
+        if (self._counts(self._unseen) < at_first)[self._open].all():
+            self._climb()
         self._reject_mixtures()
         return self._settled
 
-    def _better(self, move: _Move, best: _Move, fewest: Array) -> tuple[_Move, Array]:
-        """Tries a move. Gives the better of the two, with its misses in each answer."""
+    def _climb(self) -> None:
+        last_gain = 0
+        for run in range(
+            min(_CLIMBING_BUDGET // self._problem.oracle.elements, _MOST_CLIMBING_RUNS)
+        ):
+            before = self._fewest[self._open].sum()
+            if not before or run - last_gain > _PATIENCE:
+                return
+            self._try(self._redrawn(self._best, run))
+            if self._fewest[self._open].sum() < before:
+                last_gain = run
+
+    def _try(self, move: _Move) -> None:
         if not self._open.any():
-            return best, fewest
+            return
         try:
             nearby = self._moved(move)
             misses = self._misses(nearby)
         except Exception:  # the moved values are outside the op's domain
-            return best, fewest
+            return
         self._unseen = {name: self._unseen[name] & misses[name] for name in misses}
         counts = self._counts(misses)
         if (found := self._open & (counts == 0)).any():
             self._adopt(nearby, found)
-        if counts[self._open].sum() <= fewest[self._open].sum():
-            return move, counts
-        return best, fewest
+        if counts[self._open].sum() <= self._fewest[self._open].sum():
+            self._best, self._fewest = move, counts
 
     def _adopt(self, nearby: Problem, found: Array) -> None:
         """Judges these answers by the run that gives them, and replaces them with our own."""
@@ -201,7 +211,3 @@ class Decisions:
         nearby = problem.with_moved_inputs({**problem.inputs, **moved})
         nearby.call = replace(problem.call, params=problem.call.params | params)
         return nearby
-
-
-def _total(masks: Tensors) -> int:
-    return sum(int(np.count_nonzero(mask)) for mask in masks.values())

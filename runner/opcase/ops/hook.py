@@ -9,16 +9,21 @@ from opcase.ops.expression import Scope, Unbound, parse_expression
 
 
 class Hook:
-    """A function whose arguments are looked up by name, or an expression."""
+    """An expression, or a function whose arguments are looked up by name.
+
+    A function's `**rest` gets all else that is known, but for the tensors that it does not name.
+    """
 
     def __init__(self, source: Callable[..., Any] | str) -> None:
-        self.source = source
+        self.source, self._takes_rest = source, False
         if isinstance(source, str):
             self.name = source
             self.required = self.names = tuple(parse_expression(source).names)
         else:
             self.name = getattr(source, "__name__", repr(source))
-            arguments = inspect.signature(source).parameters.values()
+            declared = inspect.signature(source).parameters.values()
+            arguments = [a for a in declared if a.kind is not a.VAR_KEYWORD]
+            self._takes_rest = len(arguments) < len(declared)
             self.names = tuple(argument.name for argument in arguments)
             self.required = tuple(a.name for a in arguments if a.default is a.empty)
 
@@ -32,4 +37,6 @@ class Hook:
         for name in self.required:
             if name not in scope:
                 raise Unbound(name)
+        if self._takes_rest:
+            return self.source(**scope)
         return self.source(**{name: scope[name] for name in self.names if name in scope})

@@ -42,7 +42,8 @@ def _declaration(op: Op) -> list[str]:
 
 def _rows(op: Op) -> Iterator[tuple[str, str]]:
     for name in op.stated.inputs:
-        yield "input", f"{name}: {op.type_texts[name]}"
+        remark = ", may be overwritten" if name in op.scratch else ""
+        yield "input", f"{name}: {op.type_texts[name]}{remark}"
     for name in op.stated.outputs:
         remarks = {
             "in place": name in op.always_in_place,
@@ -55,7 +56,14 @@ def _rows(op: Op) -> Iterator[tuple[str, str]]:
     for name, choices in op.dtypes.items():
         yield "dtype", f"{name}: {', '.join(choices)}"
     for name, tags in op.layouts.items():
-        yield "layout", f"{name}: {', '.join(tags)}"
+        plain = f"; ARRAY is {op.own_layouts[name]}" if name in op.own_layouts else ""
+        yield "layout", f"{name}: {', '.join(tags)}{plain}"
+    fixed = {name: tag for name, tag in op.own_layouts.items() if name not in op.layouts}
+    for tag in dict.fromkeys(fixed.values()):
+        yield "layout", f"{', '.join(name for name in fixed if fixed[name] == tag)}: {tag}"
+    if op.stated.decided_per is not None:
+        dims = ", ".join(op.stated.decided_per)
+        yield "ties", "either side passes, as a whole answer" + (dims and f" for each {dims}")
     yield from _parameter_rows(op)
     for rule in op.where:
         yield "where", rule.text
