@@ -50,7 +50,7 @@ def test_tensorflows_convolutions(cli, shared):
 
 
 @pytest.mark.extras
-def test_all_of_mlu_ops(cli, shared):
+def test_mlu_ops_cases_of_the_ops_that_have_kernels(cli, shared):
     run = cli(
         "run",
         shared / "cases" / "mlu-ops",
@@ -58,8 +58,5 @@ def test_all_of_mlu_ops(cli, shared):
         "--backend=torch",
         "--no-check=reruns",
     )
-    assert (run.failures, len(run.passed), len(run.skipped)) == ({}, 2 * 31, 2 * 84)
-    assert all(
-        name.partition(".")[0] in run.tests[name]["skipped"][0]["message"].splitlines()[1]
-        for name in run.skipped
-    )
+    assert (run.failures, len(run.passed), run.skipped) == ({}, 2 * 31, [])
+    assert f"{2 * 84} tests deselected" in run.out
