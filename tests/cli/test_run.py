@@ -180,7 +180,7 @@ def test_a_terminal_gets_progress_and_a_table(
     executable, stunts, write, toy_plugin, tmp_path, no_color
 ):
     stunts(60, {7: "wrong"}, seconds=0.002)
-    write("cases/other.prototxt", 'op_name: "nms"')
+    write("cases/other.prototxt", 'op_name: "unique"')
     ours, theirs = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "NO_COLOR": no_color, "COLUMNS": "120"}
     with subprocess.Popen([executable, "run", toy_plugin], cwd=tmp_path, env=env, stdout=theirs):
@@ -193,7 +193,7 @@ def test_a_terminal_gets_progress_and_a_table(
     text = re.sub(r"\x1b\[[0-9;?]*\w", "", shown.decode())
     assert re.search(r"\d+/61 \d+ passed.* left", text)
     assert re.search(r"stunt\W+59 passed, 1 failed", text)
-    assert "1 skipped: the op nms is not known" in text
+    assert "1 skipped: the op unique is not known" in text
     assert text.index("stunt.s_7/toy") < text.index("59 passed, 1 failed ") and "RUN" not in text
 
 

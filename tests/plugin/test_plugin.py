@@ -14,7 +14,7 @@ def test_items_have_the_command_lines_verdicts_and_messages(
         "cases/known.prototxt",
         'op_name: "stunt" param { name: "act" strings: "wrong" } setting { xfail: "known" }',
     )
-    write("cases/other.prototxt", 'op_name: "nms"')
+    write("cases/other.prototxt", 'op_name: "unique"')
     code, out = run_pytest("cases", plugin)
     assert code == 1 and "2 failed, 2 passed, 1 skipped, 1 xfailed" in out
     assert "runner/" not in out and "Traceback" not in out
@@ -135,7 +135,7 @@ def test_a_projects_configuration_applies_from_the_folder_above(run_pytest, cli,
 
 
 def test_a_run_of_skips_says_that_nothing_was_tested(run_pytest, write):
-    write("cases/a.prototxt", 'op_name: "nms"')
+    write("cases/a.prototxt", 'op_name: "unique"')
     assert "no kernel was tested" in run_pytest("cases")[1]
     write("cases/b.prototxt", 'op_name: "sqrt"')
     assert "no kernel was tested" not in run_pytest("cases")[1]

@@ -14,7 +14,7 @@ ACTS = {3: "wrong", 20: "raise", 31: "segfault"}
 EXPECTED = {f"stunt.s_{n}/toy": "failed" if n in ACTS else "passed" for n in range(60)} | {
     "stunt.data/toy": "passed",
     "stunt.broken/toy": "failed",
-    "nms.other/toy": "skipped",
+    "unique.other/toy": "skipped",
 }
 
 
@@ -26,7 +26,7 @@ def suite(stunts, write, repo):
         "cases/data.prototxt", 'op_name: "stunt" input { id: "x" shape { dims: 2 } path: "x.bin" }'
     )
     write("cases/broken.prototxt", 'op_name: "stunt"\ninptu {}')
-    write("cases/other.prototxt", 'op_name: "nms" nms_param { anything: 1 }')
+    write("cases/other.prototxt", 'op_name: "unique" unique_param { anything: 1 }')
     write("plugins/helper.py", (repo / "tests" / "toy.py").read_text())
     write("plugins/entry.py", "import helper\n")
     return "--plugin=plugins/entry.py"
