@@ -17,6 +17,7 @@ import zstandard
 from google.protobuf import text_format
 
 from opcase import schema
+from opcase.call.abi import INCLUDE_DIR
 from opcase.case.nodes import data_field
 from opcase.case.source import CaseFile
 from opcase.case.values import inline_values
@@ -24,7 +25,6 @@ from opcase.judge.scores import score
 from opcase.options import Limits
 
 OPCASE = Path(sys.executable).with_name("opcase")
-PROTO = Path(__file__).parent.parent / "proto"
 PEER_TESTS = """
 import numpy as np, pytest
 
@@ -53,7 +53,7 @@ def command(*words, stdin=os.devnull):
     return run
 
 
-def peak_memory(*words):
+def peak_memory(*words, status=0):
     """The largest resident size of the command and of each of its workers, summed, in MB."""
     import psutil
 
@@ -65,7 +65,7 @@ def peak_memory(*words):
         except psutil.Error:
             pass
         time.sleep(0.05)
-    assert process.returncode == 0
+    assert process.returncode == status
     return sum(peaks.values()) / 1e6
 
 
@@ -116,7 +116,7 @@ def text():
             sys.executable,
             "-m",
             "grpc_tools.protoc",
-            f"-I{PROTO}",
+            f"-I{INCLUDE_DIR}",
             "--encode=opcase.Node",
             "opcase/case.proto",
         ]
