@@ -93,3 +93,11 @@ def test_paths_need_not_be_ascii_under_the_c_locale(cli, write, tmp_path):
     run = cli("run", "données", *flags, env=ascii_only)
     assert run.code == 0 and "abs.é/mine" in run.passed, run.out
     assert (tmp_path / "ré.html").exists()
+
+
+def test_a_rerun_line_names_no_file_of_another_op(cli, write):
+    for op in ("abs", "sqrt", "log"):
+        write(f"cases/{op}/sizes.prototxt", f'op_name: "{op}"')
+    write("mine.py", WRONG_ABS)
+    (message,) = cli("run", "--plugin=mine.py").failures.values()
+    assert "rerun: opcase run cases/abs/sizes.prototxt --backend=mine" in message

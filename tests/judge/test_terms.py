@@ -72,6 +72,14 @@ def test_cancellation_is_8_roundings_of_the_formulas_own_steps():
     assert 1.2 < median_limit(trial) / (8 * U * 1024 * 2**0.5) < 3.2
 
 
+def test_long_sums_that_cancel_may_each_be_added_in_order():
+    """No input moves their difference, as none moves attention's gradient for a single key."""
+    x = normal((16, 65536))
+    trial = Trial(lambda x: x.sum(1) - x[:, ::-1].sum(1), x)
+    assert trial.passes(lambda x: x.cumsum(1)[:, -1] - x[:, ::-1].cumsum(1)[:, -1])
+    assert not trial.passes(lambda x: x[:, 1:].sum(1) - x.sum(1))
+
+
 def untraced(x):
     return np.asarray(x) + 1024 - 1024
 

@@ -11,6 +11,8 @@ from opcase.derived.space import Space, Variation
 
 # Just past a block's threads, a large tile, and a grid's axis. They leave tails of every tile.
 _PAST_LIMITS = (1031, 4099, 65543)
+# Past a vocabulary, and where a kernel splits one row among blocks. Only the plainest call has it.
+_PAST_A_MILLION = 1_048_583
 # Two sizes whose product is past each of those limits.
 _PAST_LIMITS_TOGETHER = ((35, 33), (67, 65), (259, 257))
 # Of the calls with other choices, this many get the largest size, and the rest the one below.
@@ -38,7 +40,7 @@ def _sized(
 
 def _past_limits(space: Space) -> Iterator[Variation | None]:
     for axis in axes_of(space.start.valid_plan):
-        for size in _PAST_LIMITS:
+        for size in (*_PAST_LIMITS, _PAST_A_MILLION):
             yield _sized(space, space.start, {axis: size})
     # Other dtypes and parameters take other paths, with grids of their own.
     for number, (words, base) in enumerate(_every_value_once(space), 1):

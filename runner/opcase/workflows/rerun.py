@@ -54,7 +54,9 @@ class RerunCommands:
 
     def _paths_of_namesakes(self, op: str, stem: str) -> list[str]:
         """An op's files with one stem decide each other's test names, so they go together."""
-        files = [file for file in self._by_stem[stem] if op in self._ops_of.get(file, [op])]
+        # A file without a test here is another op's, unless tags have deselected its tests.
+        unknown = [op] if self._options.tags or not self._tests else []
+        files = [file for file in self._by_stem[stem] if op in self._ops_of.get(file, unknown)]
         # Their path leads into the installation. A derived test depends on which file is first.
         are_bundled = all(Path(file).is_relative_to(bundled_cases()) for file in files)
         if files and are_bundled and not self._options.thorough:
