@@ -22,6 +22,10 @@ _GLIMPSE = 64
 _MOST_RESAMPLED = 1 << 18
 # An error of the float32 reference above this share of the largest value is a jump or an overflow.
 LARGEST_ROUNDING = 2.0**-10
+# An element cancels if its steps move it this many times as far as its inputs do.
+_CANCELLING = 16
+# The term for cancellation covers a sum of up to this number squared as one step.
+_GROWTH_OF_A_STEP = 16
 # Written out, so that a float32 test need not import the library that has the type.
 _BFLOAT16_ROUNDOFF = 2.0**-8
 
@@ -129,10 +133,23 @@ class Evidence:
         if stage.growth:
             facts = facts._replace(growth=fan_in.growth(self.oracle)[self.name])
         if runs := stage.formula_runs:
-            facts = facts._replace(step_slope=self._probed(probes.step_slopes, runs, step))
+            step_slope = self._with_long_sums(self._probed(probes.step_slopes, runs, step), facts)
+            facts = facts._replace(step_slope=step_slope)
             unexplained = self._unexplained(facts, runs, is_lossy)
             facts = facts._replace(unexplained=unexplained, jump=self._jumps(facts, runs))
         return facts
+
+    def _with_long_sums(self, step_slope: Each, facts: Facts) -> Each:
+        """Two long sums may cancel whatever the inputs are, so that no slope shows their errors.
+
+        Adding in order errs by the size of the partial sums, even where the whole sum is small.
+        """
+        growth = math.sqrt(fan_in.average_terms(self.oracle)[self.name]) / _GROWTH_OF_A_STEP
+        cancels = step_slope > _CANCELLING * (np.abs(self.flat) + facts.slope)
+        if growth <= 1 or not cancels.any():
+            return step_slope
+        usual = np.median(np.asarray(step_slope)[cancels])
+        return np.where(cancels, growth * np.maximum(step_slope, usual), step_slope)
 
     def _probed(self, probe: Callable[..., Tensors], runs: int, *arguments: Any) -> Each:
         return probes.largest(self.oracle, probe, runs, *arguments).get(self.name, 0.0)

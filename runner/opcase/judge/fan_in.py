@@ -36,7 +36,7 @@ def growth(oracle: Oracle) -> Tensors:
 def _terms(oracle: Oracle) -> Tensors:
     """The tensor's average, which is exact, except where an element's own count is far from it."""
     total = sum(oracle.inputs[name].size for name in _summed_inputs(oracle))
-    averages, terms = _average_terms(oracle), {}
+    averages, terms = average_terms(oracle), {}
     for name, own in _own_terms(oracle, total).items():
         average = averages[name]
         counts = np.full(own.shape, average)
@@ -50,7 +50,8 @@ def _summed_inputs(oracle: Oracle) -> list[str]:
     return oracle.floats or [name for name, values in oracle.inputs.items() if values.size]
 
 
-def _average_terms(oracle: Oracle) -> dict[str, float]:
+@remembered
+def average_terms(oracle: Oracle) -> dict[str, float]:
     """If one of I inputs reaches k of O outputs, an output has about k·I/O terms."""
     averages = dict.fromkeys(oracle.expected, float(LEAST_TERMS))
     for name in _summed_inputs(oracle):

@@ -82,11 +82,8 @@ def underflow(facts: Facts) -> Each:
 
 
 def cancellation(facts: Facts) -> Each:
-    """The formula loses digits, as 1 + erf(x) does, or computes its weights from coordinates.
-
-    What cancels may be two long sums, each of which has the error of adding in order.
-    """
-    return 8 * facts.unit * facts.step_slope * np.maximum(facts.growth / 32, 1)
+    """The formula loses digits, as 1 + erf(x) does, or computes its weights from coordinates."""
+    return 8 * facts.unit * facts.step_slope
 
 
 def unseen_cancellation(facts: Facts) -> Each:
