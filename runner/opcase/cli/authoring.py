@@ -1,6 +1,7 @@
 """The commands that describe ops and write case files."""
 
 import argparse
+import shlex
 import sys
 from pathlib import Path
 
@@ -156,23 +157,60 @@ def convert(arguments: list[str]) -> int:
 
 
 def import_cases(arguments: list[str]) -> int:
+    description = (
+        "Write other projects' tests as cases. `onnx` takes ONNX's single-node tests of our ops, "
+        "and `trace` the problem files of FlashInfer-Bench or SOL-ExecBench."
+    )
+    parser = Parser("import", description, ["onnx onnx_cases/", "trace problems/ -o imported/"])
+    add = parser.add_argument
+    add("source", choices=["onnx", "trace"])
+    add("folder", nargs="?", metavar="DIR", help="the problem files; for onnx, the same as -o")
+    add("-o", "--output", metavar="DIR", help="where to write: by default onnx_cases or imported")
+    parser.add_force()
+    parser.add_loading_flags()
+    flags = parser.read(arguments)
+    return _import_onnx(flags) if flags.source == "onnx" else _import_trace(flags)
+
+
+def _import_onnx(flags: argparse.Namespace) -> int:
     from opcase.workflows.onnx_import import onnx_cases
 
-    parser = Parser(
-        "import", "Write ONNX's single-node tests of our ops as cases.", ["onnx onnx_cases/"]
-    )
-    parser.add_argument("source", choices=["onnx"])
-    parser.add_argument(
-        "folder", nargs="?", default="onnx_cases", metavar="DIR", help="by default onnx_cases"
-    )
-    parser.add_force()
-    _, flags = _start(parser, arguments)
+    Session(configured(flags, ()).options)  # a plugin may have translators too
+    folder = flags.output or flags.folder or "onnx_cases"
     files, left_out = onnx_cases()
-    _write_all(Path(flags.folder), files, flags.force)
+    _write_all(Path(folder), files, flags.force)
     for name, reason in left_out.items():
         print(f"left out {name}: {reason}")
-    print(f"wrote {counted(len(files), 'case')} to {flags.folder}, and left out {len(left_out)}")
+    print(f"wrote {counted(len(files), 'case')} to {folder}, and left out {len(left_out)}")
     return 0
+
+
+def _import_trace(flags: argparse.Namespace) -> int:
+    """It loads no plugin, since those of an earlier import would run what they came from."""
+    from opcase.workflows.trace.finding import ProblemSet
+    from opcase.workflows.trace.project import project_files, write_project
+
+    if flags.folder is None:
+        raise UsageError("name the folder of problem files: opcase import trace DIR -o OUT")
+    found = ProblemSet(Path(flags.folder), flags.allow_outside_paths)
+    for each in found.left_out:
+        print(safe(f"left out {each.what}: {each.reason}"))
+    definitions, folder = list(found.definitions.values()), flags.output or "imported"
+    if not definitions:
+        print("wrote nothing")
+        return 1
+    write_project(Path(folder), project_files(definitions), flags.force)
+    cases = counted(sum(len(each.workloads) for each in definitions), "case")
+    kernels = sum(len(each.solutions) for each in definitions)
+    written = f"{counted(len(definitions), 'op')}, {cases} and {counted(kernels, 'kernel')}"
+    print(safe(f"wrote {written} to {folder}, and left out {len(found.left_out)}"))
+    print(
+        "Nothing was run. The references and solutions in sources/ are Python, and any opcase "
+        "command there will run them: read them first, unless you trust their authors."
+    )
+    flag = "" if kernels else " --plugin YOUR_KERNELS.py"
+    print(safe(f"To test: cd {shlex.quote(folder)} && opcase run{flag}"))
+    return int(any(each.is_malformed for each in found.left_out))
 
 
 def include_dir(arguments: list[str]) -> int:

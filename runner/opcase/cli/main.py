@@ -24,7 +24,7 @@ _COMMANDS = {
     "new": ("authoring", "write a commented case for an op"),
     "expand": ("authoring", "write a sweep's points as plain MLU-OPS cases"),
     "convert": ("authoring", "convert a case between text and binary"),
-    "import": ("authoring", "write cases from ONNX's node tests"),
+    "import": ("authoring", "write cases from ONNX's tests, or benchmarks' problem files"),
     "schema": ("authoring", "print the path of case.proto, for editors and protoc"),
     "include-dir": ("authoring", "print the folder of opcase.h"),
 }

@@ -1,0 +1,1 @@
+"""The problem files of FlashInfer-Bench and SOL-ExecBench, as a project of plugins and cases."""

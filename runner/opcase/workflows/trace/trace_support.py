@@ -1,0 +1,155 @@
+"""What the imported plugins share: loading their sources, and calling them as their harness does.
+
+`opcase import trace` copies this file beside them.
+"""
+
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# By the op's name for each argument: the problem file's, and its dtype.
+Arguments = Mapping[str, tuple[str, str]]
+
+_FLOAT4 = "float4_e2m1fn"
+_FLOAT4_SIZES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+
+
+class Problem:
+    """One definition's reference and solutions."""
+
+    def __init__(self, plugin: str, inputs: Arguments, outputs: Arguments) -> None:
+        self._folder = Path(plugin).resolve().parent.parent / "sources" / Path(plugin).stem
+        self._inputs, self._outputs = inputs, outputs
+        # Now, since a reference runs with its types widened. A broken one fails only its own tests.
+        self._reference: types.ModuleType | Exception
+        try:
+            self._reference = _load(self._folder, "reference.py")
+        except Exception as error:
+            self._reference = error
+
+    def _function(self, name: str) -> Any:
+        if isinstance(self._reference, Exception):
+            raise self._reference.with_traceback(None)
+        return getattr(self._reference, name)
+
+    def _in_order(self, returned: Any) -> Sequence[Any]:
+        if isinstance(returned, Mapping):
+            return [returned[key] for key, _ in self._outputs.values()]
+        return returned if isinstance(returned, tuple | list) else [returned]
+
+    def run(self, *arguments: Any) -> tuple[Any, ...]:
+        """The reference, on values as opcase gives them: int64, and float4 as wide floats."""
+        dtypes = [dtype for _, dtype in self._inputs.values()]
+        returned = self._function("run")(*map(_as_declared, arguments, dtypes))
+        outputs = list(self._in_order(returned))
+        for at, (_, dtype) in enumerate(self._outputs.values()):
+            if dtype == _FLOAT4:
+                outputs[at] = _unpacked(outputs[at])
+        return tuple(outputs)
+
+    def solve(
+        self, backend: str, file: str, function: str, inputs: list[Any], out: Sequence[Any] = ()
+    ) -> Sequence[Any] | None:
+        """A solution is loaded when it is first called."""
+        declared = [*self._inputs.values(), *self._outputs.values()]
+        arguments = [
+            value.view(torch.float4_e2m1fn_x2) if dtype == _FLOAT4 else value
+            for value, (_, dtype) in zip([*inputs, *out], declared, strict=False)
+        ]
+        returned = getattr(_load(self._folder / backend, file), function)(*arguments)
+        return None if out else self._in_order(returned)
+
+    def custom(self, function: str, given: Sequence[str]) -> "CustomInputs":
+        """`given` are the axes and scalars that the reference's function is told."""
+
+        def make(values: Mapping[str, Any]) -> dict[str, Any]:
+            told = {self._inputs.get(name, [name])[0]: value for name, value in values.items()}
+            made = self._function(function)(told, torch.device("cpu"))
+            return {
+                name: _unpacked(made[key]) if dtype == _FLOAT4 else made[key]
+                for name, (key, dtype) in self._inputs.items()
+                if key in made
+            }
+
+        return CustomInputs(make, given)
+
+
+class CustomInputs:
+    """An op's hooks for the inputs that one function makes together."""
+
+    def __init__(self, make: Callable[[dict[str, Any]], dict[str, Any]], given: Sequence[str]):
+        self._make, self._given = make, given
+        self._draw = lru_cache(maxsize=1)(self._drawn)
+        # The first tensor's hook chooses it. The others name that tensor, and so come after it.
+        self._seed = 0
+
+    def _drawn(self, seed: int, *values: Any) -> dict[str, Any]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self._make(dict(zip(self._given, values, strict=True)))
+
+    def _hook(self, name: str, also_takes: Sequence[str] = ()) -> Callable[..., Any]:
+        def custom_input(**scope: Any) -> Any:
+            if "rng" in scope:
+                self._seed = int(scope["rng"].integers(0, 2**31))
+            value = self._draw(self._seed, *(scope[each] for each in self._given))[name]
+            if not isinstance(value, torch.Tensor):
+                return value
+            return (value.double() if value.is_floating_point() else value).numpy(force=True)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        taken = [inspect.Parameter(each, keyword) for each in (*self._given, *also_takes)]
+        vars(custom_input)["__signature__"] = inspect.Signature(taken)
+        return custom_input
+
+    def tensors(self, names: Sequence[str]) -> dict[str, Callable[..., Any]]:
+        """For the op's `data`."""
+        return {n: self._hook(n, ["rng"] if n == names[0] else names[:1]) for n in names}
+
+    def scalars(self, names: Sequence[str]) -> dict[str, Callable[..., Any]]:
+        """For the op's `defaults`."""
+        return {name: self._hook(name) for name in names}
+
+
+@cache
+def _load(folder: Path, file: str) -> types.ModuleType:
+    """In a package of its own, as most solutions have files of the same names."""
+    package = types.ModuleType(f"trace_source_{folder.parent.name}_{folder.name}_{id(folder)}")
+    package.__path__ = [str(folder)]
+    sys.modules[package.__name__] = package
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        module = file.removesuffix(".py").replace("/", ".")
+        return importlib.import_module(f"{package.__name__}.{module}")
+    finally:
+        sys.path.remove(str(folder))
+        # Its files may also import each other by their plain names, which are then freed again.
+        own = {path.stem for path in folder.iterdir()}
+        for name in set(sys.modules) - before:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
+
+
+def _as_declared(value: Any, dtype: str) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    if dtype == _FLOAT4:
+        sizes = torch.tensor(_FLOAT4_SIZES, dtype=value.dtype, device=value.device)
+        codes = torch.bucketize(value.abs(), (sizes[1:] + sizes[:-1]) / 2) + 8 * value.signbit()
+        pairs = codes[..., 0::2] + 16 * codes[..., 1::2]
+        return pairs.to(torch.uint8).view(torch.float4_e2m1fn_x2)
+    return value if value.is_floating_point() else value.to(getattr(torch, dtype))
+
+
+def _unpacked(pairs: torch.Tensor) -> torch.Tensor:
+    stored = pairs.view(torch.uint8).long()
+    values = torch.tensor([*_FLOAT4_SIZES, *(-size for size in _FLOAT4_SIZES)], device=pairs.device)
+    return values[torch.stack([stored % 16, stored // 16], -1).flatten(-2)]
