@@ -14,8 +14,19 @@ def _around_the_bend(rng: opcase.Rng, shape: Shape) -> Array:
     return rng.normal(0, 2, shape)
 
 
+_X = Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])
+
+
+def _gelu_step(x: Array, approximate: str) -> Array:
+    """erf(x / √2), or what takes its place."""
+    if approximate == "tanh":
+        return np.asanyarray(np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    values = map(math.erf, np.ravel(x / math.sqrt(2)).tolist())
+    return np.fromiter(values, x.dtype, x.size).reshape(x.shape)
+
+
 @opcase.op(
-    inputs={"x": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])},
+    inputs={"x": _X},
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     opt_in=["approximate"],
@@ -27,16 +38,11 @@ def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     With approximate="tanh", tanh(√(2/π) * (x + 0.044715 * x³)) takes the place of erf(x / √2).
     """
     # Written with 1 + erf, as kernels are, so that the bound allows for its cancellation.
-    if approximate == "tanh":
-        step = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    else:
-        values = map(math.erf, np.ravel(x / math.sqrt(2)).tolist())
-        step = np.fromiter(values, x.dtype, x.size).reshape(x.shape)
-    return np.asarray(x / 2 * (1 + step))
+    return np.asarray(x / 2 * (1 + _gelu_step(x, approximate)))
 
 
 @opcase.op(
-    inputs={"x": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])},
+    inputs={"x": _X},
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     work="4 * prod(dims)",
@@ -47,10 +53,7 @@ def silu(x: Array) -> Array:
 
 
 @opcase.op(
-    inputs={
-        "gate": Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0]),
-        "up": "F[*dims]",
-    },
+    inputs={"gate": _X, "up": "F[*dims]"},
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     work="5 * prod(dims)",
@@ -58,3 +61,49 @@ def silu(x: Array) -> Array:
 def swiglu(gate: Array, up: Array) -> Array:
     """y = silu(gate) * up. The two have one shape; neither is broadcast."""
     return np.asarray(silu(gate) * up)
+
+
+@opcase.op(
+    inputs={"x": _X, "dy": "F[*dims]"},
+    outputs={"dx": "F[*dims]"},
+    dtypes={"F": FLOATS},
+    forward="gelu",
+    gradients={"dx": "x", "dy": "y"},
+    opt_in=["approximate"],
+    work="16 * prod(dims)",
+)
+def gelu_backward(x: Array, dy: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+    """The gradient of gelu, from its input."""
+    step = _gelu_step(x, approximate)
+    if approximate == "tanh":
+        bell = (1 - step * step) * (1 + 3 * 0.044715 * x * x)
+    else:
+        bell = np.exp(-x * x / 2)
+    return np.asarray(dy * ((1 + step) / 2 + x * bell / math.sqrt(2 * math.pi)))
+
+
+@opcase.op(
+    inputs={"x": _X, "dy": "F[*dims]"},
+    outputs={"dx": "F[*dims]"},
+    dtypes={"F": FLOATS},
+    forward="silu",
+    gradients={"dx": "x", "dy": "y"},
+    work="8 * prod(dims)",
+)
+def silu_backward(x: Array, dy: Array) -> Array:
+    """dx = dy * s * (1 + x * (1 - s)), with s = sigmoid(x)."""
+    s = 1 / (1 + np.exp(-x))
+    return np.asarray(dy * s * (1 + x * (1 - s)))
+
+
+@opcase.op(
+    inputs={"gate": _X, "up": "F[*dims]", "dy": "F[*dims]"},
+    outputs={"dgate": "F[*dims]", "dup": "F[*dims]"},
+    dtypes={"F": FLOATS},
+    forward="swiglu",
+    gradients={"dgate": "gate", "dup": "up", "dy": "y"},
+    work="11 * prod(dims)",
+)
+def swiglu_backward(gate: Array, up: Array, dy: Array) -> tuple[Array, Array]:
+    """The gradients of swiglu, from its inputs."""
+    return silu_backward(gate, dy * up), dy * silu(gate)

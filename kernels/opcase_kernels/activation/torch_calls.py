@@ -1,5 +1,7 @@
 """The aten calls that amount to an activation function."""
 
+from typing import Any
+
 from torch import Tensor
 
 from opcase_kernels.common import Record, in_place, written
@@ -15,4 +17,21 @@ def _silu(record: Record, x: Tensor, *, out: Tensor | None = None) -> None:
     record("silu", {"x": x}, outputs=written("y", out, x))
 
 
-CALLS = {"gelu": _gelu, "gelu_": in_place(_gelu), "silu": _silu, "silu_": in_place(_silu)}
+def _gelu_backward(
+    record: Record, dy: Tensor, x: Tensor, *, approximate: str = "none", **_: Any
+) -> None:
+    record("gelu_backward", {"x": x, "dy": dy}, params={"approximate": approximate})
+
+
+def _silu_backward(record: Record, dy: Tensor, x: Tensor, **_: Any) -> None:
+    record("silu_backward", {"x": x, "dy": dy})
+
+
+CALLS = {
+    "gelu": _gelu,
+    "gelu_": in_place(_gelu),
+    "gelu_backward": _gelu_backward,
+    "silu": _silu,
+    "silu_": in_place(_silu),
+    "silu_backward": _silu_backward,
+}

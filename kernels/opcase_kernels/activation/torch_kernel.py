@@ -22,3 +22,15 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     # In float16, silu(gate) can underflow where the product does not.
     wide = torch.promote_types(gate.dtype, torch.float32)
     return (functional.silu(gate.to(wide)) * up).to(gate.dtype)
+
+
+@torch_kernel("gelu_backward")
+def gelu_backward(x: Tensor, dy: Tensor, *, approximate: str) -> Tensor:
+    dx: Tensor = torch.ops.aten.gelu_backward(dy, x, approximate=approximate)
+    return dx
+
+
+@torch_kernel("silu_backward")
+def silu_backward(x: Tensor, dy: Tensor) -> Tensor:
+    dx: Tensor = torch.ops.aten.silu_backward(dy, x)
+    return dx

@@ -1,5 +1,6 @@
-"""Scaled dot-product attention and its gradient."""
+"""Scaled dot-product attention, its gradient, and its form with a sliding window."""
 
 import opcase
 
 opcase.family(__name__, ["attention", "attention_backward"])
+opcase.family(__name__, ["windowed_attention"], backends=[])

@@ -23,10 +23,6 @@ def _full_mask(mask: Array, keys: int) -> Array:
 def _attention(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    if attributes.get("softcap", 0):
-        raise opcase.NotSupported("attention has no softcap")
-    if max(attributes.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0:
-        raise opcase.NotSupported("attention has no sliding window")
     q, k, v, mask, past_k, past_v, kv_lengths = inputs + [None] * (7 - len(inputs))
     y = outputs[0]
     if q.ndim == 3:
@@ -35,7 +31,16 @@ def _attention(
     params: dict[str, Any] = {"is_causal": bool(attributes.get("is_causal", 0))}
     if "scale" in attributes:
         params["scale"] = attributes["scale"]
+    window = {f"window_{s}": attributes.get(f"{s}_window_size", -1) for s in ("left", "right")}
+    has_window, op = max(window.values()) >= 0, "attention"
+    if has_window or attributes.get("softcap"):
+        op = "windowed_attention"
+        params |= {**window, "softcap": attributes.get("softcap", 0.0)}
     if past_k is not None:
+        if has_window and not params["is_causal"]:
+            if k.shape[2] != q.shape[2]:
+                raise opcase.NotSupported("the window's diagonal ends in neither corner")
+            params["align"] = "bottom_right"
         # ONNX's diagonal starts after the past keys, so no query sees more new keys than L.
         if params["is_causal"]:
             if k.shape[2] < q.shape[2]:
@@ -47,9 +52,9 @@ def _attention(
         tensors["mask"] = _full_mask(mask, k.shape[2])
     if kv_lengths is not None:
         tensors["kv_lengths"] = kv_lengths
-        if params["is_causal"]:
+        if params["is_causal"] or has_window:
             params["align"] = "bottom_right"
-    record("attention", tensors, params=params, outputs={"y": y})
+    record(op, tensors, params=params, outputs={"y": y})
 
 
 NODES = {"Attention": _attention}

@@ -6,14 +6,10 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
+from opcase_kernels.attention import windows
 from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 Align = Literal["top_left", "bottom_right"]
-
-
-def _features(rng: opcase.Rng, shape: Shape) -> Array:
-    """Scores of unit variance: smaller ones would give every key nearly the same weight."""
-    return rng.normal(0, 1, shape)
 
 
 def _lengths(rng: opcase.Rng, B: int, S: int) -> Array:
@@ -46,8 +42,8 @@ def _check_mask_dtype(F: str, spec: opcase.Spec) -> None:
 
 _Q, _K, _V, _Y = "F[B, H, L, D]", "F[B, Hkv, S, D]", "F[B, Hkv, S, Dv]", "F[B, H, L, Dv]"
 _INPUTS: Inputs = {
-    "q": Tensor(_Q, data=_features),
-    "k": Tensor(_K, data=_features, unread=lambda k, kv_lengths: _padding(k, kv_lengths)),
+    "q": Tensor(_Q, data=windows.features),
+    "k": Tensor(_K, data=windows.features, unread=lambda k, kv_lengths: _padding(k, kv_lengths)),
     "v": Tensor(_V, unread=lambda v, kv_lengths: _padding(v, kv_lengths)),
     "mask": Tensor("M[Bm, Hm, Lm, S]?", data=_mask),
     "kv_lengths": Tensor("I[B]?", data=_lengths),
@@ -86,15 +82,21 @@ def _per_kv_head(gradient: Array, kv_heads: int) -> Array:
     return np.asarray(gradient.reshape(batch, kv_heads, heads // kv_heads, *rest).sum(2))
 
 
+def _checked_lengths(kv_lengths: Array | None, keys: int) -> Array:
+    """In a shape that broadcasts to the scores'."""
+    length = np.array(keys) if kv_lengths is None else kv_lengths[:, None, None, None]
+    if ((length < 0) | (length > keys)).any():
+        raise opcase.BadParam(f"kv_lengths must be in [0, {keys}]")
+    return length
+
+
 def _weights(
     scores: Array, mask: Array | None, kv_lengths: Array | None, is_causal: bool, align: Align
 ) -> Array:
     """The softmax of the scores over the keys that each query sees."""
     queries, keys = scores.shape[2:]
     i, j = np.arange(queries)[:, None], np.arange(keys)
-    length = np.array(keys) if kv_lengths is None else kv_lengths[:, None, None, None]
-    if ((length < 0) | (length > keys)).any():
-        raise opcase.BadParam(f"kv_lengths must be in [0, {keys}]")
+    length = _checked_lengths(kv_lengths, keys)
     visible = j < length
     if is_causal:
         visible = visible & (j <= (i if align == "top_left" else i + length - queries))
@@ -178,3 +180,48 @@ def attention_backward(
     dscores = scale * weights * (dy @ v.swapaxes(2, 3) - mean)
     dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
     return dscores @ k, _per_kv_head(dk, kv_heads), _per_kv_head(dv, kv_heads)
+
+
+_WINDOWED: dict[str, Any] = _SHARED | {
+    "where": [*_SHARED["where"], *windows.RULES],
+    "opt_in": ["align", *windows.OPTIONS],
+}
+
+
+@opcase.op(
+    inputs=_INPUTS,
+    outputs={"y": _Y, "lse": windows.lse_of("B, H, L")},
+    derived=windows.LSE_TYPE,
+    work="2 * B * H * L * S * (D + Dv)",
+    **_WINDOWED,
+)
+def windowed_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    kv_lengths: Array | None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    align: Align = "top_left",
+    window_left: int = -1,
+    window_right: int = -1,
+    softcap: float = 0.0,
+) -> tuple[Array, Array]:
+    """`attention` with a sliding window, a soft cap, and each query's log-sum-exp.
+
+    Query i stands at key i, or at i + length - L with align="bottom_right". It sees that key,
+    window_left keys before it and window_right after it; -1 is no limit. With a softcap c, a score
+    s becomes c * tanh(s / c) before the mask is added. lse is the natural logarithm of the sum of
+    exp(score), and may carry the error of rounding the scores to F. For a query that sees no key
+    it is infinite, of either sign.
+    """
+    length = _checked_lengths(kv_lengths, k.shape[2])
+    offset = length - q.shape[2] if align == "bottom_right" else 0
+    visible = windows.band(q.shape[2], k.shape[2], offset, is_causal, window_left, window_right)
+    visible = visible & (np.arange(k.shape[2]) < length)
+    if mask is not None and mask.dtype == bool:
+        visible, mask = visible & mask, None
+    k, v = (np.where(_padding(tensor, kv_lengths), 0, tensor) for tensor in (k, v))
+    return windows.attend(q, k, v, visible, scale, softcap, mask)

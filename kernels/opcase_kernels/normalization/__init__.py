@@ -3,3 +3,4 @@
 import opcase
 
 opcase.family(__name__, ["layer_norm", "layer_norm_backward", "rms_norm", "rms_norm_backward"])
+opcase.family(__name__, ["add_rms_norm"], backends=[])

@@ -45,6 +45,20 @@ def rms_norm(x: Array, weight: Array | None, *, eps: float = 1e-6) -> Array:
 
 
 @opcase.op(
+    inputs={"x": _X, "residual": _X, "weight": "F[cols]?"},
+    outputs={"y": _ROWS, "total": _ROWS},
+    work="5 * prod(rows) * cols",
+    **_SHARED,
+)
+def add_rms_norm(
+    x: Array, residual: Array, weight: Array | None, *, eps: float = 1e-6
+) -> tuple[Array, Array]:
+    """total = x + residual, and y = rms_norm(total), before or after total is rounded."""
+    total = x + residual
+    return rms_norm(total, weight, eps=eps), total
+
+
+@opcase.op(
     inputs={"x": _X, "weight": "F[cols]?", "dy": _ROWS},
     outputs={
         "dx": _ROWS,

@@ -1,10 +1,12 @@
-"""Signature and reference of the rotary position embedding."""
+"""Signatures and references of the rotary position embedding and its gradient."""
+
+from typing import Any
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 
 def _sines(rng: opcase.Rng, shape: Shape, cos: Array) -> Array:
@@ -12,20 +14,22 @@ def _sines(rng: opcase.Rng, shape: Shape, cos: Array) -> Array:
     return np.asarray(np.copysign(np.sqrt(np.maximum(1 - cos * cos, 0)), rng.uniform(-1, 1, shape)))
 
 
-@opcase.op(
-    inputs={
-        "x": "F[B, H, S, D]",
-        "cos": "F[P, pairs]",
-        "sin": Tensor("F[P, pairs]", data=_sines),
-        "positions": Tensor("I[B, S]?", data=lambda rng, shape, P: rng.integers(0, P, shape)),
-    },
-    outputs={"y": "F[B, H, S, D]"},
-    dtypes={"F": FLOATS, "I": ("int64", "int32")},
-    defaults={"B": 2, "H": 3, "S": 5, "D": 8, "P": lambda S: S + 6, "pairs": lambda D: D // 2},
-    where=["2 * pairs <= D", "P >= 1", "positions.present or S <= P"],
-    opt_in=["interleaved"],
-    work="6 * B * H * S * pairs",
-)
+_HEADS = "F[B, H, S, D]"
+_TABLES: Inputs = {
+    "cos": "F[P, pairs]",
+    "sin": Tensor("F[P, pairs]", data=_sines),
+    "positions": Tensor("I[B, S]?", data=lambda rng, shape, P: rng.integers(0, P, shape)),
+}
+_SHARED: dict[str, Any] = {
+    "dtypes": {"F": FLOATS, "I": ("int64", "int32")},
+    "defaults": {"B": 2, "H": 3, "S": 5, "D": 8, "P": lambda S: S + 6, "pairs": lambda D: D // 2},
+    "where": ["2 * pairs <= D", "P >= 1", "positions.present or S <= P"],
+    "opt_in": ["interleaved"],
+    "work": "6 * B * H * S * pairs",
+}
+
+
+@opcase.op(inputs={"x": _HEADS, **_TABLES}, outputs={"y": _HEADS}, **_SHARED)
 def rotary_embedding(
     x: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool = False
 ) -> Array:
@@ -34,7 +38,7 @@ def rotary_embedding(
     x is [batch, heads, tokens, features]. Token s takes row s of the tables, or row
     positions[b, s]; a position outside [0, P) is BAD_PARAM. Pair i is features i and i + pairs
     (GPT-NeoX, Llama), or 2i and 2i + 1 if `interleaved` (GPT-J). Features from 2 * pairs on are
-    copied. The gradient is the same op with -sin.
+    copied.
     """
     rows, pairs = cos.shape
     if positions is None:
@@ -48,3 +52,17 @@ def rotary_embedding(
     y[..., a] = x[..., a] * cos - x[..., b] * sin
     y[..., b] = x[..., a] * sin + x[..., b] * cos
     return y
+
+
+@opcase.op(
+    inputs={"dy": _HEADS, **_TABLES},
+    outputs={"dx": _HEADS},
+    forward="rotary_embedding",
+    gradients={"dx": "x", "dy": "y"},
+    **_SHARED,
+)
+def rotary_embedding_backward(
+    dy: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool = False
+) -> Array:
+    """The gradient of rotary_embedding: dy, turned the other way. The tables get none."""
+    return rotary_embedding(dy, cos, -sin, positions, interleaved=interleaved)

@@ -17,7 +17,7 @@ from opcase.errors import DeclarationError
 from opcase.findings import Failure, failure
 from opcase.judge.probes import TOUCH_STEP
 from opcase.judge.ties import ROUNDING_STEP
-from opcase.ops.dtypes import INTEGERS, Array, name_of, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, Array, are_equal, name_of, narrowed, widened
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors
 
@@ -33,7 +33,7 @@ class Answers(NamedTuple):
 
     problem: Problem
     hooks: OpHooks
-    # Gives the mask of an integer output's elements that are right, among these outputs.
+    # Gives the mask of a choice's elements that are right, among these outputs.
     right_integers: Callable[[str, Tensors], Array]
     # Raises Failure unless outputs are right for another problem.
     judge_as: Callable[[Problem, Tensors], None]
@@ -112,12 +112,14 @@ class Answers(NamedTuple):
         problem = self.problem
         chosen = {name: outputs[name] for name in problem.call.op.choices}
         chosen = {name: got for name, got in chosen.items() if name in problem.compared}
-        if all(np.array_equal(got, self._right(name)) for name, got in chosen.items()):
+        if all(are_equal(got, self._right(name)).all() for name, got in chosen.items()):
             return outputs
         if not all(self.right_integers(name, outputs).all() for name in chosen):
             return outputs
         other = problem.with_inputs({**problem.inputs, **chosen})
-        if not all(np.array_equal(other.expected()[name], got) for name, got in chosen.items()):
+        if not all(
+            are_equal(other.expected()[name], widened(got)).all() for name, got in chosen.items()
+        ):
             raise DeclarationError(f"the reference ignores the {' and '.join(chosen)} it is given")
         self.judge_as(other, outputs)
         theirs, ours = other.expected(), problem.expected()

@@ -18,7 +18,7 @@ from opcase.judge.grid import narrow_type_among
 from opcase.judge.scores import Criterion, breaches, score
 from opcase.judge.ties import Ties
 from opcase.judge.tolerance import ONCE, STEPWISE, Tolerance
-from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, Array, are_equal, bits, name_of, narrowed, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
 
@@ -61,6 +61,11 @@ class Checker:
         if problem is self.problem:
             return self
         return Checker(problem, self.rules, self._kernel, self.warn)
+
+    def is_exact(self, name: str) -> bool:
+        """Integers have no bound, and nor has a choice, such as the scale of a block of codes."""
+        call = self.problem.call
+        return call.outputs[name].dtype in INTEGERS or name in call.op.choices
 
     def criteria(self, name: str) -> tuple[Criterion, ...]:
         return self.rules.criteria or self.problem.criteria.get(name, ())
@@ -122,11 +127,13 @@ class Checker:
             return
         outputs = self.settled(outputs)
         findings: list[Finding] = []
-        for name in self.problem.compared:
+        # A wrong choice comes first, as it explains what follows from it.
+        for name in sorted(
+            self.problem.compared, key=lambda n: n not in self.problem.call.op.choices
+        ):
             got, found = outputs[name], {}
             accepted = self.accepted(name, outputs)
-            is_integer = self.problem.call.outputs[name].dtype in INTEGERS
-            if is_integer:
+            if self.is_exact(name):
                 accepted = cache(partial(self._other_integers, name, got, accepted))
                 findings += self._exact(name, got, accepted, unwritten)
             elif self.rules.checks("bound"):
@@ -138,9 +145,18 @@ class Checker:
         if findings:
             first, *others = sorted(findings, key=lambda finding: finding.cause != "values")
             raise Failure(first._replace(others=tuple(others)))
+        self._judge_with_scales_fixed(outputs)
         if self.rules.checks("invariants") and self.problem.compared:
             for invariant in self.problem.call.op.invariants:
                 OpHooks(self.problem, self._roundoff()).check(invariant, outputs, self.warn)
+
+    def _judge_with_scales_fixed(self, outputs: Tensors) -> None:
+        """Near a tie the bound allows the codes of either scale, but only one's are right."""
+        problem = self.problem
+        names = {*problem.call.op.choices} & {*problem.compared} - {*problem.inputs}
+        scales = {n: outputs[n] for n in names if problem.outputs[n].dtype not in INTEGERS}
+        if scales and not problem.stored:
+            self._judge_as(problem.with_inputs({**problem.inputs, **scales}), outputs)
 
     def settled(self, outputs: Tensors) -> Tensors:
         """In the reference's form, where there are many right ones. Raises Failure."""
@@ -154,7 +170,7 @@ class Checker:
 
     def _right_integers(self, name: str, outputs: Tensors) -> Array:
         others = self._other_integers(name, outputs[name], self.accepted(name, outputs))
-        return np.asarray(others | (outputs[name] == self.baseline(name)))
+        return np.asarray(others | are_equal(outputs[name], self.baseline(name)))
 
     def accepted(self, name: str, outputs: Tensors) -> Accepted | None:
         """What the op's `accept` says of an output, worked out only if it is asked for."""
@@ -214,7 +230,7 @@ class Checker:
     ) -> list[Finding]:
         expected = self.baseline(name)
         # A bool that was never written is neither 0 nor 1.
-        wrong = np.asarray((got.view(np.uint8) if got.dtype == bool else got) != expected)
+        wrong = np.asarray(~are_equal(got.view(np.uint8) if got.dtype == bool else got, expected))
         if accepted is not None and wrong.any():
             wrong &= ~accepted()
         if not wrong.any():
@@ -230,8 +246,8 @@ class Checker:
                     name,
                 )
             ]
-        ratios = np.where(wrong, np.abs(got.astype(float) - expected) + 2, 0)
-        nothing = np.zeros(got.shape)
+        ratios = np.where(wrong, np.abs(got.astype(float) - expected.astype(float)) + 2, 0)
+        ratios, nothing = np.nan_to_num(ratios, nan=np.inf), np.zeros(got.shape)
         mismatch = Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name))
         ties = self._ties(name, got)
         finding = _finding(mismatch)
@@ -260,7 +276,7 @@ class Checker:
         """The expected values, rounded to the output's dtype."""
         problem, dtype = self.problem, self.problem.call.outputs[name].dtype
         return narrowed(
-            problem.expected()[name] if dtype in INTEGERS else self.bound(name).expected, dtype
+            problem.expected()[name] if self.is_exact(name) else self.bound(name).expected, dtype
         )
 
     def _score(
@@ -269,7 +285,7 @@ class Checker:
         criteria, names = self.criteria(name), self.scored(name)
         if not names:
             return []
-        baseline, is_integer = self.baseline(name), name_of(got.dtype) in INTEGERS
+        baseline, is_integer = self.baseline(name), self.is_exact(name)
         if accepted is not None:
             outside = (
                 got != baseline
@@ -307,7 +323,7 @@ class Checker:
     def _roundoff(self) -> float:
         """The largest relative error of one operation, which the op's hooks may ask for."""
         dtypes = {name: self.problem.call.outputs[name].dtype for name in self.problem.compared}
-        floats = {name: dtype for name, dtype in dtypes.items() if dtype not in INTEGERS}
+        floats = {name: dtype for name, dtype in dtypes.items() if not self.is_exact(name)}
         return max((self.tolerance(n).roundoff(dtype) for n, dtype in floats.items()), default=0.0)
 
 

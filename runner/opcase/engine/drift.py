@@ -9,7 +9,7 @@ from opcase.engine.checker import Checker
 from opcase.engine.problem import Problem
 from opcase.findings import Stage, failure
 from opcase.judge.drift import Errors, can_drift, find_drift
-from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, widened
+from opcase.ops.dtypes import DTYPES, Array, narrowed, widened
 from opcase.ops.reference import Tensors
 from opcase.ops.rng import Rng
 from opcase.ops.spec import as_stored
@@ -45,7 +45,7 @@ def check_drift(
                 yield _errors(*found, name)
 
     for name in problem.compared:
-        if problem.call.outputs[name].dtype in INTEGERS or not can_drift(checker.bound(name)):
+        if checker.is_exact(name) or not can_drift(checker.bound(name)):
             continue
         errors = _errors(checker, outputs, name)
         if errors.count:

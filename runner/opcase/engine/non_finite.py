@@ -5,7 +5,7 @@ with stand-ins for those values, and an element of an output is held only to thi
 
 - An infinity has a meaning where the reference agrees with its own result on a huge stand-in.
 - NaN has a meaning where the element depends on it and the reference passes it on: the kernel
-  must not give a finite value.
+  must not give a finite value. In a type that has no NaN, it may give anything there.
 - An element that depends on neither is right, or is NaN, as when a mask multiplies.
 """
 
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.engine.problem import Problem
-from opcase.ops.dtypes import Array, name_of, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, PACKED, Array, name_of, narrowed, widened
 from opcase.ops.reference import Tensors
 
 # Far beyond what any input holds, with room for a few products of it in float64.
@@ -84,6 +84,9 @@ class _Meaning:
             counted[name] = has_meaning | (unrelated & np.isfinite(true))
             # The reference spreads NaN here, and the kernel does not.
             spared[name] = unrelated & ~np.isfinite(true)
+            if name_of(outputs[name].dtype) in INTEGERS | PACKED:
+                has_code = ~np.isnan(true)
+                counted[name], spared[name] = counted[name] & has_code, spared[name] & has_code
         yield self._problem, _only(counted, outputs, self._problem)
         if any(mask.any() for mask in spared.values()):
             yield self._ordinary[0], _only(spared, outputs, self._ordinary[0])

@@ -4,6 +4,8 @@ An element may have the value that the reference gives on inputs a few roundings
 tips each near tie on its own, so no single run need give its whole answer. But elements that
 change together, as the two places of a swap in a sort do, must come from one run: else the answer
 could name an index twice. They are found as the elements that change in exactly the same runs.
+
+A narrow float that an op calls a choice, as a quantiser does its scale, is judged by its code.
 """
 
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ from opcase.judge.disturbances import Roundings
 from opcase.judge.grid import Grid
 from opcase.judge.oracle import Oracle, Tensors
 from opcase.judge.probes import TOUCH_STEP, disturbed
-from opcase.ops.dtypes import Array, name_of, narrowed
+from opcase.ops.dtypes import INTEGERS, Array, bits, name_of, narrowed
 
 # A few roundings of float32, and the runs in which to find an element's other value.
 ROUNDING_STEP = 2.0**-21
@@ -36,8 +38,14 @@ class Ties:
 
     def __init__(self, oracle: Oracle, name: str, got: Array, narrow: Grid | None = None) -> None:
         """`narrow` is the 16-bit type in which a quantiser may have computed its codes."""
-        self._oracle, self._name, self._got, self._narrow = oracle, name, got, narrow
-        self._expected = narrowed(oracle.expected[name], name_of(got.dtype))
+        self._oracle, self._name, self._narrow = oracle, name, narrow
+        self._dtype = name_of(got.dtype)
+        self._got, self._expected = self._codes(got), self._codes(oracle.expected[name])
+
+    def _codes(self, values: Array) -> Array:
+        """Integers, which differ by 1 where the values are neighbours."""
+        rounded = narrowed(values, self._dtype)
+        return rounded if self._dtype in INTEGERS else bits(rounded)
 
     def rounded_otherwise(self) -> Array:
         """Where rounding explains the value."""
@@ -52,7 +60,7 @@ class Ties:
         right = np.asarray(~differs | is_near | (single == self._got))
         if right.all():
             return np.asarray(~self._mixed([single, *runs]))
-        is_code = name_of(self._got.dtype) in _CODES
+        is_code = self._dtype in _CODES or self._dtype not in INTEGERS
         if self._narrow is not None:
             right |= self._tipped_by_steps(self._narrow, ~right & (is_code | ~self.exact))
         elif is_code:
@@ -68,7 +76,7 @@ class Ties:
     def _values(self, outputs: Tensors) -> Array:
         if self._name not in outputs:
             return self._expected
-        return narrowed(outputs[self._name], name_of(self._got.dtype))
+        return self._codes(outputs[self._name])
 
     def _nearby(self, step: float, run: int) -> Array:
         return self._values(self._oracle.run_nearby(step, run))

@@ -43,9 +43,9 @@ def op(**keywords: Any) -> Callable[[F], F]:
     """Declare an op. The decorated function is its reference, and is returned unchanged.
 
     The reference computes in the precision it is given. Its keyword-only arguments are the op's
-    parameters, but for one with an integer output's name: that gets a kernel's own choice at a tie,
-    for the reference to give the rest of that answer. The functions below ask for size symbols,
-    dtype variables and parameters by name.
+    parameters, but for one with the name of an output that is an integer or a quantiser's scale:
+    that gets a kernel's own choice at a tie, for the reference to give the rest of that answer.
+    The functions below ask for size symbols, dtype variables and parameters by name.
 
     Args:
         inputs, outputs: each tensor's type, such as "F[rows, cols]", or an `opcase.Tensor`, which
@@ -196,13 +196,14 @@ def _origin(function: Function, caller: str) -> str:
     return caller if borrowed else source_file(function) or caller
 
 
-def family(package: str, ops: Sequence[str]) -> None:
+def family(package: str, ops: Sequence[str], backends: Sequence[str] | None = None) -> None:
     """Announce a package's ops without importing them.
 
     `<package>.op` is imported when a case names one of them, and `<package>.<backend>_kernel`
     when that backend is asked for. A kernel module that raises NotSupported is skipped.
+    Ops that only some of those modules have are announced in a call of their own, with `backends`.
     """
-    registry.add_family(package, ops)
+    registry.add_family(package, ops, backends)
 
 
 def validate(op: str, spec: Spec, **params: Any) -> None:

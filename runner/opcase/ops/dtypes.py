@@ -162,3 +162,11 @@ def same_bits(first: Array, second: Array) -> bool:
     first, second = first.reshape(-1), second.reshape(-1)
     blocks = (slice(start, start + step) for start in range(0, first.size, step))
     return all(first[block].tobytes() == second[block].tobytes() for block in blocks)
+
+
+def are_equal(first: Array, second: Array) -> Array:
+    """Element by element, with NaN equal to NaN."""
+    equal = np.asarray(first == second)
+    if name_of(first.dtype) in INTEGERS:
+        return equal
+    return np.asarray(equal | np.isnan(widened(first)) & np.isnan(widened(second)))

@@ -27,6 +27,8 @@ class Registry:
         # Each announced op's package, and each package's backends.
         self._families: dict[str, str] = {}
         self._family_backends: dict[str, list[str]] = {}
+        # The backends of each op that only some of its package's have.
+        self._op_backends: dict[str, Sequence[str]] = {}
         # Why each kernel module that cannot run on this machine cannot.
         self._unavailable: dict[str, str] = {}
         self._installed_kernels: set[tuple[str, str]] = set()
@@ -40,8 +42,10 @@ class Registry:
         self.user_files: dict[str, None] = {}
         self.library_sources: set[str] = set()
 
-    def add_family(self, package: str, ops: Sequence[str]) -> None:
+    def add_family(self, package: str, ops: Sequence[str], backends: Sequence[str] | None) -> None:
         self._families |= dict.fromkeys(ops, package)
+        if backends is not None:
+            self._op_backends |= dict.fromkeys(ops, backends)
 
     def add_op(self, op: Op) -> None:
         """A user's op replaces an installed one of its name, so a new release breaks no plugin."""
@@ -126,15 +130,19 @@ class Registry:
         """The backends of one op or of any, found without importing them."""
         self._discover()
         found = {backend for name, backend in self._kernels if op in (None, name)}
-        names = self._families.keys() - self._replaced
-        for package in {self._families[name] for name in names if op in (None, name)}:
-            found.update(self._backends_in(package))
+        for name in self._families.keys() - self._replaced:
+            if op in (None, name):
+                found.update(self._announced_backends(name))
         return [*sorted(found), REFERENCE]
 
     def kernel(self, op: str, backend: str) -> Kernel | None:
         """Raises NotSupported where the backend exists but cannot run on this machine."""
         package = self.family_of(op) if self.op(op) else None
-        if (op, backend) not in self._kernels and package and backend in self._backends_in(package):
+        if (
+            (op, backend) not in self._kernels
+            and package
+            and backend in self._announced_backends(op)
+        ):
             self._import_backend(package, backend)
         return self._kernels.get((op, backend))
 
@@ -161,7 +169,10 @@ class Registry:
                     found.setdefault(name, []).append(translate)
         return found
 
-    def _backends_in(self, package: str) -> list[str]:
+    def _announced_backends(self, op: str) -> Sequence[str]:
+        if op in self._op_backends:
+            return self._op_backends[op]
+        package = self._families[op]
         if package not in self._family_backends:
             modules = pkgutil.iter_modules(importlib.import_module(package).__path__)
             self._family_backends[package] = [
