@@ -154,11 +154,26 @@ def nms(
     return result.T if mode == _COLUMNS else result, np.array([len(found)])
 
 
+def _kept(boxes: Array, scores: Array, iou_threshold: float, favoured: Any = ()) -> Array:
+    """Of rotated boxes or of quadrilaterals. Among equal scores, the `favoured` come first."""
+    is_polygon, order = boxes.shape[1] == 9, np.array([*favoured, *range(len(boxes))], np.int64)
+    order = order[np.sort(np.unique(order, return_index=True)[1])]
+    order, overlap = order[by_score(scores[order])], _polygon_iou if is_polygon else rotated_iou
+    kept = suppress(boxes, order, overlap, iou_threshold, len(boxes))
+    return np.sort(kept) if is_polygon else kept
+
+
+def _is_greedy(boxes: Array, iou_threshold: float, out: Any, scores: Any = None) -> bool:
+    """Equal scores have no order here, so the kernel's own is tried."""
+    own, scores = out["kept"][: out["count"][0]], boxes[:, 8] if scores is None else scores
+    kept = _kept(boxes, scores, iou_threshold, own % max(len(boxes), 1))
+    return kept.size == out["count"][0] and np.array_equal(kept, own)
+
+
+_LIST = Tensor("int32[n]", unspecified=lambda expected, n: past(expected["count"], (n,)))
 _KEPT: dict[str, Any] = {
-    "outputs": {
-        "kept": Tensor("int32[n]", unspecified=lambda expected, n: past(expected["count"], (n,))),
-        "count": Tensor("int32[1]", zeroed=True),
-    },
+    "outputs": {"kept": _LIST, "count": Tensor("int32[1]", zeroed=True)},
+    "accept": dict.fromkeys(("kept", "count"), _is_greedy),
     "dtypes": {"F": FLOATS},
     "decided_per": [],
 }
@@ -181,7 +196,7 @@ def nms_rotated(boxes: Array, scores: Array, *, iou_threshold: float) -> tuple[A
     It is mmcv's nms_rotated on CUDA: a sixth column, the label, is not read. On a CPU, mmcv also
     suppresses at an IoU equal to the threshold.
     """
-    kept = suppress(boxes, by_score(scores), rotated_iou, iou_threshold, len(boxes))
+    kept = _kept(boxes, scores, iou_threshold)
     return padded(kept, len(boxes)), np.array([kept.size])
 
 
@@ -211,8 +226,8 @@ def poly_nms(boxes: Array, *, iou_threshold: float) -> tuple[Array, Array]:
     An outline may go either way round, and need not be convex. Two with no area suppress each
     other. It is the DOTA tools' poly_nms; mmcv's nms_quadri gives its indices by score.
     """
-    kept = suppress(boxes, by_score(boxes[:, 8]), _polygon_iou, iou_threshold, len(boxes))
-    return padded(np.sort(kept), len(boxes)), np.array([kept.size])
+    kept = _kept(boxes, boxes[:, 8], iou_threshold)
+    return padded(kept, len(boxes)), np.array([kept.size])
 
 
 def _decoded(deltas: Array, anchors: Array, variances: Array, image: Array, offset: int) -> Any:

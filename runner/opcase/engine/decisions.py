@@ -1,9 +1,10 @@
 """Answers that take the other side of a threshold or a tie, for an op that has `decided_per`.
 
 Such an answer is right if the reference gives it, whole, on inputs a few roundings away. So this
-is a search for those inputs. It first tries the moves that turn every tie the same way, as `>=`
-for `>` or "the last wins" does. Then it tries random ones, and if the outputs do jump, it climbs:
-it redraws a part of the best move so far, and keeps the result unless that explains less.
+is a search for those inputs. It first tries the reference in float32, and the moves that turn every
+tie the same way, as `>=` for `>` or "the last wins" does. Then it tries random ones, and if the
+outputs do jump, it climbs: it redraws a part of the best move so far, and keeps the result unless
+that explains less.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,11 +27,11 @@ _Move = dict[str, Array]
 
 _RANDOM_RUNS = 16
 _MOST_CLIMBING_RUNS = 2048
-# The climb ends after this many runs without a gain.
-_PATIENCE = 256
+# The climb ends after this many runs without a gain, for each element that any run has missed.
+_PATIENCE = 24
 # The elements that all climbing runs together may read and write.
 _CLIMBING_BUDGET = 1 << 24
-_HALVINGS = 6
+_HALVINGS = 4
 # A zero moves by this share of the data's size, and an output that moves this little has not.
 _STEP_OF_ZERO = 2.0**-40
 _UNMOVED = 2.0**-32
@@ -51,8 +52,8 @@ class Decisions:
         # For each output that is part of the answers, the axes that tell one answer from another.
         self._axes = {name: axes[name] for name in problem.compared if name in axes}
         self._settled = dict(outputs)
-        # The elements that no run has given yet.
-        self._unseen = self._misses(problem)
+        # The elements that no run has given yet, and those that some run has not.
+        self._unseen = self._missed = self._misses(problem)
 
     def settled(self) -> Tensors:
         """With the reference's answer in the place of each other right one. Raises Failure."""
@@ -60,6 +61,8 @@ class Decisions:
             return self._outputs
         self._fewest = at_first = self._counts(self._unseen)
         self._open, self._best = at_first > 0, next(self._moves())
+        if single := self._in_float32():
+            self._compare(single)
         for move in self._moves():
             self._try(move)
         # An answer in which nothing has jumped the kernel's way is wrong, and the test fails.
@@ -69,42 +72,59 @@ class Decisions:
         return self._settled
 
     def _climb(self) -> None:
-        last_gain = 0
-        for run in range(
-            min(_CLIMBING_BUDGET // self._problem.oracle.elements, _MOST_CLIMBING_RUNS)
-        ):
+        last_gain, patience = 0, _PATIENCE * self._counts(self._missed)[self._open].sum()
+        runs = min(_CLIMBING_BUDGET // self._problem.oracle.elements, _MOST_CLIMBING_RUNS)
+        for run in range(runs):
             before = self._fewest[self._open].sum()
-            if not before or run - last_gain > _PATIENCE:
+            if not before or run - last_gain > patience:
                 return
             self._try(self._redrawn(self._best, run))
             if self._fewest[self._open].sum() < before:
                 last_gain = run
 
+    def _in_float32(self) -> Problem | None:
+        problem = self._problem
+        if "float64" in problem.oracle.dtypes.values() or not problem.oracle.single:
+            return None
+        single = problem.with_inputs(problem.inputs)
+        single.oracle = problem.oracle
+        for name, values in problem.oracle.single.items():
+            single.stored = {**single.stored, name: narrowed(values, problem.outputs[name].dtype)}
+        return single
+
     def _try(self, move: _Move) -> None:
         if not self._open.any():
             return
+        nearby = self._moved(move)
         try:
-            nearby = self._moved(move)
-            misses = self._misses(nearby)
+            nearby.expected()
         except Exception:  # the moved values are outside the op's domain
             return
+        counts = self._compare(nearby)
+        if counts[self._open].sum() <= self._fewest[self._open].sum():
+            self._best, self._fewest = move, counts
+
+    def _compare(self, nearby: Problem) -> Array:
+        """Adopts the answers that this problem gives, and counts the misses in each."""
+        misses = self._misses(nearby)
         self._unseen = {name: self._unseen[name] & misses[name] for name in misses}
+        self._missed = {name: self._missed[name] | misses[name] for name in misses}
         counts = self._counts(misses)
         if (found := self._open & (counts == 0)).any():
             self._adopt(nearby, found)
-        if counts[self._open].sum() <= self._fewest[self._open].sum():
-            self._best, self._fewest = move, counts
+        return counts
 
     def _adopt(self, nearby: Problem, found: Array) -> None:
         """Judges these answers by the run that gives them, and replaces them with our own."""
         theirs, ours = nearby.expected(), self._problem.expected()
         dtypes = {name: tensor.dtype for name, tensor in self._problem.outputs.items()}
-        judged = {name: narrowed(x, dtypes[name]) for name, x in nearby.oracle.expected.items()}
+        judged = {name: narrowed(x, dtypes[name]) for name, x in _outputs_of(nearby).items()}
         for name in self._axes:
-            has_moved = ~np.isclose(theirs[name], ours[name], 0, self._unmoved, equal_nan=True)
-            has_moved |= self._free(name, nearby) != self._free(name, self._problem)
+            is_free, values = self._free(name, nearby), widened(theirs[name])
+            has_moved = ~np.isclose(values, ours[name], 0, self._unmoved, equal_nan=True)
+            has_moved |= is_free != self._free(name, self._problem)
             taken = self._spread(found, name) & has_moved
-            judged[name] = np.where(taken, self._outputs[name], judged[name])
+            judged[name] = np.where(taken & ~is_free, self._outputs[name], judged[name])
             own = narrowed(ours[name], dtypes[name])
             self._settled[name] = np.where(taken, own, self._settled[name])
         self._judge_as(nearby, judged)
@@ -126,7 +146,7 @@ class Decisions:
         """The elements that are far from what the reference gives for a problem."""
         misses = {}
         for name in self._axes:
-            got, right = widened(self._outputs[name]), problem.oracle.expected[name]
+            got, right = widened(self._outputs[name]), widened(problem.expected()[name])
             is_alike = got == right
             if problem.outputs[name].dtype not in INTEGERS and not is_alike.all():
                 share = max(_ALIKE, _ALIKE_ROUNDINGS * float_limits(problem.outputs[name].dtype)[0])
@@ -139,7 +159,7 @@ class Decisions:
 
     def _free(self, name: str, problem: Problem) -> Array:
         """The elements that the op itself leaves open or accepts."""
-        op, hooks = problem.call.op, replace(self._hooks, problem=problem)
+        op, hooks = problem.call.op, OpHooks(problem, self._hooks.roundoff, _outputs_of(problem))
         free = np.zeros(self._outputs[name].shape, bool)
         for keyword, by_output in (("unspecified", op.unspecified), ("accept", op.accept)):
             if name in by_output:
@@ -193,9 +213,13 @@ class Decisions:
                 yield {name: -shares for name, shares in move.items()}
 
     def _redrawn(self, move: _Move, run: int) -> _Move:
-        """Each step in turn, for all of the values, then for half of them, and so on."""
+        """Each step in turn, for a quarter of the values, then for an eighth, and so on."""
         turn, halvings = divmod(run, _HALVINGS)
-        rng, step, share = Rng("climb", run), self._steps[turn % len(self._steps)], 0.5**halvings
+        rng, step, share = (
+            Rng("climb", run),
+            self._steps[turn % len(self._steps)],
+            0.25 / 2**halvings,
+        )
         return {
             name: np.where(rng.uniform(0, 1, x.size) < share, rng.uniform(-step, step, x.size), x)
             for name, x in move.items()
@@ -211,3 +235,7 @@ class Decisions:
         nearby = problem.with_moved_inputs({**problem.inputs, **moved})
         nearby.call = replace(problem.call, params=problem.call.params | params)
         return nearby
+
+
+def _outputs_of(problem: Problem) -> Tensors:
+    return {**problem.oracle.expected, **problem.stored}
