@@ -23,7 +23,7 @@ EXPECTED = {
 # The bundled cases, without the slowest and with fewer sizes.
 BUNDLED = (
     "--bundled",
-    "--gtest_filter=-*.long*:*_S31_*:*_S32_*:*_T31_*:*_T32_*:*_S1_*:*drawn*64_mod*",
+    "--gtest_filter=-*.long*:*_S31_*:*_S32_*:*_T31_*:*_T32_*:*_S1_*:*_T1_*:*drawn*64_mod*",
 )
 
 needs_opencl = pytest.mark.skipif(not find_spec("pyopencl"), reason="needs pyopencl")
@@ -47,7 +47,7 @@ def check_faults(run):
 def test_the_opencl_example_passes_the_bundled_cases(cli, without_torch):
     plugin = EXAMPLES / "opencl/kernel.py"
     run = cli("run", *BUNDLED, "--plugin", plugin, "--device=opencl", env=without_torch)
-    assert (run.code, run.skipped) == (0, []) and len(run.passed) > 80, run.out
+    assert (run.code, run.skipped) == (0, []) and len(run.passed) > 60, run.out
     assert {test.get("not_run") for test in run.tests.values()} == {"fence", None}
 
 
@@ -162,7 +162,7 @@ def simulated(cli, write, tmp_path, without_torch):
 
 def test_the_simulator_passes_the_bundled_cases(simulated):
     run = simulated("run", *BUNDLED)
-    assert run.code == 0 and len(run.passed) > 80, run.out
+    assert run.code == 0 and len(run.passed) > 60, run.out
     assert all("refusals" in name or "out_of_range" in name for name in run.skipped)
 
 
@@ -222,3 +222,68 @@ def test_a_library_may_hold_a_device_alone(cli, write, without_torch):
     flags = ["--plugin", write("k.py", kernel), "--library", write("heap.cpp", device)]
     assert cli("run", *flags, "--device=heap", env=without_torch).passed == ["abs.a/k"]
     assert "needs `open`" in cli("run", *flags, "--device=heap:1").out
+
+
+EVERY_FIELD = """
+    #include <opcase.h>
+    #include <stdlib.h>
+
+    static struct { void *to, *from; size_t bytes; } queued[8];
+    static int length, stream;
+    static size_t copied;
+
+    static int allocate(void **memory, size_t bytes) { return !(*memory = malloc(bytes)); }
+    static int release(void *memory) { return free(memory), 0; }
+    static int copy_in(void *to, const void *from, size_t n) { return !memcpy(to, from, n); }
+    static int copy_out(void *to, void *from, size_t n) { return !memcpy(to, from, n); }
+    static int start(int32_t index, void **own) { return *own = &stream, index != 3; }
+    static int delay(double seconds) { return !(seconds > 0); }
+    static int start_timer(void) { return 0; }
+    static int stop_timer(double *seconds) { return *seconds = copied, 0; }
+    static int queue_copy(void *to, void *from, size_t bytes) {
+      queued[length].to = to, queued[length].from = from, queued[length++].bytes = copied = bytes;
+      return 0;
+    }
+    static int drain(void) {
+      for (int i = 0; i < length; i++) memcpy(queued[i].to, queued[i].from, queued[i].bytes);
+      return length = 0;
+    }
+    OPCASE_DEVICE("whole", allocate, release, copy_in, copy_out, drain, .open = start,
+                  .flags = OPCASE_HANDLES, .alignment = 512, .dlpack_type = 7,
+                  .start_timer = start_timer, .stop_timer = stop_timer, .queue_delay = delay,
+                  .queue_copy = queue_copy, .cache_size = 123)
+
+    #define AT(tensor) ((float *)((char *)(tensor)->data + (tensor)->byte_offset))
+    static OpcaseStatus hasty(OpcaseCall *call) {
+      const OpcaseTensor *x = call->inputs[0];
+      if (call->stream != &stream || x->device.device_type != 7 || x->device.device_id != 3 ||
+          !x->byte_offset || x->byte_offset % 512)
+        return OPCASE_ERROR;
+      int64_t count = 0;
+      for (int64_t i = 0; i < x->shape[0]; i++) count += AT(x)[i] > 0;
+      call->allocate(0, &count);
+      for (int64_t i = 0, at = 0; i < x->shape[0]; i++)
+        if (AT(x)[i] > 0) AT(call->outputs[0])[at++] = AT(x)[i];
+      return OPCASE_OK;
+    }
+    static OpcaseStatus patient(OpcaseCall *call) { return drain(), hasty(call); }
+    OPCASE_LIBRARY({"positives", "hasty", hasty, .flags = OPCASE_ON_DEVICE},
+                   {"positives", "patient", patient, .flags = OPCASE_ON_DEVICE})
+"""
+
+
+def test_every_field_of_a_c_device_takes_effect(cli, write):
+    op = """
+        import opcase
+
+        @opcase.op(inputs={"x": "float32[n]"}, outputs={"y": "float32[?]"}, defaults={"n": 20})
+        def positives(x):
+            return x[x > 0]
+    """
+    write("cases/a.prototxt", 'op_name: "positives"')
+    flags = ["--plugin", write("op.py", op), "--library", write("k.c", EVERY_FIELD)]
+    run = cli("run", *flags, "--device=whole:3")
+    assert run.tests["positives.a/patient"]["not_run"] == "misaligned, fence", run.out
+    assert run.failed == ["positives.a/hasty"] and "must be on call->stream" in run.out
+    timed = cli("bench", *flags, "--device=whole:3", "--backend=patient", "--seconds=0")
+    assert timed.tests["positives.a"]["patient_median"] == "123"

@@ -92,7 +92,7 @@ def torch():
 
 @pytest.fixture
 def posing_as(torch, monkeypatch):
-    """Makes `meta` a device with this module, whose tensors are the CPU's."""
+    """Opens the CPU as if it were an accelerator with this module."""
     from opcase.call.devices import pytorch
     from opcase.call.devices.accelerator import opened
 
@@ -101,6 +101,7 @@ def posing_as(torch, monkeypatch):
         monkeypatch.setattr(pytorch, "_BUSY_SIZE", 256)
         monkeypatch.setattr(torch, "get_device_module", lambda device: module)
         monkeypatch.setattr(torch.accelerator, "synchronize", waits.append)
+        monkeypatch.setattr(pytorch, "_accelerator_kind", lambda: "cpu")
         monkeypatch.setattr(pytorch, "HOST", "another name")
         made = opened("other", lambda index: pytorch._declaration(torch.device("cpu")))
         assert waits

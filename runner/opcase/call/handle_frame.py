@@ -7,6 +7,7 @@ from typing import Any
 
 from opcase.call.buffer import Buffer
 from opcase.call.devices.accelerator import Accelerator
+from opcase.call.devices.driver import Driver
 from opcase.call.frame import Frame
 from opcase.errors import user_traceback
 from opcase.findings import failure
@@ -19,9 +20,7 @@ from opcase.ops.spec import Shape, dense_strides
 class DeviceTensor:
     """A tensor in a device's memory, as a kernel that declares `device` gets it."""
 
-    # The instance of the class that `opcase.device` was given, with its `stream`.
-    device: Any
-    # What its `allocate` returned.
+    # What the device's `allocate` returned.
     handle: Any
     # In bytes, from the allocation's start to the element whose indices are all 0.
     offset: int
@@ -31,6 +30,12 @@ class DeviceTensor:
     # A name such as "float32". A packed tensor is given as its bytes.
     dtype: str
     _buffer: Buffer = field(repr=False)
+    _driver: Driver = field(repr=False)
+
+    @property
+    def device(self) -> Any:
+        """The instance of the class that `opcase.device` was given, with its `stream`."""
+        return self._driver.declared
 
     @property
     def itemsize(self) -> int:
@@ -48,7 +53,7 @@ class DeviceTensor:
 
     def to_host(self) -> Array:
         """Waits for the device, and copies the values, as for a check of indices."""
-        self.device.synchronize()
+        self._driver.wait_for_kernel("synchronize")
         return self._buffer.take()
 
 
@@ -80,13 +85,13 @@ class HandleFrame(Frame):
         assert isinstance(self.device, Accelerator)
         spec, memory = buffer.spec, buffer.memory
         return DeviceTensor(
-            self.device.driver.declared,
             memory.handle,
             memory.offset + buffer.first_element,
             spec.storage_shape,
             spec.strides or dense_strides(spec.storage_shape),
             spec.dtype,
             buffer,
+            self.device.driver,
         )
 
     def _invoke(self) -> Any:

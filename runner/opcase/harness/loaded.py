@@ -44,7 +44,7 @@ class LoadedCode:
         files, self._read = self._read, set()
         if (sizes := (len(sys.modules), _size_of_libraries())) != self._sizes:
             self._sizes = sizes
-            files |= module_files() | _library_files()
+            files |= module_files() | library_files()
         files -= self._known
         self._known |= files
         return files
@@ -94,7 +94,7 @@ def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED_ROOTS) or not _INSTALLED_FOLDERS.isdisjoint(file.split("/"))
 
 
-def _library_files() -> set[str]:
+def library_files() -> set[str]:
     with suppress(OSError):
         mapped = _MAPPED_CODE.findall(Path("/proc/self/maps").read_bytes())
         return {file for file in map(os.fsdecode, mapped) if not is_installed(file)}

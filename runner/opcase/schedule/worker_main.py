@@ -119,7 +119,12 @@ def _leave() -> None:
 
     The rest of Python's own exit only takes time, and waits for any thread that a kernel has left.
     """
+    from opcase.harness.loaded import library_files
+
     atexit._run_exitfuncs()
+    # PyTorch's own handlers take a fifth of a second, which only the user's libraries are worth.
+    if "torch" in sys.modules and not library_files():
+        os._exit(0)
     ctypes.PyDLL(None).exit(0)
 
 

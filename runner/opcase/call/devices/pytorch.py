@@ -52,6 +52,7 @@ class Torch:
     def __init__(self, device: torch.device, module: Any) -> None:
         """`module` is such as torch.cuda or torch.mps."""
         self._device, self._module = device, module
+        self._is_accelerator = device.type != HOST and _accelerator_kind() == device.type
         # Metal's data_ptr is a buffer object, and no address.
         self.has_handles = device.type == "mps"
         self.dlpack_type = _dlpack_type(device.type)
@@ -70,9 +71,10 @@ class Torch:
         torch.from_numpy(data).copy_(handle)
 
     def synchronize(self) -> None:
-        # Each module's own function takes other arguments.
-        if self._device.type != HOST:
+        if self._is_accelerator:
             torch.accelerator.synchronize(self._device)
+        else:
+            self._module.synchronize()
 
     def as_pointer(self, thing: Any) -> int:
         if isinstance(thing, torch.Tensor):
@@ -132,6 +134,12 @@ class TorchWithStreams(TimedTorch):
     def _keep_busy(self) -> None:
         square = torch.zeros(_BUSY_SIZE, _BUSY_SIZE, dtype=torch.float32, device=self._device)
         torch.mm(square, square)
+
+
+def _accelerator_kind() -> str:
+    """The one that this build of PyTorch is for; empty if there is none."""
+    found = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    return found.type if found else ""
 
 
 def _dlpack_type(kind: str) -> int:
