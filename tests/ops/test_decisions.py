@@ -170,6 +170,15 @@ def test_any_kernel_may_overwrite_a_scratch_input_and_no_other(judge):
     assert judge(text, lambda x, work: np.add(x, work, out=x).copy()).cause == "memory"
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_op_that_copies_is_exact(dtype):
+    case = opcase.make_case("tin_shift_forward", F=dtype)
+    y = case.expected()["y"].astype(dtype)
+    assert np.isin(y[y != 0], case.inputs()["x"]).all() and passes(case, y)
+    y.flat[y.argmax()] = np.nextafter(y.max(), y.dtype.type(0))
+    assert not passes(case, y)
+
+
 def test_a_fixed_layout_is_the_default_and_the_only_one(load):
     (case,) = load('op_name: "psamask_forward" input { id: "x" layout: LAYOUT_ARRAY }')
     assert [tensor.layout for tensor in case.spec.values()] == ["NHWC", "NHWC"]

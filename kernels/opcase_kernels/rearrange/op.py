@@ -14,7 +14,7 @@ from opcase_kernels.regions import nhwc
 
 
 def _copying(*rules: str, **defaults: Any) -> dict[str, Any]:
-    return floats(*rules, **defaults)
+    return floats(*rules, **defaults) | {"copies": True}
 
 
 _IMAGE = Tensor("F[1, C, H, W]", layout="NCHW")

@@ -49,14 +49,15 @@ class Plan(Call):
     @cached_property
     def memory(self) -> int:
         """An estimate of a test's bytes: three copies as stored, and the reference's wide ones."""
-        total = 0
-        for tensors, wide_copies in ((self.inputs, 1), (self.outputs, 2)):
+        total, dtypes = 0, (tensor.dtype for tensor in self.inputs.values())
+        of_inputs = 0.5 if self.op.is_exact_in_float32(dtypes) else 1
+        for tensors, wide_copies in ((self.inputs, of_inputs), (self.outputs, 2)):
             for name, tensor in tensors.items():
                 dtype, stored = DTYPES[tensor.dtype], sum(map(len, occupied(tensor)))
                 if name in self.inputs and self.draft.tensors.get(name, UNSTATED).source:
                     stored = storage_length(tensor)  # the case's values fill the gaps too
                 total += 3 * dtype.bytes_for(1) * max(stored, tensor.size)
-                total += wide_copies * dtype.widened_bytes(tensor.size)
+                total += int(wide_copies * dtype.widened_bytes(tensor.size))
         return total
 
 

@@ -89,7 +89,7 @@ class Checker:
         limits = {c.name: max(c.threshold, c.imaginary_threshold, 0) for c in self.criteria(name)}
         return Tolerance(
             case.precision or (kernel.precision if kernel else None),
-            plain.rtol,
+            0.0 if plain.rtol is None and self.problem.call.op.stated.copies else plain.rtol,
             plain.atol,
             max(limits.get("DIFF1", 0), limits.get("DIFF2", 0), limits.get("DIFF3", 0)),
             limits.get("DIFF3_2", 0),

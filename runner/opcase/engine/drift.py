@@ -93,7 +93,7 @@ def _fresh_problem(problem: Problem, number: int) -> Problem | None:
         scaled = np.asarray(widened(inputs[name]) * factors)
         inputs[name] = as_stored(tensor, narrowed(scaled, tensor.dtype))
     inputs |= {name: inputs[same] for name, same in call.shared_inputs.items()}
-    return problem.with_inputs(inputs)
+    return problem.with_moved_inputs(inputs)
 
 
 def _is_whole(values: Array) -> bool:

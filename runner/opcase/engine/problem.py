@@ -15,7 +15,7 @@ from opcase.judge.scores import Criterion
 from opcase.ops.adapters import own_random_state
 from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.call import Call
-from opcase.ops.dtypes import Array
+from opcase.ops.dtypes import Array, name_of
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors, exact_masks, run_reference
 from opcase.ops.spec import TensorSpec, as_stored
@@ -88,7 +88,9 @@ class Problem:
         reference = partial(
             _reference, self.call, self.inputs, self.invalid, self.device, self.seed
         )
-        return Oracle(reference, self.call.params, self.inputs, self.call.op.is_as_written)
+        op, dtypes = self.call.op, (name_of(values.dtype) for values in self.inputs.values())
+        is_exact = op.is_exact_in_float32(dtypes)
+        return Oracle(reference, self.call.params, self.inputs, op.is_as_written, is_exact)
 
     def expected(self) -> dict[str, Array]:
         return {

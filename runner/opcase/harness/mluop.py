@@ -70,9 +70,14 @@ def _scores(checker: Checker, name: str, outputs: Tensors) -> dict[str, tuple[fl
     return scores
 
 
+def _is_finite(values: Array) -> Array:
+    return np.isfinite(values if values.dtype.kind in "fc" else widened(values))
+
+
 def _non_finite_score(got: Array, baseline: Array, exact: bool) -> float | None:
     """One agreeing NaN or infinity makes every score 0, unless every threshold is 0."""
-    ours, theirs = (widened(side).reshape(-1).view(np.float64) for side in (got, baseline))
+    is_odd = ~(_is_finite(got) & _is_finite(baseline))
+    ours, theirs = (widened(side[is_odd]).view(np.float64) for side in (got, baseline))
     odd = ~np.isfinite(ours) | ~np.isfinite(theirs)
     if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
         return sys.float_info.max

@@ -126,7 +126,10 @@ def _reference_kernel(op: Op) -> Kernel:
         spec = dict(spec) | {name: _sized(spec[name]) for name in op.open_outputs}
         bind(op, spec, params)
         given = op.by_tensor(dict(zip(op.stated.inputs, arguments, strict=True)))
-        inputs = {n: widened(from_storage(t, given[n])) for n in given if (t := spec[n])}
+        single = op.is_exact_in_float32(tensor.dtype for tensor in spec.values() if tensor)
+        inputs = {
+            n: widened(from_storage(t, given[n]), single=single) for n in given if (t := spec[n])
+        }
         outputs = {
             name: to_storage(tensor, narrowed(values, tensor.dtype))
             for name, values in run_reference(op, spec, params, inputs).items()

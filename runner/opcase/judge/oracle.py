@@ -33,10 +33,11 @@ class Oracle:
         params: Mapping[str, Any],
         inputs: Mapping[str, Array],
         is_as_written: bool = False,
+        is_exact_in_float32: bool = False,
     ) -> None:
         """`is_as_written` says that the reference also takes the inputs in their own dtypes."""
         self._reference, self.params, self.inputs = reference, params, inputs
-        self._is_as_written = is_as_written
+        self._is_as_written, self._is_exact_in_float32 = is_as_written, is_exact_in_float32
         self.dtypes = {name: name_of(values.dtype) for name, values in inputs.items()}
         self.floats = [n for n, x in inputs.items() if x.size and name_of(x.dtype) not in INTEGERS]
         # What has been learnt from such runs, which all the kernels of a case share.
@@ -116,11 +117,16 @@ class Oracle:
 
     @cached_property
     def expected(self) -> Tensors:
-        return self._reference(self.params, self.copies(), _PLAIN)
+        if not self._is_exact_in_float32:
+            return self._reference(self.params, self.copies(), _PLAIN)
+        outputs = self._reference(self.params, self.copies(single=True), _PLAIN)
+        return {name: widened(values) for name, values in outputs.items()}
 
     @cached_property
     def single(self) -> Tensors:
         """The reference in float32."""
+        if self._is_exact_in_float32:
+            return self.expected
         return self.run(self.copies(single=True))
 
     @cached_property

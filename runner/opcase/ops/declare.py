@@ -56,6 +56,8 @@ def op(**keywords: Any) -> Callable[[F], F]:
             cases, and for which its torch and JAX kernels are differentiated.
         random: its outputs are judged by their distribution. True if kernels have a generator of
             their own, or else the name of the parameter or input that is their seed.
+        copies: it only moves values, so its outputs must be exact. To save memory, the reference
+            then gets float32 unless an input is wider.
         decided_per: its outputs jump at thresholds or ties, where either decision is right. These
             dims, such as ["batch"], tell its separate answers apart, and each must be wholly that
             of one decision. With [] all outputs are one answer.

@@ -77,6 +77,7 @@ class OpKeywords:
     framework: str = "numpy"
     differentiable: Sequence[str] = ()
     random: bool | str = False
+    copies: bool = False
     decided_per: Sequence[str] | None = None
     # Tensor's arguments, by the tensor's name.
     layouts: Mapping[str, Sequence[str] | str] | None = None

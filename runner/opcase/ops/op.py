@@ -216,6 +216,10 @@ class Op:
                 return f"{name} is never {word!r}{suggestion(word, known)}"
         return ""
 
+    def is_exact_in_float32(self, dtypes: Iterable[str]) -> bool:
+        """Whether float64 would add nothing to the reference, on inputs of these dtypes."""
+        return self.stated.copies and {"float64", "complex128"}.isdisjoint(dtypes)
+
     def derives(self, name: str) -> bool:
         """Whether the data that the op supplies for an input depends on its other inputs."""
         return name in self.data and not self.inputs.keys().isdisjoint(self.data[name].names)
