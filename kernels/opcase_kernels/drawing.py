@@ -11,6 +11,8 @@ from opcase_kernels.common import Array, Shape, dtype_named
 
 # What is still close after this many draws is left, and either decision then passes.
 _MOST_DRAWS = 32
+# So many close items that hardly grow fewer show that there is no room for them.
+_CROWD = 64
 
 
 def margin(dtype: str) -> float:
@@ -21,13 +23,15 @@ def margin(dtype: str) -> float:
 def clear_of_jumps(draw: Callable[[], Array], gaps: Callable[[Array], Array], dtype: str) -> Array:
     """Draws items again while they are near a jump. `gaps` has the leading axes of the values."""
     values: Any = 0
-    is_close = np.array(True)
+    is_close, before = np.array(True), math.inf
     for _ in range(_MOST_DRAWS):
         values = np.where(is_close, draw().astype(dtype_named(dtype)).astype(np.float64), values)
         is_close = gaps(values) < margin(dtype)
         is_close = is_close.reshape(is_close.shape + (1,) * (values.ndim - is_close.ndim))
-        if not is_close.any():
+        count = int(is_close.sum())
+        if not count or count > max(0.9 * before, _CROWD):
             break
+        before = count
     return np.asarray(values)
 
 
