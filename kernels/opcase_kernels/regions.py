@@ -12,6 +12,8 @@ nhwc = partial(Tensor, layout="NHWC")
 MAP = "F[N, H, W, C]"
 POOLED = "[K, pooled_height, pooled_width, C]"
 SIZES = {"N": 2, "H": 11, "W": 13, "C": 3, "K": 7, "pooled_height": 3, "pooled_width": 2}
+# The pixels along a drawn region, so that the work grows no faster than the tensors do.
+LONGEST = 64
 
 
 def images(rois: Array, count: int) -> Array:

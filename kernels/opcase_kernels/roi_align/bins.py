@@ -10,6 +10,7 @@ from opcase_kernels.bilinear import Samples, clamped_samples, gap_to_edge
 from opcase_kernels.common import Array, Shape
 from opcase_kernels.drawing import clear_of_jumps, gap_to_whole
 from opcase_kernels.gathering import Sparse, ragged
+from opcase_kernels.regions import LONGEST
 
 # A call's parameters, by name.
 Params = Mapping[str, Any]
@@ -91,7 +92,7 @@ def regions(rng: opcase.Rng, shape: Shape, N: int, H: int, W: int, **p: Any) -> 
 
     def draw() -> Array:
         start, size = rng.uniform(0, np.array([W, H]), (2, K, 2))
-        size = 0.3 + rng.uniform(0, 1, (K, 2)) * size
+        size = 0.3 + rng.uniform(0, 1, (K, 2)) * np.minimum(size, LONGEST)
         boxes = np.hstack([start, size if is_rotated else start + size]) / (p["spatial_scale"] or 1)
         return np.hstack([rng.integers(0, N, (K, 1)), boxes, rng.uniform(-4, 4, (K, width - 5))])
 

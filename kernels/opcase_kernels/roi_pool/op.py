@@ -14,7 +14,7 @@ from opcase_kernels.common import Array, Shape, present
 from opcase_kernels.declaring import floats, gradient_of
 from opcase_kernels.drawing import distinct
 from opcase_kernels.gathering import Sparse, check_indices, first_largest, picked, ragged, scattered
-from opcase_kernels.regions import MAP, POOLED, SIZES, images, nhwc
+from opcase_kernels.regions import LONGEST, MAP, POOLED, SIZES, images, nhwc
 
 
 def _rounded(values: Array) -> Array:
@@ -54,9 +54,10 @@ def _largest(x: Array, rois: Array, shape: Shape, scale: float) -> tuple[Array, 
 def _rois(rng: opcase.Rng, K: int, N: int, H: int, W: int, spatial_scale: float, **p: Any) -> Array:
     """No end is near a half where it is rounded. Some hang over the far edges, with empty bins."""
     unit = 1 if "output_dim" in p else spatial_scale  # psroipool rounds before it scales
-    extent = np.array([W, H]) / spatial_scale * unit
-    start = np.floor(rng.uniform(0, 0.8 * extent, (K, 2)))
-    ends = np.hstack([start, start + np.ceil(rng.uniform(0, 0.8 * extent, (K, 2)))])
+    reach = 0.8 * unit / spatial_scale
+    start = np.floor(rng.uniform(0, reach * np.array([W, H]), (K, 2)))
+    size = np.ceil(rng.uniform(0, reach * np.minimum([W, H], LONGEST), (K, 2)))
+    ends = np.hstack([start, start + size])
     ends = np.abs(ends + rng.uniform(-0.35, 0.35, (K, 4))) / unit
     return np.hstack([rng.integers(0, N, (K, 1)), ends])
 
