@@ -42,7 +42,7 @@ FAULTS = [
     ("varlen_attention", "window_off_by_one", "options", "y:"),
     ("varlen_attention", "top_left", "options", "y:"),
     ("paged_attention", "page_past_the_last", "tables", "IndexError"),
-    ("paged_attention", "whole_last_page", "sizes", "y:"),
+    ("paged_attention", "whole_last_page", "tables_shared", "y:"),
     ("paged_attention", "lse_in_base_2", "sizes", "scaled by 1.44"),
     ("moe_route", "biased_weights", "options", "weights:"),
     ("grouped_matmul", "empty_group", "empty_groups", "y:"),

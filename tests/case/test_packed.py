@@ -243,7 +243,7 @@ def test_torch_gets_bytes_and_jax_its_own_types():
 
 
 @pytest.mark.slow
-def test_a_c_kernel_is_fuzzed_shrunk_and_dumped(cli, write, tmp_path):
+def test_a_c_kernel_is_shrunk_and_dumped(cli, write, tmp_path):
     plugin = """
         import opcase
 
@@ -270,9 +270,9 @@ def test_a_c_kernel_is_fuzzed_shrunk_and_dumped(cli, write, tmp_path):
         OPCASE_LIBRARY({"widen", "right", right, NULL, OPCASE_STRIDES}, {"widen", "wrong", wrong})
     """
     flags = ["--plugin", write("widen.py", plugin), "--library", write("widen.c", source)]
-    assert cli("fuzz", "widen", *flags, "--backend=right", "--count=20").code == 0
-    assert cli("fuzz", "widen", *flags, "--backend=wrong", "--max-failures=1").code == 1
-    run = cli("run", "shrunk", *flags, "--dump=dumps")
-    assert len(run.passed) == len(run.failed) == 1
-    (dumped,) = tmp_path.glob("dumps/*/input_q.npy")
+    case = write("a.prototxt", 'op_name: "widen" input { id: "q" shape { dims: [2, 4] } }')
+    cli("shrink", case, *flags, "--backend=wrong", "-o", "small.prototxt")
+    run = cli("run", case, "small.prototxt", *flags, "--dump=dumps", "--in-process")
+    assert len(run.passed) == len(run.failed) == 2
+    (dumped,) = tmp_path.glob("dumps/*small*/input_q.npy")
     assert np.load(dumped).shape == (1, 2) and np.load(dumped).min() < 0

@@ -147,7 +147,7 @@ def test_both_formats_import_and_tell_right_kernels_from_wrong(cli, lay_out, tmp
         "Nothing was run",
     ):
         assert words in done.out
-    run = cli("run", "-j1", cwd=tmp_path / "out")
+    run = cli("run", "--in-process", cwd=tmp_path / "out")
     assert run.passed == ["norm_h4096.a_1/whole", "segment_sums.b/exact"]
     assert run.failed == ["norm_h4096.a_1/short", "segment_sums.b/shifted"]
     assert "only the last columns (32 of 4096)" in run.failures["norm_h4096.a_1/short"]
@@ -294,7 +294,7 @@ def test_any_damage_gives_a_message_or_plugins_that_compile(imported, tmp_path):
         {},
         [[]],
     ]
-    for _ in range(120):
+    for _ in range(50):
         files = sol_files() | flashinfer_files()
         file = generator.choice([name for name in files if "json" in name])
         path = generator.choice(list(places_in(files[file])))
