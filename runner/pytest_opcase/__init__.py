@@ -1,7 +1,7 @@
 """opcase's pytest plugin. It imports opcase only when it meets what may be, or hide, a case."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +19,8 @@ DECLARERS = pytest.StashKey[Declarers]()
 # For each case file that pytest has met: its parent, and how many items came before it.
 MET = pytest.StashKey[dict[Path, tuple[pytest.Collector, int]]]()
 IS_CASE_ITEM = pytest.StashKey[bool]()
+# Each ends one project's workers.
+CLOSERS = pytest.StashKey[list[Callable[[], None]]]()
 _IS_CASE = pytest.StashKey[bool]()
 _FOLDERS = pytest.StashKey["Folders"]()
 # opcase has this list too, and is not imported to get it.
@@ -151,6 +153,16 @@ def pytest_collection_modifyitems(
     if MISUSE in config.stash and not hasattr(config, "workerinput"):
         raise pytest.UsageError(config.stash[MISUSE])
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+    """Workers hand in their coverage as they end, and pytest-cov reports right after this."""
+    try:
+        return (yield)
+    finally:
+        for close in session.config.stash.get(CLOSERS, []):
+            close()
 
 
 @pytest.hookimpl(wrapper=True)

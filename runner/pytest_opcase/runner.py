@@ -22,7 +22,7 @@ from opcase.schedule.executor import InProcess, Schedule
 from opcase.schedule.pool import Pool
 from opcase.workflows.alone import Inquiry
 from opcase.workflows.rerun import RerunCommands
-from pytest_opcase import DECLARERS
+from pytest_opcase import CLOSERS, DECLARERS
 
 _POINTER_LIBRARIES = ("ctypes", "cffi", "_cffi_backend", "triton")
 
@@ -51,6 +51,7 @@ class Runner:
         self._obstacles: dict[Kernel, str] = {}
         self._inquiry = Inquiry(lambda device: self._fresh_pool())
         config.add_cleanup(self._close)
+        config.stash.setdefault(CLOSERS, []).append(self._close)
 
     def tests(self, targets: Sequence[str], task: str) -> list[Test]:
         tests, _ = self._local.list_tests(targets, task)

@@ -69,8 +69,15 @@ def test_gcov_gets_the_counts_of_every_worker(cli, write, tmp_path):
     assert (calls["sound"], calls["stack"]) == (2, 0)
 
 
-@pytest.mark.skipif(not find_spec("coverage"), reason="needs coverage")
-def test_coverage_py_sees_a_kernels_lines(write, tmp_path):
+@pytest.mark.skipif(not find_spec("pytest_cov"), reason="needs pytest-cov")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "coverage run --branch --source=src -m opcase run --plugin",
+        "pytest cases --cov=src --cov-branch --opcase-workers --opcase-plugin",
+    ],
+)
+def test_coverage_py_sees_a_kernels_lines(write, tmp_path, command):
     import coverage
 
     plugin = write(
@@ -83,9 +90,10 @@ def kernel(x):
     return abs(x)
 """,
     )
-    command = ["coverage", "run", "--branch", "--source=src", "-m", "opcase", "run", "--plugin"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("COV")}
-    subprocess.run([sys.executable, "-m", *command, plugin], cwd=tmp_path, env=env, check=True)
+    subprocess.run(
+        [sys.executable, "-m", *command.split(), plugin], cwd=tmp_path, env=env, check=True
+    )
     data = coverage.CoverageData(tmp_path / ".coverage")
     data.read()
     assert data.has_arcs() and sorted(data.lines(str(plugin))) == [1, 2, 3, 4, 6]

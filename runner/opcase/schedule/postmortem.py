@@ -13,7 +13,7 @@ _RUNNER = str(Path(__file__).parents[1])
 _STACKS = re.compile(r"\n?Native stack:\n|Fatal Python error: ")
 _NATIVE_FRAME = re.compile(r"^(/.*?)\((\w*)\+(0x[0-9a-f]+)\)\s*\[0x[0-9a-f]+\]$", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'^  File "(.*)", line \d+.*$', re.MULTILINE)
-_NOT_THE_KERNEL = re.compile(r"crash-\w+\.so|libc[.-]|libpthread")
+_NOT_THE_KERNEL = re.compile(r"crash-\w+\.so|libc[.-]|libpthread|libasan")
 # What went wrong and where, in a report by AddressSanitizer or by UndefinedBehaviorSanitizer.
 _REPORT = re.compile(r"(?<=^SUMMARY: )\w+Sanitizer: .*|^.*:\d+: runtime error: .*", re.MULTILINE)
 # In such a report: the frames from ctypes outwards, which are Python's own, and the map of bytes.
