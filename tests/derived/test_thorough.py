@@ -186,6 +186,19 @@ def test_non_finite_inputs_count_only_where_they_have_a_meaning(judge, values, k
     assert bool(judge(case, kernel)) == passes
 
 
+@pytest.mark.parametrize(("values", "passes"), [("[inf, 2, inf]", True), ("[inf, 2, 3]", False)])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_an_infinity_may_become_nan_only_beside_one_that_is_masked(judge, values, passes):
+    case = f"""op_name: "leading_two" thorough: true
+    input {{ id: "x" shape {{ dims: [1, 3] }} value_f: {values} }}"""
+    assert bool(judge(case, lambda x: x[:, :2].sum(axis=1) + 0 * x.max(axis=1))) == passes
+
+
+@opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
+def leading_two(x):
+    return x[:, :2].sum(axis=1)
+
+
 @opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
 def first_two(x):
     return (x * np.array([1, 1, 0], x.dtype)).sum(axis=1)

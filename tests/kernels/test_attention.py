@@ -93,3 +93,17 @@ def test_a_call_with_dropout_is_not_captured():
 
 def test_every_call_is_one_that_torch_has():
     assert all(hasattr(torch.ops.aten, call) for call in CALLS)
+
+
+@pytest.mark.parametrize("align", ["top_left", "bottom_right"])
+def test_a_large_call_gives_in_blocks_what_torch_does(align):
+    rng, (L, S) = np.random.default_rng(0), (500, 400)
+    q, k, v = (rng.normal(size=(2, heads, n, 4)) for heads, n in ((2, L), (1, S), (1, S)))
+    mask, lengths = rng.normal(size=(1, 2, 1, S)), np.array([60, S])
+    with np.errstate(invalid="ignore"):
+        y = op.attention(q, k, v, mask, lengths, is_causal=True, align=align)
+    length = lengths[:, None, None, None]
+    last = np.arange(L)[:, None] + (length - L) * (align == "bottom_right")
+    added = np.where((np.arange(S) <= last) & (np.arange(S) < length), mask, -np.inf)
+    expected = scaled_dot_product_attention(*map(torch.tensor, (q, k, v, added)), enable_gqa=True)
+    np.testing.assert_allclose(y, expected, atol=1e-12)

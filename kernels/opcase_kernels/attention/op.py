@@ -1,5 +1,7 @@
 """Signatures and references of scaled dot-product attention."""
 
+import itertools
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +12,10 @@ from opcase_kernels.attention import windows
 from opcase_kernels.common import FLOATS, Array, Inputs, Shape
 
 Align = Literal["top_left", "bottom_right"]
+
+_SCORES_IN_A_BLOCK = 1 << 17
+# A loop over smaller heads would cost more than it saves.
+_FEWEST_IN_A_HEAD = 1 << 14
 
 
 def _lengths(rng: opcase.Rng, B: int, S: int) -> Array:
@@ -90,16 +96,20 @@ def _checked_lengths(kv_lengths: Array | None, keys: int) -> Array:
     return length
 
 
-def _weights(
-    scores: Array, mask: Array | None, kv_lengths: Array | None, is_causal: bool, align: Align
+def _visible(
+    queries: int, keys: int, kv_lengths: Array | None, is_causal: bool, align: Align
 ) -> Array:
-    """The softmax of the scores over the keys that each query sees."""
-    queries, keys = scores.shape[2:]
+    """Which keys each query may see, before any mask."""
     i, j = np.arange(queries)[:, None], np.arange(keys)
     length = _checked_lengths(kv_lengths, keys)
     visible = j < length
     if is_causal:
         visible = visible & (j <= (i if align == "top_left" else i + length - queries))
+    return np.asarray(visible)
+
+
+def _weights(scores: Array, mask: Array | None, visible: Array) -> Array:
+    """The softmax of the scores over the keys that each query sees."""
     if mask is not None and mask.dtype == bool:
         visible = visible & mask
     elif mask is not None:
@@ -137,8 +147,21 @@ def attention(
     """
     scale = q.shape[3] ** -0.5 if scale is None else scale
     k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
-    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
-    return np.asarray(weights @ v)
+    visible = _visible(q.shape[2], k.shape[2], kv_lengths, is_causal, align)
+    scores = (*q.shape[:3], k.shape[2])
+    if math.prod(scores) <= _SCORES_IN_A_BLOCK or math.prod(scores[2:]) < _FEWEST_IN_A_HEAD:
+        return np.asarray(_weights(scale * q @ k.swapaxes(2, 3), mask, visible) @ v)
+    # The same for a few rows of one head at a time, whose scores stay in the cache.
+    visible = np.broadcast_to(visible, scores)
+    mask = None if mask is None else np.broadcast_to(mask, scores)
+    y, step = np.empty_like(q, shape=(*scores[:3], v.shape[3])), -(-_SCORES_IN_A_BLOCK // scores[3])
+    for b, h, start in itertools.product(*map(range, scores[:2]), range(0, scores[2], step)):
+        rows = (b, h, slice(start, start + step))
+        seen = slice(np.flatnonzero(visible[rows].any(0)).max(initial=-1) + 1)
+        own_mask = None if mask is None else mask[rows][:, seen]
+        weights = _weights(scale * q[rows] @ k[b, h, seen].T, own_mask, visible[rows][:, seen])
+        y[rows] = weights @ v[b, h, seen]
+    return y
 
 
 @opcase.op(
@@ -174,7 +197,8 @@ def attention_backward(
     kv_heads = k.shape[1]
     scale = q.shape[3] ** -0.5 if scale is None else scale
     k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
-    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, kv_lengths, is_causal, align)
+    visible = _visible(q.shape[2], k.shape[2], kv_lengths, is_causal, align)
+    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, visible)
     # With dy·y for the weighted mean of dy·v, as in fused kernels, so that y's rounding counts.
     mean = (dy * (weights @ v)).sum(-1, keepdims=True)
     dscores = scale * weights * (dy @ v.swapaxes(2, 3) - mean)

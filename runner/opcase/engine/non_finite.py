@@ -4,6 +4,7 @@ Right kernels disagree on much of that, such as 0 times infinity. So the referen
 with stand-ins for those values, and an element of an output is held only to this:
 
 - An infinity has a meaning where the reference agrees with its own result on a huge stand-in.
+  NaN passes too if the reference ignores another infinity, which a mask may have multiplied.
 - NaN has a meaning where the element depends on it and the reference passes it on: the kernel
   must not give a finite value. In a type that has no NaN, it may give anything there.
 - An element that depends on neither is right, or is NaN, as when a mask multiplies.
@@ -14,13 +15,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.engine.problem import Problem
-from opcase.ops.dtypes import INTEGERS, PACKED, Array, name_of, narrowed, widened
+from opcase.ops.dtypes import INTEGERS, PACKED, Array, are_equal, name_of, narrowed, widened
 from opcase.ops.reference import Tensors
 
 # Far beyond what any input holds, with room for a few products of it in float64.
 _HUGE = 1e60
 # Of both signs, and of two sizes, since an op may ignore some of these as a maximum does.
 _ORDINARY = (0.375, -0.625, 500.0, -700.0)
+# So many of an input's infinities are tried, to find one that the reference ignores.
+_MOST_TRIED = 16
 
 
 def meaningful_parts(problem: Problem, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
@@ -98,7 +101,25 @@ class _Meaning:
     def _has_meaning(self, name: str, got: Array, true: Array) -> Array:
         if self._has_nan:
             return np.asarray(np.isnan(true) & np.isfinite(got))
-        return self._agrees_with_limit(name, true)
+        has_meaning = self._agrees_with_limit(name, true)
+        if (has_meaning & np.isnan(got)).any() and self._ignores_an_infinity():
+            return np.asarray(has_meaning & ~np.isnan(got))
+        return has_meaning
+
+    def _ignores_an_infinity(self) -> bool:
+        """Whether NaN in the place of one changes no output."""
+        oracle = self._ordinary[0].oracle
+        for name, mask in self._unlisted.items():
+            places = np.flatnonzero(mask)
+            for at in np.unique(places[np.linspace(0, places.size - 1, _MOST_TRIED, dtype=int)]):
+                inputs = oracle.copies()
+                inputs[name].reshape(-1)[at] = np.nan
+                outputs = oracle.run(inputs)
+                if outputs and all(
+                    are_equal(x, oracle.expected[n]).all() for n, x in outputs.items()
+                ):
+                    return True
+        return False
 
     def _agrees_with_limit(self, name: str, true: Array) -> Array:
         if self._limit is None or true.dtype.kind != "f":

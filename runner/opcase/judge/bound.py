@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcase.judge import terms
+from opcase.judge import fan_in, terms
 from opcase.judge.evidence import (
     BROAD,
     CHEAP,
@@ -29,6 +29,7 @@ from opcase.judge.evidence import (
     GLANCE,
     LARGEST_ROUNDING,
     STAGES,
+    SURVEY,
     TIPPED,
     Evidence,
     Stage,
@@ -53,6 +54,11 @@ _UNLUCKY_MARGIN = 3
 _FEWEST_SCATTERED = 16
 # In a larger case, only the cheap stages are spent on showing that a kernel rounds once.
 _MOST_GRADED = 1 << 16
+# A larger case is surveyed before it is given every stage, if the output has enough for statistics.
+_MOST_UNSURVEYED = 1 << 20
+_FEWEST_SURVEYED = 1 << 12
+# Against one run with rounded steps, the median error of a kernel that passes is under half this.
+_HOPELESS_MEDIAN = 4
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
 Accepted = Callable[[], Array]
@@ -93,15 +99,16 @@ class Bound:
         if self._declared.is_plain or self.evidence.narrow is None:
             level = ONCE
         with np.errstate(all="ignore"):
-            fit = self._staged_fit(flat, ONCE if level == ONCE else FUSED, accepted)
-            if fit.margin > 1 and level == STEPWISE:
+            fit = self._staged_fit(flat, level, accepted)
+            if fit.margin > 1 and level == STEPWISE and fit.stage is not SURVEY:
                 fit = self._stepwise_fit(flat, fit, accepted)
         if fit.margin <= 1:
             return fit
         return fit._replace(margin=float(self.details(got, fit, accepted)[0].max()))
 
-    def _staged_fit(self, flat: Array, level: str, accepted: Accepted | None) -> Fit:
+    def _staged_fit(self, flat: Array, loosest: str, accepted: Accepted | None) -> Fit:
         """The first stage that passes, or else the last that was worth its runs."""
+        level = ONCE if loosest == ONCE else FUSED
         for stage in (GLANCE,) if self._declared.is_plain else STAGES:
             fit = Fit(self._margin(flat, level, stage, accepted, stop_above=1), level, stage)
             is_refined = stage in CHEAP[:-1] and flat.size <= _MOST_REFINED
@@ -109,7 +116,25 @@ class Bound:
                 break
             if stage is BROAD and self._is_hopeless(flat, level, stage, accepted):
                 break
+            if stage is CHEAP[-1] and self._fails_survey(flat, loosest, accepted):
+                return Fit(fit.margin, level, SURVEY)
         return fit
+
+    def _fails_survey(self, flat: Array, level: str, accepted: Accepted | None) -> bool:
+        """Whether a large output is so far out that a hundred more runs could not help it."""
+        if self._oracle.elements <= _MOST_UNSURVEYED or flat.size < _FEWEST_SURVEYED:
+            return False
+        if self.evidence.name not in fan_in.rough_growth(self._oracle):
+            return False
+        if self._margin(flat, ONCE if level == ONCE else FUSED, SURVEY, accepted, 1) <= 1:
+            return False
+        ratios = self._ratios(flat, level, SURVEY, slice(0, None), accepted)
+        has_stray_nan = (np.isnan(widened(flat)) & (ratios > 1)).any()
+        if has_stray_nan or np.mean(ratios > _HOPELESS_MARGIN) >= 1 / _HOPELESS_COUNT:
+            return True
+        if level == STEPWISE:
+            ratios = self._usual_shares(flat, SURVEY, accepted)
+        return bool(ratios.size and np.median(ratios) > _HOPELESS_MEDIAN)
 
     def _stepwise_fit(self, flat: Array, fused: Fit, accepted: Accepted | None) -> Fit:
         """Each element must be within its allowance, and the errors on the whole far inside it."""
@@ -130,13 +155,16 @@ class Bound:
         The level stepwise allows a single element several times that. A whole output that uses
         such room has another cause: a narrower intermediate type, or a cheaper formula.
         """
+        shares = self._usual_shares(flat, stage, accepted)
+        return float(np.sqrt(np.sum(shares**2) / max(shares.size, _FEWEST_SCATTERED)))
+
+    def _usual_shares(self, flat: Array, stage: Stage, accepted: Accepted | None) -> Array:
         whole = slice(0, None)
         allowed = self.allowed(STEPWISE, stage, whole)
         errors = self._ratios(flat, STEPWISE, stage, whole, accepted) * allowed
         facts = self.evidence.facts(stage, stepwise=True).at(whole, np.abs(self._flat))
-        shares = errors / terms.total(terms.USUAL_STEPWISE, facts)
-        shares = shares[np.isfinite(shares)]
-        return float(np.sqrt(np.sum(shares**2) / max(shares.size, _FEWEST_SCATTERED)))
+        shares: Array = errors / terms.total(terms.USUAL_STEPWISE, facts)
+        return np.asarray(shares[np.isfinite(shares)])
 
     def _is_hopeless(
         self, flat: Array, level: str, stage: Stage, accepted: Accepted | None

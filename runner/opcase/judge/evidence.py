@@ -44,6 +44,8 @@ class Stage(NamedTuple):
     rounded_runs: int = 0
     # Runs with larger errors in the intermediates, which show the jumps that are within reach.
     amplified_runs: int = 0
+    # Whether one run stands in for the thirty that count each element's terms.
+    is_rough: bool = False
 
 
 GLANCE = Stage(sizes=False)
@@ -53,6 +55,8 @@ BROAD = Stage(slope_runs=4, growth=True, formula_runs=4, rounded_runs=4)
 FULL = Stage(slope_runs=16, growth=True, formula_runs=16, rounded_runs=16)
 TIPPED = FULL._replace(amplified_runs=16)
 DEEP = TIPPED._replace(rounded_runs=64)
+# Only ever the ground for a failure, and only for one that leaves no doubt.
+SURVEY = Stage(slope_runs=4, growth=True, formula_runs=1, rounded_runs=1, is_rough=True)
 STAGES = (*CHEAP, COUNTED, BROAD, FULL)
 
 
@@ -130,21 +134,26 @@ class Evidence:
             facts = facts._replace(peak=self.peak)
         if stage.slope_runs:
             facts = facts._replace(slope=self._probed(probes.input_slopes, stage.slope_runs, step))
-        if stage.growth:
+        if stage.is_rough:
+            facts = facts._replace(growth=fan_in.rough_growth(self.oracle)[self.name])
+        elif stage.growth:
             facts = facts._replace(growth=fan_in.growth(self.oracle)[self.name])
         if runs := stage.formula_runs:
-            step_slope = self._with_long_sums(self._probed(probes.step_slopes, runs, step), facts)
-            facts = facts._replace(step_slope=step_slope)
+            facts = facts._replace(step_slope=self._probed(probes.step_slopes, runs, step))
+            facts = facts._replace(step_slope=self._with_long_sums(facts, stage))
             unexplained = self._unexplained(facts, runs, is_lossy)
             facts = facts._replace(unexplained=unexplained, jump=self._jumps(facts, runs))
         return facts
 
-    def _with_long_sums(self, step_slope: Each, facts: Facts) -> Each:
+    def _with_long_sums(self, facts: Facts, stage: Stage) -> Each:
         """Two long sums may cancel whatever the inputs are, so that no slope shows their errors.
 
         Adding in order errs by the size of the partial sums, even where the whole sum is small.
         """
-        growth = math.sqrt(fan_in.average_terms(self.oracle)[self.name]) / _GROWTH_OF_A_STEP
+        step_slope, growth = facts.step_slope, float(np.max(facts.growth))
+        if not stage.is_rough:  # an element's own count sees nothing of such sums
+            growth = math.sqrt(fan_in.average_terms(self.oracle)[self.name])
+        growth /= _GROWTH_OF_A_STEP
         cancels = step_slope > _CANCELLING * (np.abs(self.flat) + facts.slope)
         if growth <= 1 or not cancels.any():
             return step_slope
@@ -199,7 +208,7 @@ class Evidence:
         """
         explained = self._explained(facts)
         if is_lossy:
-            own = resampled = self._probed(probes.roughness, runs // 2)
+            own = resampled = self._probed(probes.roughness, max(runs // 2, 1))
         else:
             own, resampled = self._probed(probes.float32_errors, 1), self._float32_errors(runs)
         rounding = max(LARGEST_ROUNDING * self.peak, 16 * FLOAT32 * self._moderate_input)

@@ -17,6 +17,8 @@ _FAR_MORE = 4
 _FAR_FEWER = 16
 # Large enough to show in any sum, and small enough to keep a value in its domain.
 _CHANGE = 2.0**-6
+# This share of a tensor ends on no boundary of a row or a tile.
+_GOLDEN_SECTION = 0.381966
 # A shorter input cannot make a sum long enough for alike values to matter.
 _FEWEST_ALIKE = 256
 # Values that differ by less than this share of the largest round alike in a long sum.
@@ -31,6 +33,20 @@ def growth(oracle: Oracle) -> Tensors:
         name: np.maximum(np.sqrt(terms), terms * (alike / _TERMS_PER_GROWTH))
         for name, terms in _terms(oracle).items()
     }
+
+
+@remembered
+def rough_growth(oracle: Oracle) -> dict[str, float]:
+    """The same from one run, and on the high side. An output that shows nothing is left out."""
+    inputs, longest = oracle.copies(), max(values.size for values in oracle.inputs.values())
+    for name in oracle.floats:
+        inputs[name].reshape(-1)[int(inputs[name].size * _GOLDEN_SECTION)] = np.nan
+    found = {}
+    for name, changed in _changed(oracle, inputs).items():
+        if changed.any():
+            terms = max(_FAR_MORE * float(changed.mean()) * longest, LEAST_TERMS)
+            found[name] = max(math.sqrt(terms), terms * alike_share(oracle) / _TERMS_PER_GROWTH)
+    return found
 
 
 def _terms(oracle: Oracle) -> Tensors:
@@ -56,8 +72,7 @@ def average_terms(oracle: Oracle) -> dict[str, float]:
     averages = dict.fromkeys(oracle.expected, float(LEAST_TERMS))
     for name in _summed_inputs(oracle):
         size = oracle.inputs[name].size
-        # The golden section lies on no boundary of a row or a tile.
-        for position in {0, size // 2, int(size * 0.381966)}:
+        for position in {0, size // 2, int(size * _GOLDEN_SECTION)}:
             for output, changed in _reach(oracle, name, position).items():
                 terms = np.count_nonzero(changed) * size / max(changed.size, 1)
                 averages[output] = max(averages[output], float(terms))
