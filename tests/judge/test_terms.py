@@ -4,6 +4,7 @@
 samples, about 2 and within 1.2 to 3.2 of the true slope, hence the ranges.
 """
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -206,3 +207,10 @@ def test_a_coordinate_in_float32_is_rounding_and_a_shifted_one_is_not():
     trial = Trial(lambda x: resize(x), normal(1000))
     assert trial.passes(lambda x: resize(x, np.float32))
     assert not trial.passes(lambda x: resize(x, shift=2e-3))
+
+
+def test_a_scale_of_zero_has_no_code_so_nan_or_the_least_one_passes():
+    trial = levels(0, 1, 2, dtype=ml_dtypes.float8_e8m0fnu)
+    for first, passes in ((np.nan, True), (2.0**-127, True), (1, False)):
+        assert trial.passes(lambda index, first=first: np.array([first, 1, 2])) == passes
+    assert not trial.passes(lambda index: np.array([np.nan, np.nan, 2]))

@@ -31,6 +31,8 @@ class Overflow:
         if self.part.startswith("float8"):  # conversions to these saturate, or give NaN
             saturated = (np.abs(got) == largest) & (got * expected > 0)
             excused |= too_large & (saturated | np.isnan(got) & (self.part != "float8_e5m2"))
+        if self.part == "float8_e8m0fnu":  # it has neither a sign nor zero, and NaN stands in
+            excused |= (expected <= 0) & np.isnan(got)
         if self.part in PACKED:  # these saturate, and have no code for NaN
             excused |= too_large & (np.abs(got) == largest) & (got * expected > 0)
             excused |= np.isnan(expected)
