@@ -2,6 +2,7 @@
  * kernels. Dense float32 tensors, the regular variant and no boundary. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "opcase.h"
@@ -22,22 +23,25 @@ static void forward_item(int64_t S, int64_t T, const float *px, const float *py,
   }
 }
 
-static float weight(float from, float edge, float to) {
-  float share = expf((from < -1e30f ? -1e30f : from) + edge - (to < -1e30f ? -1e30f : to));
-  return share < INFINITY ? share : 0;
-}
-
-/* `p_grad` is one row of scratch: the row below on entry to a row, and that row afterwards. */
-static void backward_item(int64_t S, int64_t T, const float *px, const float *py, const float *p,
-                          float ans_grad, float *px_grad, float *py_grad, float *p_grad) {
-  for (int64_t s = S; s >= 0; s--)
-    for (int64_t t = T; t >= 0; t--) {
-      int64_t i = s * (T + 1) + t, j = s * T + t;
-      float sum = s == S && t == T ? ans_grad : 0;
-      if (s < S) sum += px_grad[i] = weight(p[i], px[i], p[i + T + 1]) * p_grad[t];
-      if (t < T) sum += py_grad[j] = weight(p[i], py[j], p[i + 1]) * p_grad[t + 1];
-      p_grad[t] = sum;
+/* As fast_rnnt's CPU loop, it takes one exponential a point: the two edges into a point share its
+ * gradient, so the second has what the first leaves. That holds only for a p from the forward pass.
+ * `p_grad` is scratch for the whole lattice. */
+static void backward_item(int64_t S, int64_t T, const float *px, const float *p, float ans_grad,
+                          float *px_grad, float *py_grad, float *p_grad) {
+  const int64_t row = T + 1;
+  memset(p_grad, 0, (S + 1) * row * sizeof(float));
+  p_grad[S * row + T] = ans_grad;
+  for (int64_t s = S; s > 0; s--) {
+    for (int64_t t = T; t > 0; t--) {
+      int64_t here = s * row + t, above = here - row;
+      float share = expf(p[above] + px[above] - p[here]), gradient = p_grad[here];
+      if (!(share < INFINITY)) share = 0;
+      p_grad[above] = px_grad[above] = share * gradient;
+      p_grad[here - 1] += py_grad[s * T + t - 1] = (1 - share) * gradient;
     }
+    p_grad[(s - 1) * row] = px_grad[(s - 1) * row] = p_grad[s * row];
+  }
+  for (int64_t t = T; t > 0; t--) p_grad[t - 1] += py_grad[t - 1] = p_grad[t];
 }
 
 static float *item(const OpcaseTensor *tensor, int64_t b) {
@@ -58,18 +62,18 @@ static OpcaseStatus backward(OpcaseCall *call) {
   const OpcaseTensor *const *in = call->inputs, *const *out = call->outputs;
   int64_t B = in[0]->shape[0], S = in[0]->shape[1], T = in[1]->shape[2];
   for (int64_t b = 0; b < B; b++)
-    backward_item(S, T, item(in[0], b), item(in[1], b), item(in[3], b), *item(in[4], b),
-                  item(out[1], b), item(out[2], b), call->workspace);
+    backward_item(S, T, item(in[0], b), item(in[3], b), *item(in[4], b), item(out[1], b),
+                  item(out[2], b), call->workspace);
   return OPCASE_OK;
 }
 
-static OpcaseStatus one_row(OpcaseCall *call, size_t *bytes) {
-  *bytes = call->inputs[3]->shape[2] * sizeof(float);
+static OpcaseStatus one_lattice(OpcaseCall *call, size_t *bytes) {
+  *bytes = call->inputs[3]->strides[0] * sizeof(float);
   return OPCASE_OK;
 }
 
 OPCASE_LIBRARY({"mutual_information_forward", "scalar", forward},
-               {"mutual_information_backward", "scalar", backward, .query_workspace = one_row})
+               {"mutual_information_backward", "scalar", backward, .query_workspace = one_lattice})
 
 static double now(void) {
   struct timespec time;
