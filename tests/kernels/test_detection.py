@@ -35,6 +35,7 @@ def test_each_reference_gives_what_upstreams_baseline_stored(shared):
 def test_upstreams_own_cases_pass_with_its_verdict_and_with_ours(cli, shared):
     ops = [folder.name for folder in (shared / "cases" / "mlu-ops-stored").glob("*/")]
     folders = [shared / "cases" / "mlu-ops" / op for op in ops if op not in LARGE]
+    folders.append(shared / "cases" / "mlu-ops" / "mutual_information_backward")
     flags = ["--backend=reference", "--no-check=reruns,gradient", "--compat=mluop"]
     run = cli("run", *(folder for folder in folders if folder.is_dir()), *flags)
     assert (run.failures, run.skipped) == ({}, []) and len(run.passed) > 55

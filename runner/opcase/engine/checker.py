@@ -295,7 +295,7 @@ class Checker:
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
         if not is_integer and criteria_breached(name, criteria, scores):
-            baseline = self.with_either_rounding(name, got, baseline)
+            baseline = self._with_float32_results(name, got, baseline)
             scores = score(got, baseline, {*names, "DIFF3_2"})
         if not np.isfinite(scores["DIFF3_2"]).all() or (
             not is_integer and criteria_breached(name, criteria, scores)
@@ -310,15 +310,14 @@ class Checker:
             return [Finding("criteria", detail, name)]
         return criteria_breached(name, criteria, scores)
 
-    def with_either_rounding(self, name: str, got: Array, baseline: Array) -> Array:
-        """Under a threshold of 0, an element may be the reference's in float32 or in float64."""
+    def _with_float32_results(self, name: str, got: Array, baseline: Array) -> Array:
+        """A threshold of 0 was written against a float32 baseline, so that is right too."""
         oracle, dtype = self.problem.oracle, name_of(got.dtype)
         is_exact = any(c.threshold == 0 and c.name != "DIFF4" for c in self.criteria(name))
-        if not is_exact or name in self.problem.stored or dtype in ("float64", "complex128"):
+        is_wide = dtype in ("float64", "complex128")
+        if not is_exact or is_wide or name in self.problem.stored or name not in oracle.single:
             return baseline
-        for outputs in filter(None, (oracle.expected, oracle.single)):
-            baseline = np.where(got == narrowed(outputs[name], dtype), got, baseline)
-        return baseline
+        return np.where(got == narrowed(oracle.single[name], dtype), got, baseline)
 
     def _roundoff(self) -> float:
         """The largest relative error of one operation, which the op's hooks may ask for."""

@@ -12,7 +12,7 @@ from opcase.engine.hooks import OpHooks
 from opcase.errors import CaseError
 from opcase.harness.timing import mean_and_variation, work_of
 from opcase.judge.scores import IGNORED, score
-from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, same_bits, widened
+from opcase.ops.dtypes import DTYPES, INTEGERS, Array, narrowed, widened
 from opcase.ops.reference import Tensors
 from opcase.records import Result, Test
 
@@ -60,8 +60,6 @@ def _scores(checker: Checker, name: str, outputs: Tensors) -> dict[str, tuple[fl
         got = np.where(hooks.mask(name, hook, outputs, "unspecified"), baseline, got)
     if dtype in INTEGERS:
         got, baseline = got.astype(np.float32), baseline.astype(np.float32)
-    elif not same_bits(got, baseline):
-        baseline = checker.with_either_rounding(name, got, baseline)
     names = checker.scored(name)
     exact = all(criterion.threshold == 0 for criterion in criteria if criterion.name != "DIFF4")
     scores = score(got, baseline, sorted(names))

@@ -15,7 +15,7 @@ from opcase.call.conventions import frame_class
 from opcase.call.devices import open_device
 from opcase.errors import NotSupported, Skip, UsageError, missing_extra, suggestion, user_traceback
 from opcase.ops.binding import bind
-from opcase.ops.dtypes import narrowed, widened
+from opcase.ops.dtypes import DTYPES, narrowed, widened
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.reference import run_reference
@@ -109,6 +109,8 @@ def find_kernel(op: Op, backend: str) -> Kernel | None:
 
 
 def usable_kernel(op: Op, backend: str, options: Options) -> Kernel:
+    if backend == REFERENCE and options.compat:
+        return _reference_kernel(op, as_baseline=True)
     try:
         kernel = find_kernel(op, backend)
     except NotSupported as reason:
@@ -121,12 +123,15 @@ def usable_kernel(op: Op, backend: str, options: Options) -> Kernel:
 
 
 @cache
-def _reference_kernel(op: Op) -> Kernel:
+def _reference_kernel(op: Op, as_baseline: bool = False) -> Kernel:
+    """`as_baseline` computes in float32 unless a tensor is wider, as MLU-OPS' CPU baselines do."""
+
     def run(*arguments: Any, spec: Spec, **params: Any) -> tuple[Any, ...]:
         spec = dict(spec) | {name: _sized(spec[name]) for name in op.open_outputs}
         bind(op, spec, params)
         given = op.by_tensor(dict(zip(op.stated.inputs, arguments, strict=True)))
-        single = op.is_exact_in_float32(tensor.dtype for tensor in spec.values() if tensor)
+        is_wide = any(DTYPES[t.dtype].part.name == "float64" for t in spec.values() if t)
+        single = (as_baseline or op.stated.copies) and not is_wide
         inputs = {
             n: widened(from_storage(t, given[n]), single=single) for n in given if (t := spec[n])
         }
