@@ -20,10 +20,10 @@ EXPECTED = {
     "narrow": ("values", "on the rerun with opt_boundary as int64"),
 }
 
-# The bundled cases, without the slowest and with fewer sizes.
+# The bundled cases, with fewer sizes, and without float64, for which PoCL would build twice more.
 BUNDLED = (
     "--bundled",
-    "--gtest_filter=-*.long*:*_S31_*:*_S32_*:*_T31_*:*_T32_*:*_S1_*:*_T1_*:*drawn*64_mod*",
+    "--gtest_filter=-*.long*:*_S31_*:*_S32_*:*_T31_*:*_T32_*:*_S1_*:*_T1_*:*float64*:*_B3?/*",
 )
 
 needs_opencl = pytest.mark.skipif(not find_spec("pyopencl"), reason="needs pyopencl")
@@ -47,7 +47,7 @@ def check_faults(run):
 def test_the_opencl_example_passes_the_bundled_cases(cli, without_torch):
     plugin = EXAMPLES / "opencl/kernel.py"
     run = cli("run", *BUNDLED, "--plugin", plugin, "--device=opencl", env=without_torch)
-    assert (run.code, run.skipped) == (0, []) and len(run.passed) > 60, run.out
+    assert (run.code, run.skipped) == (0, []) and len(run.passed) > 50, run.out
     assert {test.get("not_run") for test in run.tests.values()} == {"fence", None}
 
 
@@ -162,7 +162,7 @@ def simulated(cli, write, tmp_path, without_torch):
 
 def test_the_simulator_passes_the_bundled_cases(simulated):
     run = simulated("run", *BUNDLED)
-    assert run.code == 0 and len(run.passed) > 60, run.out
+    assert run.code == 0 and len(run.passed) > 50, run.out
     assert all("refusals" in name or "out_of_range" in name for name in run.skipped)
 
 
