@@ -48,9 +48,9 @@ def _scale_of_zeros(x: Array, out: Outputs, block_rows: int, block_cols: int) ->
     return _any_scale_of_zeros(x, out, (block_rows, block_cols))
 
 
-def saturates(out: Outputs, expected: Outputs) -> tuple[Array, Array, float]:
+def saturates(out: Outputs, expected: Outputs) -> tuple[Array, float, float]:
     """A plain cast to float8 gives NaN where it overflows, which the bound would let pass."""
-    return 1.0 * np.isfinite(out["q"]), 1.0 * np.isfinite(expected["q"]), 0.0
+    return np.where(np.isfinite(expected["q"]) & ~np.isfinite(out["q"]), out["q"], 0), 0.0, 0.0
 
 
 _X = Tensor("F[rows, cols]", data=_activations, special=[0, 3000])
@@ -157,6 +157,11 @@ def _power_of_two(peak: Array, largest_code: float, rounding: str) -> Array:
     return np.where(np.isfinite(peak), np.ldexp(np.ones_like(peak), exponent), np.nan)
 
 
+def _under_nan(out: Outputs) -> Array:
+    """A scale of NaN makes its whole block NaN, whatever the codes are."""
+    return blocks.spread(np.isnan(out["scale"]), out["q"].shape, _MX_BLOCK)
+
+
 def _mx_scale_of_zeros(x: Array, out: Outputs) -> Array:
     return _any_scale_of_zeros(x, out, _MX_BLOCK)
 
@@ -164,7 +169,7 @@ def _mx_scale_of_zeros(x: Array, out: Outputs) -> Array:
 @opcase.op(
     inputs={"x": _X},
     outputs={
-        "q": "Q[rows, cols]",
+        "q": Tensor("Q[rows, cols]", accept=_under_nan),
         "scale": Tensor("float8_e8m0fnu[rows, cols // 32]", accept=_mx_scale_of_zeros),
     },
     dtypes={"F": _FLOATS, "Q": blocks.MX_CODES},
@@ -186,7 +191,7 @@ def mx_quantize(
     With m for Q's largest value, "floor" is the OCP MX specification's scale,
     2^(⌊log₂ max|x|⌋ - ⌊log₂ m⌋). "ceil" is 2^⌈log₂(max|x| / m)⌉, which never saturates. Where
     rounding can tip a scale, either is right, and its block's codes must follow the one given. A
-    block of zeros may have any finite scale. Scales are row-major, not swizzled.
+    block of zeros may have any finite scale, and one that holds NaN has the scale NaN.
     """
     dtype = present(spec, "q").dtype
     if scale is None:

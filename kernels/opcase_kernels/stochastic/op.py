@@ -12,7 +12,7 @@ from opcase_kernels.common import FLOATS, Array
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     defaults={"dims": (8, 67)},
-    where=["0 <= p <= 1"],
+    where=["0 <= p <= 1", "seed >= 0"],
     random="seed",
     work="2 * prod(dims)",
 )
@@ -33,7 +33,7 @@ def _distinct_logits(rng: opcase.Rng, B: int, V: int) -> Array:
     outputs={"tokens": "I[B]"},
     dtypes={"F": FLOATS, "I": ("int64", "int32")},
     defaults={"B": 64, "V": 37},
-    where=["V >= 1", "temperature > 0", "top_k >= 0", "0 < top_p <= 1"],
+    where=["V >= 1", "temperature > 0", "top_k >= 0", "0 < top_p <= 1", "seed >= 0"],
     opt_in=["temperature", "top_k", "top_p"],
     random="seed",
     work="5 * B * V",

@@ -107,7 +107,9 @@ def mx_quantize(bug):
         else:
             code = ((peak * f32(1 / top)).view(np.int32) + 0x7FFFFF) >> 23
         code = np.where(peak == 0, 127, code + (bug == "scale_one_code_off"))
-        scale = code.astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
+        scale = (
+            np.where(np.isfinite(peak), code, 255).astype(np.uint8).view(ml_dtypes.float8_e8m0fnu)
+        )
         return encoded(x / per_element(scale, x.shape, (1, 32), bug), spec["q"], bug), scale
 
     return kernel

@@ -5,9 +5,11 @@
 
 import importlib
 import inspect
+import os
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,11 @@ Arguments = Mapping[str, tuple[str, str]]
 
 _FLOAT4 = "float4_e2m1fn"
 _FLOAT4_SIZES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+
+if os.environ.get("TRITON_INTERPRET") == "1":
+    # opcase makes the interpreter round as a GPU does, if it is loaded before a call.
+    with suppress(ImportError):
+        importlib.import_module("triton.runtime.interpreter")
 
 
 class Problem:
@@ -131,11 +138,12 @@ def _load(folder: Path, file: str) -> types.ModuleType:
         return importlib.import_module(f"{package.__name__}.{module}")
     finally:
         sys.path.remove(str(folder))
-        # Its files may also import each other by their plain names, which are then freed again.
+        # Its files may also import each other by their plain names. Those are freed again, but the
+        # modules stay listed, so that --resume notices a change to one.
         own = {path.stem for path in folder.iterdir()}
         for name in set(sys.modules) - before:
             if name.partition(".")[0] in own:
-                del sys.modules[name]
+                sys.modules[f"{package.__name__}_plain.{name}"] = sys.modules.pop(name)
 
 
 def _as_declared(value: Any, dtype: str) -> Any:
