@@ -194,6 +194,23 @@ def test_an_infinity_may_become_nan_only_beside_one_that_is_masked(judge, values
     assert bool(judge(case, lambda x: x[:, :2].sum(axis=1) + 0 * x.max(axis=1))) == passes
 
 
+@pytest.mark.parametrize(("saturated_from", "passes"), [(5, True), (1, False)])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_infinity_times_a_factor_that_rounds_to_zero_may_be_nan(judge, saturated_from, passes):
+    def kernel(x, dy):
+        return dy * np.where(x < saturated_from, 1 - np.tanh(x) ** 2, x.dtype.type(0))
+
+    case = """op_name: "through_tanh" thorough: true
+    input { id: "x" shape { dims: 2 } value_f: [1, 5] }
+    input { id: "dy" shape { dims: 2 } value_f: [inf, inf] }"""
+    assert bool(judge(case, kernel)) == passes
+
+
+@opcase.op(inputs={"x": "float16[n]", "dy": "float16[n]"}, outputs={"dx": "float16[n]"})
+def through_tanh(x, dy):
+    return dy * (1 - np.tanh(x) ** 2)
+
+
 @opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
 def leading_two(x):
     return x[:, :2].sum(axis=1)

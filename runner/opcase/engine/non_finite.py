@@ -4,7 +4,8 @@ Right kernels disagree on much of that, such as 0 times infinity. So the referen
 with stand-ins for those values, and an element of an output is held only to this:
 
 - An infinity has a meaning where the reference agrees with its own result on a huge stand-in.
-  NaN passes too if the reference ignores another infinity, which a mask may have multiplied.
+  NaN passes too where it may be 0 times infinity: if the infinity's factor can round to 0, or if
+  the reference ignores another infinity, which a mask may have multiplied.
 - NaN has a meaning where the element depends on it and the reference passes it on: the kernel
   must not give a finite value. In a type that has no NaN, it may give anything there.
 - An element that depends on neither is right, or is NaN, as when a mask multiplies.
@@ -15,6 +16,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.engine.problem import Problem
+from opcase.judge.bound import Bound
+from opcase.judge.evidence import BROAD
+from opcase.judge.tolerance import STEPWISE, Tolerance
 from opcase.ops.dtypes import INTEGERS, PACKED, Array, are_equal, name_of, narrowed, widened
 from opcase.ops.reference import Tensors
 
@@ -102,9 +106,20 @@ class _Meaning:
         if self._has_nan:
             return np.asarray(np.isnan(true) & np.isfinite(got))
         has_meaning = self._agrees_with_limit(name, true)
-        if (has_meaning & np.isnan(got)).any() and self._ignores_an_infinity():
-            return np.asarray(has_meaning & ~np.isnan(got))
-        return has_meaning
+        is_nan = has_meaning & np.isnan(got)
+        if is_nan.any() and not self._ignores_an_infinity():
+            is_nan = self._may_round_to_zero(name, is_nan & np.isinf(true))
+        return np.asarray(has_meaning & ~is_nan)
+
+    def _may_round_to_zero(self, name: str, among: Array) -> Array:
+        """The elements for which 0 is within the bound, on every finite stand-in."""
+        dtype = self._problem.call.outputs[name].dtype
+        for problem in self._ordinary:
+            if among.any():
+                bound = Bound(problem.oracle, name, dtype, Tolerance(), None)
+                allowed = bound.allowed(STEPWISE, BROAD, slice(0, None))
+                among = among & (np.abs(bound.evidence.flat) <= allowed).reshape(among.shape)
+        return among
 
     def _ignores_an_infinity(self) -> bool:
         """Whether NaN in the place of one changes no output."""
