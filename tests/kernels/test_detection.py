@@ -193,3 +193,24 @@ def test_invalid_values_are_named(op, name, value, words):
     inputs[name][...] = value
     with pytest.raises(opcase.CaseError, match=words):
         opcase.make_case(op, **inputs).expected()
+
+
+def test_a_ball_query_in_bfloat16_may_tip_many_points_of_a_row():
+    case = opcase.make_case("ball_query", B=1, M=64, N=256, nsample=256, F="bfloat16")
+    centres, points = case.inputs().values()
+    is_in = np.square(centres[:, :, None] - points[:, None]).sum(-1) < 1
+    idx = np.int32(np.argsort(~is_in, kind="stable"))
+    idx = np.where(np.arange(256) < is_in.sum(-1, keepdims=True), idx, idx[..., :1])
+    assert (idx != case.expected()["idx"]).any()
+    case.check(idx)
+    idx[0, 0] = np.roll(idx[0, 0], -1)
+    with pytest.raises(AssertionError):
+        case.check(idx)
+
+
+def test_a_filter_labelled_array_is_dhwcn_and_is_written_back_as_it_was(load, tmp_path):
+    (case,) = load('op_name: "indice_convolution_forward" input { id: "w" layout: LAYOUT_ARRAY }')
+    assert case.spec["w"] == opcase.TensorSpec((3, 1, 3, 5, 4), "float32", "DHWCN")
+    case.save(tmp_path / "saved.prototxt")
+    assert "DHWCN" not in (tmp_path / "saved.prototxt").read_text()
+    assert opcase.load(tmp_path / "saved.prototxt")[0].spec == case.spec

@@ -8,7 +8,7 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array, Shape, present
+from opcase_kernels.common import Array, Shape, dtype_named, present
 from opcase_kernels.declaring import floats, gradient_of
 from opcase_kernels.drawing import between, clear_of_jumps, distinct, gap_to_whole
 from opcase_kernels.gathering import Sparse, check_indices, first_largest, picked, ranks, scattered
@@ -26,9 +26,15 @@ def _firsts(is_in: Array, most: int) -> tuple[Array, Array]:
     return np.argsort(~marks, kind="stable")[..., :most], marks.sum(-1, keepdims=True)
 
 
-def _in_balls(centres: Array, points: Array, min_radius: float, max_radius: float) -> Array:
-    squares = _squared_distances(centres, points)
-    return np.asarray((squares == 0) | (squares >= min_radius**2) & (squares < max_radius**2))
+def _in_balls(centres: Array, points: Array, p: dict[str, Any], slack: float = 0.0) -> Array:
+    squares, near, far = _squared_distances(centres, points), p["min_radius"], p["max_radius"]
+    is_in_shell = (squares >= near**2 * (1 - slack)) & (squares < far**2 * (1 + slack))
+    return np.asarray((squares == 0) | is_in_shell)
+
+
+def _rows(is_in: Array, nsample: int) -> Array:
+    found, count = _firsts(is_in, nsample)
+    return np.where(np.arange(nsample) < count, found, found[..., :1])
 
 
 def _off_spheres(
@@ -41,8 +47,18 @@ def _off_spheres(
     return clear_of_jumps(lambda: rng.uniform(-1, 1, shape), gaps, F)
 
 
-def _is_alone(centres: Array, points: Array, min_radius: float, max_radius: float) -> Array:
-    return np.asarray(~_in_balls(centres, points, min_radius, max_radius).any(-1, keepdims=True))
+def _is_alone(centres: Array, points: Array, **p: Any) -> Array:
+    return np.asarray(~_in_balls(centres, points, p).any(-1, keepdims=True))
+
+
+def _is_within_rounding(centres: Array, points: Array, F: str, **p: Any) -> Array:
+    """In 16 bits, more points of one row can be in doubt than a search would settle."""
+    idx, slack = p["out"]["idx"], 4 * float(np.spacing(dtype_named(F).type(1)))
+    is_listed = np.zeros((*idx.shape[:2], points.shape[1] + 1), bool)
+    np.put_along_axis(is_listed, np.clip(idx, -1, points.shape[1]), True, -1)
+    is_in = _in_balls(centres, points, p, slack) & is_listed[..., :-1]
+    is_in |= _in_balls(centres, points, p, -slack)
+    return np.asarray((_rows(is_in, idx.shape[2]) == idx).all(-1) | ~is_in.any(-1))[..., None]
 
 
 _BALL_RULES = "min(min_radius, max_radius, nsample) >= 0", "min(B, M) > 0"
@@ -51,19 +67,17 @@ _BALL_RULES = "min(min_radius, max_radius, nsample) >= 0", "min(B, M) > 0"
 @opcase.op(
     inputs={"centres": "F[B, M, 3]", "points": Tensor("F[B, N, 3]", data=_off_spheres)},
     outputs={"idx": Tensor("int32[B, M, nsample]", unspecified=_is_alone)},
+    accept={"idx": _is_within_rounding},
     **floats(*_BALL_RULES, B=2, M=9, N=37, nsample=6),
     decided_per=["B", "M"],
 )
-def ball_query(
-    centres: Array, points: Array, *, min_radius: float, max_radius: float, nsample: int
-) -> Array:
+def ball_query(centres: Array, points: Array, **p: Any) -> Array:
     """For each centre, the first points by index at a distance of 0 or in [min_radius, max_radius).
 
     Spare slots repeat the first. It is mmcv's ball_query, but the row of a centre with no such
     point is unspecified, where mmcv's wrapper has filled in zeros.
     """
-    found, count = _firsts(_in_balls(centres, points, min_radius, max_radius), nsample)
-    return np.where(np.arange(nsample) < count, found, found[..., :1])
+    return _rows(_in_balls(centres, points, p), p["nsample"])
 
 
 def _untied(rng: opcase.Rng, shape: Shape, known: Array, F: str) -> Array:

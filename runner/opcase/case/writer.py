@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def node_of(
     op, node = plan.op, schema.node_class()(op_name=plan.op.name)
     for name in op.inputs:
         if tensor := plan.spec[name]:
-            entry, stated = _add(node.input, name, tensor), plan.draft.tensors.get(name, UNSTATED)
+            entry = _add(node.input, name, _labelled(plan, name, tensor))
+            stated = plan.draft.tensors.get(name, UNSTATED)
             if name in plan.shared_inputs:
                 entry.same_as = plan.shared_inputs[name]
             elif name in inputs:
@@ -70,7 +72,7 @@ def node_of(
             add_null_input(node)
     declared = op.aliases(plan.scope)
     for name, tensor in plan.outputs.items():
-        entry = _add(node.output, name, tensor)
+        entry = _add(node.output, name, _labelled(plan, name, tensor))
         if name in op.open_outputs:
             entry.ClearField("shape")
             if outputs and name in outputs:
@@ -116,6 +118,13 @@ def files_of_case(
 
 def add_null_input(node: Message) -> None:
     _add(node.input, "NULL", TensorSpec((0,), "float32"))
+
+
+def _labelled(plan: Plan, name: str, tensor: TensorSpec) -> TensorSpec:
+    """Of several layouts, the one that ARRAY stands for is written so, as MLU-OPS may lack it."""
+    if name in plan.op.layouts and plan.op.own_layouts.get(name) == tensor.layout:
+        return replace(tensor, layout="ARRAY")
+    return tensor
 
 
 def _add(entries: Any, name: str, tensor: TensorSpec) -> Message:
