@@ -116,6 +116,12 @@ def test_what_would_be_too_slow_or_too_large_is_left_out_and_counted(cli, write)
     assert "Note: 1 derived test left out" in run.out
 
 
+def test_what_the_kernel_would_take_minutes_for_is_left_out(cli, total):
+    plugin = total("import time; assert x.size < 10**5; time.sleep(x.size / 4000)")
+    run = cli("run", plugin, "--thorough", "--gtest_filter=*_cols_1048583/*")
+    assert len(run.skipped) == len(run.tests) == 1 and "the kernel would take over 60 s" in run.out
+
+
 def test_an_op_whose_default_data_is_invalid_starts_from_its_case(cli, write):
     plugin = """
     import numpy as np

@@ -1,7 +1,9 @@
 """Deciding whether a derived test is worth running, before anything large is made."""
 
+import math
 import time
 import tracemalloc
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,6 +26,12 @@ _RUNG = 4
 _RUNGS = (4, 3, 2)
 # Below this many elements along the large axes, the cost is not worth estimating.
 _LEAST_LARGE = 1000
+# A kernel's time is foreseen from calls that are this many times smaller, and this squared.
+_STEP = 16
+_MOST_KERNEL_SECONDS = 60.0
+_LEAST_FOR_A_SLOW_KERNEL = 20_000
+# Up to this much may be the same for any size, which only the larger of those calls can show.
+_MOST_OVERHEAD_SECONDS = 1.0
 # No more than a cubic's growth is read into two costs.
 _MOST_GROWTH = 64
 # A shorter time is mostly noise.
@@ -69,17 +77,14 @@ def _check_size(space: Space, recipe: Recipe) -> None:
 
 def _check_cost(space: Space, variation: Variation) -> None:
     """Climbs to the call through smaller ones, and foresees each step from the last two."""
-    recipe, axes = variation.recipe, variation.large
-    sizes = {axis: axis.of(recipe.valid_plan.scope) for axis in axes}
-    if np.prod(list(sizes.values()), dtype=float) < _LEAST_LARGE:
+    if _volume(variation) < _LEAST_LARGE:
         return
     costs: list[Array] = []
     for rung in _RUNGS:
-        shrink = _RUNG ** (rung / len(axes))
-        smaller = space.at_least(recipe, {a: max(int(n / shrink), 1) for a, n in sizes.items()})
+        smaller = _smaller(space, variation, _RUNG**rung)
         if smaller is None:
             continue
-        costs.append(_cost(_problem(space, smaller)))
+        costs.append(_cost(smaller))
         growth = np.full(2, _RUNG)
         if len(costs) > 1:
             growth = np.clip(costs[-1] / costs[-2], _RUNG, _MOST_GROWTH)
@@ -89,6 +94,38 @@ def _check_cost(space: Space, variation: Variation) -> None:
             raise Unsuitable("its reference would take too long")
         if memory * _REFERENCE_COPIES > space.options.limits.usable_memory:
             raise Unsuitable("its reference would need more than --max-memory")
+
+
+def check_kernel_cost(
+    space: Space, variation: Variation, seconds_for: Callable[[Problem], float]
+) -> None:
+    """Raises Unsuitable if a call would take minutes, as a large one may under an interpreter."""
+    if _volume(variation) < _LEAST_FOR_A_SLOW_KERNEL:
+        return
+    for share in (_STEP**2, _STEP):
+        smaller = _smaller(space, variation, share)
+        if smaller is None:
+            return
+        seconds = seconds_for(smaller)
+        if seconds * share > _MOST_KERNEL_SECONDS:  # the first call of a shape may compile
+            seconds = seconds_for(smaller)
+        if seconds * share <= _MOST_KERNEL_SECONDS:
+            return
+        if seconds > _MOST_OVERHEAD_SECONDS:
+            break
+    raise Unsuitable(f"the kernel would take over {_MOST_KERNEL_SECONDS:g} s")
+
+
+def _volume(variation: Variation) -> int:
+    return math.prod(axis.of(variation.recipe.valid_plan.scope) for axis in variation.large)
+
+
+def _smaller(space: Space, variation: Variation, share: int) -> Problem | None:
+    """The same call, with 1/share of the volume along its large axes."""
+    scope, shrink = variation.recipe.valid_plan.scope, share ** (1 / len(variation.large))
+    sizes = {axis: max(int(axis.of(scope) / shrink), 1) for axis in variation.large}
+    recipe = space.at_least(variation.recipe, sizes)
+    return None if recipe is None else _problem(space, recipe)
 
 
 def _cost(problem: Problem) -> Array:

@@ -3,16 +3,21 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from opcase.case.plan import Plan, make_plan
+from opcase.case.settings import Settings
 from opcase.derived.catalogue import Catalogue
 from opcase.derived.space import Variation
-from opcase.derived.vetting import Unsuitable
-from opcase.errors import CaseError
+from opcase.derived.vetting import Unsuitable, check_kernel_cost
+from opcase.engine.problem import Problem
+from opcase.engine.rules import owed_refusal
+from opcase.errors import CaseError, Skip
+from opcase.findings import Failure
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.running import run_case
 from opcase.harness.session import Session
+from opcase.harness.timing import Stopwatch
 from opcase.ops.declare import find_op
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
@@ -66,19 +71,30 @@ def as_case(session: Session, test: Test) -> Test:
 
 def run_derived(session: Session, test: Test) -> Result:
     try:
-        case = as_case(session, test)
+        case, catalogue = as_case(session, test), _catalogue(session, test)
+        space, variation = catalogue.space, catalogue.variations[test.detail]
+        check_kernel_cost(space, variation, partial(_seconds_of_a_call, session, space.kernel))
     except Unsuitable as reason:
         result = Result.of(test, "skipped", message=f"left out: {reason}")
         result.extras["left_out"] = True
         return result
-    catalogue = _catalogue(session, test)
-    variation = catalogue.variations[test.detail]
     lines = [
         f"this test is derived from the signature, with {variation.words}",
         f"  inputs: {session.plan(case).inputs_in_words()}",
-        _advice(catalogue.space.kernel, variation),
+        _advice(space.kernel, variation),
     ]
     return run_case(session, case, note="\n".join(filter(None, lines)))
+
+
+def _seconds_of_a_call(session: Session, kernel: Kernel, problem: Problem) -> float:
+    """0 if the call fails, which is for the test itself to show."""
+    rules = session.rules(Settings())
+    try:
+        if owed_refusal(problem.call, kernel, rules):
+            return 0
+        return Stopwatch(problem, kernel, rules, session.announce).lap()
+    except (Failure, Skip):
+        return 0
 
 
 def _advice(kernel: Kernel, variation: Variation) -> str:
