@@ -66,7 +66,7 @@ def test_a_saved_journal_opens_whole(cli, saved):
 def test_a_saved_baseline_is_compared_with(cli, saved, write):
     slow = """
         import time, numpy, opcase
-        opcase.kernel("sqrt", "numpy")(lambda x: time.sleep(0.005) or numpy.sqrt(x))
+        opcase.kernel("sqrt", "numpy")(lambda x: time.sleep(0.03) or numpy.sqrt(x))
     """
     flags = ["--plugin", write("slow.py", slow), "--seconds=0", "--baseline=baseline.json"]
     run = cli("bench", "sizes.prototxt", *flags)

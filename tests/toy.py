@@ -80,7 +80,8 @@ def affine_kernel(x, bias, *, scale):
     return (y if bias is None else y + bias.astype(np.float64)).astype(x.dtype)
 
 
-@opcase.kernel("stunt", "toy")
+# A neighbouring call would sleep for other `seconds`, or perform another act.
+@opcase.kernel("stunt", "toy", unsupported=["history"])
 def stunt_kernel(x, *, act, seconds, number):
     if log := os.environ.get("TOY_LOG"):
         with open(log, "a") as calls:
