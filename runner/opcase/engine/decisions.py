@@ -7,6 +7,7 @@ outputs do jump, it climbs: it redraws a part of the best move so far, and keeps
 that explains less.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -60,13 +61,14 @@ class Decisions:
         if not any(mask.any() for mask in self._unseen.values()):
             return self._outputs
         self._fewest = at_first = self._counts(self._unseen)
-        self._open, self._best = at_first > 0, next(self._moves())
+        self._open = at_first > 0
+        self._best = {name: np.zeros(values.size) for name, values in self._values.items()}
         if single := self._in_float32():
             self._compare(single)
         for move in self._moves():
             self._try(move)
-        # An answer in which nothing has jumped the kernel's way is wrong, and the test fails.
-        if (self._counts(self._unseen) < at_first)[self._open].all():
+        # Where most of the misses are in no run, an answer is simply wrong, and the test fails.
+        if (2 * self._counts(self._unseen) <= at_first)[self._open].all():
             self._climb()
         self._reject_mixtures()
         return self._settled
@@ -199,13 +201,14 @@ class Decisions:
         return [ROUNDING_STEP * roundoff / float_limits("float32")[0]]
 
     def _moves(self) -> Iterator[_Move]:
-        """The first is no move at all."""
-        values, params = self._values, self._problem.call.params
+        values = self._values
+        params = [name for name in values if name in self._problem.call.params]
         for step in self._steps:
-            for of_params in (0, step, -step):
-                for slope in (0, step, -step):
-                    ramps = {n: np.linspace(-slope, slope, x.size) for n, x in values.items()}
-                    yield ramps | {name: np.full(1, of_params) for name in values if name in params}
+            shifts = (0, step, -step) if params else (0,)
+            # The first pair would be no move at all.
+            for shift, slope in list(itertools.product(shifts, (0, step, -step)))[1:]:
+                ramps = {name: np.linspace(-slope, slope, x.size) for name, x in values.items()}
+                yield ramps | dict.fromkeys(params, np.full(1, shift))
             for run in range(_RANDOM_RUNS // 2):
                 rng = Rng("decisions", run)
                 move = {name: rng.uniform(-step, step, x.size) for name, x in values.items()}
