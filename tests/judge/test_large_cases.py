@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from judging import BFLOAT16, Trial, normal
+from judging import BFLOAT16, Trial, normal, uniform
 
 
 def counted_trial(dtype, offset=8):
@@ -36,3 +36,12 @@ def test_a_kernel_that_needs_the_later_stages_still_gets_them(dtype, offset):
     shift, three = np.array(offset, dtype), np.array(3, dtype)
     result = trial.result(lambda x: (x + shift) * three - three * shift, ["reruns", "drift"])
     assert result.status == "passed" and len(runs) > 20
+
+
+def test_an_untraced_step_is_sampled_as_often_in_a_large_case():
+    def shoulder(x):
+        return x / 2 * (1 + np.tanh(np.asarray(x)))
+
+    trial = Trial(shoulder, uniform(140_000, -3, -2, BFLOAT16))
+    half, one = np.array(0.5, BFLOAT16), np.array(1, BFLOAT16)
+    assert trial.passes(lambda x: x * half * (one + np.tanh(x)), unchecked=["reruns", "drift"])

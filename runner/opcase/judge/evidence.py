@@ -18,7 +18,7 @@ from opcase.ops.dtypes import PARTS, Array, widened
 # Enough elements to find a typical size, and to see whether they have low bits.
 _SAMPLE = 1 << 16
 _GLIMPSE = 64
-# A larger case has enough elements for one float32 run to show its cancellation.
+# A larger case has enough elements for one float32 run to show cancellation that they share.
 _MOST_RESAMPLED = 1 << 18
 # An error of the float32 reference above this share of the largest value is a jump or an overflow.
 LARGEST_ROUNDING = 2.0**-10
@@ -108,7 +108,9 @@ class Evidence:
         traced = self._probed(probes.rounded_step_errors, stage.rounded_runs, narrow)
         from_sums = facts.growth / math.sqrt(fan_in.LEAST_TERMS)
         if np.any(facts.step_slope):
-            errors = self._float32_errors(stage.formula_runs) / from_sums
+            errors = (
+                self._probed(probes.float32_errors, max(stage.formula_runs // 2, 1)) / from_sums
+            )
         else:
             errors = self._probed(probes.float32_errors, stage.rounded_runs) / np.cbrt(from_sums)
         with np.errstate(all="ignore"):
@@ -122,7 +124,7 @@ class Evidence:
 
     def _float32_errors(self, runs: int) -> Each:
         is_small = self.oracle.elements <= _MOST_RESAMPLED
-        return self._probed(probes.float32_errors, runs // 2 if is_small else 1)
+        return self._probed(probes.float32_errors, max(runs // 2, 1) if is_small else 1)
 
     def _gather(self, stage: Stage) -> Facts:
         is_lossy = bool(stage.formula_runs) and loses_precision(self.oracle)
