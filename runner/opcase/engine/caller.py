@@ -106,7 +106,8 @@ class Caller:
     def is_right(self, problem: Problem, outputs: Tensors) -> bool:
         """For another problem's outputs, with no warnings."""
         try:
-            Checker(problem, self.rules, self.kernel).judge(outputs)
+            for asked, given in self._parts(problem, outputs):
+                Checker(asked, self.rules, self.kernel).judge(given)
         except Failure:
             return False
         return True
@@ -115,15 +116,17 @@ class Caller:
         self, frame: Frame, problem: Problem, outputs: Tensors, scores: Scores | None = None
     ) -> None:
         """The outputs of the frame's latest call."""
-        parts: Iterable[tuple[Problem, Tensors]] = [(problem, outputs)]
-        if self.rules.lenient_on_non_finite:
-            parts = meaningful_parts(problem, outputs)
         try:
-            for asked, given in parts:
+            for asked, given in self._parts(problem, outputs):
                 self.checker.for_problem(asked).judge(given, frame.unwritten, scores)
         except Failure as error:
             finding = self._with_source_of_nan(error.finding, frame, problem, outputs)
             raise Failure(self._with_packing_order(finding, problem, outputs)) from None
+
+    def _parts(self, problem: Problem, outputs: Tensors) -> Iterable[tuple[Problem, Tensors]]:
+        if self.rules.lenient_on_non_finite:
+            return meaningful_parts(problem, outputs)
+        return [(problem, outputs)]
 
     def _with_packing_order(self, finding: Finding, problem: Problem, outputs: Tensors) -> Finding:
         """Names the packed tensors, if the outputs would be right with those in the other order."""
