@@ -45,6 +45,7 @@ def test_audit_says_what_would_pass_and_what_to_change(cli, write, reference):
         "cases/tiny.prototxt",
         'op_name: "affine" param { name: "scale" floats: 1e-4 } setting { atol: 0.01 }',
     )
+    write("cases/extra.prototxt", 'op_name: "affine" setting { extra_atol: 100 }')
     write(
         "cases/stale.prototxt",
         """op_name: "affine" input { id: "x" shape { dims: [1, 2] } value_f: [1, 2] }
@@ -64,4 +65,5 @@ def test_audit_says_what_would_pass_and_what_to_change(cli, write, reference):
         "one bad element",
     ):
         assert f"y would pass with {fault}; tighten the declared rtol" in failures["affine.tiny"]
+    assert "tighten the declared extra_rtol or extra_atol" in failures["affine.extra"]
     assert "stored outputs disagree with the reference" in failures["affine.stale"]

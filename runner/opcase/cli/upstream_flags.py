@@ -37,7 +37,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--rand_n", type=int, default=0, metavar="K", help="K random files of each op"
     )
-    group.add_argument("--perf_repeat", type=int, default=0, metavar="K", help="time K more calls")
+    group.add_argument(
+        "--perf_repeat",
+        type=int,
+        default=0,
+        metavar="K",
+        help="time K more calls, if K is 2 or more",
+    )
 
 
 def without_idle_flags(arguments: list[str]) -> list[str]:

@@ -106,6 +106,8 @@ def _advice(checker: Checker, name: str) -> str:
     tolerance = checker.tolerance(name)
     if tolerance.is_plain or tolerance.precision:
         return "tighten the declared rtol, atol or precision"
+    if tolerance.extra_rtol or tolerance.extra_atol:
+        return "tighten the declared extra_rtol or extra_atol"
     if tolerance.threshold or tolerance.absolute_threshold:
         return "tighten or remove the thresholds"
     return "add a smaller size, or data with zero mean and a narrower range"
