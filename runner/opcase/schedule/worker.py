@@ -152,7 +152,7 @@ class Worker:
         if started and timeout and now - started > timeout:
             return f"the kernel did not return within the timeout of {timeout:g} s"
         if not started and now - self._last_heard > patience:
-            return f"no progress outside the kernel for {patience:g} s; a longer --timeout extends that"
+            return f"no progress outside the kernel for {patience:g} s; see --timeout"
         return ""
 
     def progress(self) -> str:
