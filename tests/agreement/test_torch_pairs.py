@@ -219,3 +219,19 @@ def test_a_failing_backward_can_be_saved_and_run(write, cli, tmp_path):
             assert_agrees(*pair, torch.randn(4, 9), grad=True, save="cases/gain.prototxt")
     run = cli("run", "cases/gain.prototxt", "--plugin=cases/gain_plugin.py")
     assert "dgain: 9 of 9" in run.failures["gain_backward.gain/candidate"], run.out
+
+
+def test_the_plugin_of_a_forward_failure_serves_a_later_backward_one(cli, tmp_path):
+    def saving(candidate, x):
+        with pytest.raises(AssertionError) as raised:
+            assert_agrees(candidate, torch.sin, x, grad=True, save=tmp_path / "wave.prototxt")
+        return str(raised.value)
+
+    def candidate(x):
+        return x.sin().detach() + (x - x.detach()) + (len(x) == 4)
+
+    assert "backward" not in saving(candidate, torch.randn(4, 9))
+    assert "is kept" not in saving(candidate, torch.randn(3, 8).half())
+    run = cli("run", "wave.prototxt", "--plugin=wave_plugin.py")
+    assert "dx: " in run.failures["wave_backward.wave/candidate"], run.out
+    assert "wave_plugin.py is kept, and differs" in saving(candidate, torch.randn(2, 3, 8))

@@ -264,8 +264,18 @@ class _Comparison:
         else:
             from opcase.workflows.agreement.saving import saved
 
-            lines.append(saved(save, pair, failed.problem, failed.kernel))
+            lines.append(saved(save, pair, failed.problem, failed.kernel, self._op_to_save(op)))
         return "\n".join(lines)
+
+    def _op_to_save(self, failed: Op) -> Op:
+        """The plugin is written once, so it has the gradients even if the forward pass failed."""
+        if failed.gradients_of:
+            return failed.gradients_of[0]
+        outputs = self._pair.outputs
+        has_floats = any(output.spec.dtype not in INTEGERS for output in outputs.values())
+        if has_floats and failed.outputs.keys() == outputs.keys():
+            return self._op([], differentiable=self._differentiable)
+        return failed
 
 
 def _name_of(function: Any) -> str:

@@ -1,5 +1,6 @@
 """A failing call as a case file, and a plugin that declares its op and its kernel."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import fields
@@ -14,6 +15,7 @@ from opcase.files import write_bytes
 from opcase.ops.dtypes import INTEGERS
 from opcase.ops.kernel import Kernel
 from opcase.ops.keywords import KernelKeywords
+from opcase.ops.op import Op
 from opcase.ops.spec import TensorSpec
 from opcase.ops.trees import mapped
 from opcase.workflows.agreement.example import Names, Slot
@@ -21,6 +23,7 @@ from opcase.workflows.agreement.pair import Pair
 from opcase.workflows.agreement.source import Source, Unwritable
 
 _FLOATS = ("float32", "float16", "bfloat16")
+_DEFAULTS = re.compile(rb"^    (defaults|dtypes)=.*\n", re.MULTILINE)
 _HEAD = '''"""The op and the kernel of a call that opcase.assert_agrees saved.
 
 Sizes that were equal in that call share a symbol. Part those that need not be equal.
@@ -28,18 +31,19 @@ Sizes that were equal in that call share a symbol. Part those that need not be e
 '''
 
 
-def saved(path: Path, pair: Pair, problem: Problem, kernel: Kernel) -> str:
+def saved(path: Path, pair: Pair, problem: Problem, kernel: Kernel, forward: Op) -> str:
     """What to tell the user. A plugin that is already there may have been edited, and stays."""
     name, call = Names().fresh(path.stem), problem.call
-    plugin, writer = path.with_name(f"{name}_plugin.py"), _Plugin(name, path, pair, problem, kernel)
+    plugin, writer = path.with_name(f"{name}_plugin.py"), _Plugin(name, path, pair, forward, kernel)
     stated = schema.node_class()(op_name=f"{name}_backward" if call.op.gradients_of else name)
     plan = plan_of_call(call.op, call.inputs, {})
     comments = [f"Saved by opcase.assert_agrees. Its op and kernel are in {plugin.name}."]
     # The outputs are left to the plugin's signature.
     plan.spec |= dict.fromkeys(call.outputs.keys() - call.inputs.keys())
     files = files_of_case(path, plan, problem.inputs, stated=stated, comments=comments)
-    if not plugin.exists():
-        files[plugin] = writer.text().encode()
+    text, is_kept = writer.text().encode(), plugin.exists()
+    if not is_kept:
+        files[plugin] = text
     try:
         for file, content in files.items():
             write_bytes(file, content)
@@ -47,19 +51,27 @@ def saved(path: Path, pair: Pair, problem: Problem, kernel: Kernel) -> str:
         return f"the call was not saved: {error}"
     arguments = shlex.join([str(path), "--plugin", str(plugin)])
     lines = [f"saved {path}; to shrink it: opcase run {arguments} --shrink"]
-    if writer.missing:
+    if is_kept and not _holds(plugin, text):
+        lines.append(f"{plugin} is kept, and differs from this call's; delete it to get a new one")
+    elif writer.missing:
         lines.append(f"first fill in {' and '.join(writer.missing)}, in {plugin}")
     return "\n".join(lines)
+
+
+def _holds(plugin: Path, text: bytes) -> bool:
+    """Whether the file has this text, but for the defaults, which a saved case does not need."""
+    try:
+        return _DEFAULTS.sub(b"", plugin.read_bytes()) == _DEFAULTS.sub(b"", text)
+    except OSError:
+        return False
 
 
 class _Plugin:
     """Writes the plugin's text."""
 
-    def __init__(self, name: str, path: Path, pair: Pair, problem: Problem, kernel: Kernel) -> None:
+    def __init__(self, name: str, path: Path, pair: Pair, op: Op, kernel: Kernel) -> None:
         self._name, self._pair, self._example, self._kernel = name, pair, pair.example, kernel
-        derived = problem.call.op.gradients_of
-        self._op = derived[0] if derived else problem.call.op
-        self._source = Source(path.parent)
+        self._op, self._source = op, Source(path.parent)
         # What no source could be written for.
         self.missing: list[str] = []
         specs = self._example.specs.values()
