@@ -196,3 +196,16 @@ def test_a_failure_under_pytest_can_be_saved_and_shrunk(write, cli, tmp_path):
     run = cli(*command.split())
     assert (run.code, run.failed) == (1, ["row_sum.row_sum/candidate"]), run.out
     assert "passes at n1=32, fails at n1=33" in run.out
+
+
+def test_a_saved_argument_that_is_an_inputs_shape_follows_it(cli, tmp_path):
+    def total(x, shape, axes):
+        return x.reshape(-1, *shape).sum(axes)
+
+    def in_tiles(x, shape, axes):
+        return x.reshape(-1, *shape)[:, :32].sum(axes)
+
+    with pytest.raises(AssertionError, match="saved"):
+        assert_agrees(in_tiles, total, normal(7, 50), (50,), (1,), save=tmp_path / "a.prototxt")
+    run = cli("run", "a.prototxt", "--plugin=a_plugin.py", "--shrink")
+    assert "passes at n1=32, fails at n1=33" in run.out, run.out

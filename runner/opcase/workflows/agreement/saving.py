@@ -139,7 +139,7 @@ class _Plugin:
     def _function(self, name: str, side: int) -> str:
         example, outputs = self._example, self._pair.outputs
         callee = ("the_reference", "the_candidate")[side]
-        arguments = mapped(self._argument, example.arguments)
+        arguments = tuple(self._as_shape(x) or mapped(self._argument, x) for x in example.arguments)
         if isinstance(self._pair.as_given[side], type):
             callee += ".apply"
         call = f"{callee}({', '.join(map(repr, arguments))})"
@@ -156,6 +156,19 @@ class _Plugin:
         if results == ["returned"]:
             body = [f"return {call}"]
         return "\n    ".join([f"def {name}({', '.join(self._op.inputs)}):", *body])
+
+    def _as_shape(self, value: Any) -> Slot | None:
+        """Sizes that an input ends in, as layer_norm's are, must follow it in a sweep."""
+        if not (isinstance(value, tuple | list) and value and all(type(x) is int for x in value)):
+            return None
+        specs = self._example.specs
+        if max(value) < max(len(spec.shape) for spec in specs.values()):  # they may be axes
+            return None
+        for name, spec in specs.items():
+            if spec.shape[-len(value) :] == tuple(value):
+                sizes = f"{name}.shape[-{len(value)}:]"
+                return Slot(f"list({sizes})" if isinstance(value, list) else sizes)
+        return None
 
     def _argument(self, value: Any) -> Slot:
         return value if isinstance(value, Slot) else Slot(self._expression("an argument", value))
