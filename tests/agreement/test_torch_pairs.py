@@ -235,3 +235,24 @@ def test_the_plugin_of_a_forward_failure_serves_a_later_backward_one(cli, tmp_pa
     run = cli("run", "wave.prototxt", "--plugin=wave_plugin.py")
     assert "dx: " in run.failures["wave_backward.wave/candidate"], run.out
     assert "wave_plugin.py is kept, and differs" in saving(candidate, torch.randn(2, 3, 8))
+
+
+def test_a_failure_names_the_function_and_says_that_autograd_strides_dy():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return 2 * x
+
+        @staticmethod
+        def backward(ctx, dy):
+            return 2 * dy.as_strided(dy.shape, (dy.shape[1], 1))
+
+    with pytest.raises(AssertionError, match=r"^Double\.apply does not") as raised:
+        assert_agrees(Double.apply, lambda x: 2 * x, torch.randn(4, 9), grad=True)
+    assert "autograd gives a strided dy" in str(raised.value)
+
+    def sin(x):
+        return x
+
+    with pytest.raises(AssertionError, match=r"^sin does not agree with the reference"):
+        assert_agrees(sin, torch.sin, torch.randn(4, 9))

@@ -24,6 +24,9 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         if tensor.size and tensor.shape and not tensor.strides and not block_of(tensor)
     }
     advice = f"if the kernel takes dense tensors only, {first.framework.dense_only}"
+    if call.op.gradients_of and first.kernel.is_derived:
+        incoming = " or ".join(call.op.gradients_of[1].incoming.values())
+        advice += f"; but autograd gives a strided {incoming} for dense inputs too, as after .sum()"
     spaced = {
         name: styled_strides(tensor.shape, "padded", tensor.dtype)
         for name, tensor in dense.items()

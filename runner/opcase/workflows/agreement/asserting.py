@@ -1,5 +1,6 @@
 """Judging a pair, forward and backward, and raising what was found."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -251,8 +252,10 @@ class _Comparison:
 
     def report(self, failed: Failed, save: Path | None) -> str:
         pair, op = self._pair, failed.problem.call.op
-        candidate = _name_of(pair.candidate).replace("<lambda>", "the candidate")
-        reference = _name_of(pair.reference).replace("<lambda>", "the reference")
+        candidate = _title_of(pair.candidate).replace("<lambda>", "the candidate")
+        reference = _title_of(pair.reference).replace("<lambda>", "the reference")
+        if candidate == reference:
+            reference = "the reference"
         lines = [f"{candidate} does not agree with {reference} on {self._example.in_words()}"]
         lines.append(failed.message)
         if op.gradients_of:
@@ -282,6 +285,15 @@ def _name_of(function: Any) -> str:
     if isinstance(function, partial):
         return _name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _title_of(function: Any) -> str:
+    """A method's own name, such as apply or forward, says little without its class."""
+    if isinstance(function, partial):
+        return _title_of(function.func)
+    if not inspect.ismethod(function):
+        return _name_of(function)
+    return f"{_name_of(function.__self__)}.{_name_of(function)}"
 
 
 def _as_misuse(refusal: Refusal) -> Exception:
