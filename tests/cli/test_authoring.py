@@ -112,3 +112,27 @@ def test_a_new_cases_header_leads_protoc_to_the_schema(cli, tmp_path):
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{root}", header["proto-file"]]
     encode = f"--encode={header['proto-message']}"
     assert b"softmax" in subprocess.check_output([*protoc, encode], input=text.encode())
+
+
+GROUPED = """
+    import opcase
+
+    @opcase.op(inputs={"x": "float32[K]", "scales": "float32[K // G]"},
+               outputs={"y": "float32[K]"}, where=RULES)
+    def grouped(x, scales, *, G: int = 32):
+        return x * scales.repeat(G) / abs(x).max()
+"""
+
+
+def test_a_new_case_has_sizes_that_its_dims_divide(cli, write):
+    write("op.py", GROUPED.replace("RULES", "[]"))
+    assert cli("new", "grouped", "--plugin=op.py").code == 0
+    run = cli("run", "--plugin=op.py", "--backend=reference")
+    assert run.passed == ["grouped.grouped/reference"], run.out
+
+
+def test_a_size_left_open_is_the_multiple_that_the_op_requires(cli, write):
+    write("op.py", GROUPED.replace("RULES", '["G > 0 and K % G == 0"]'))
+    write("cases/a.prototxt", 'op_name: "grouped" sweep { name: "G" ints: [5, 32] }')
+    run = cli("run", "--plugin=op.py", "--backend=reference")
+    assert (run.code, len(run.passed)) == (0, 2), run.out

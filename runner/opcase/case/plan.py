@@ -13,7 +13,7 @@ from opcase.errors import CaseError, Refusal
 from opcase.ops import binding
 from opcase.ops.call import Call
 from opcase.ops.dtypes import DTYPES, PACKED
-from opcase.ops.expression import ExpressionError
+from opcase.ops.expression import ExpressionError, as_multiple, required_multiples
 from opcase.ops.hook import Hook
 from opcase.ops.op import Op
 from opcase.ops.params import REQUIRED
@@ -203,7 +203,8 @@ def _default(op: Op, name: str, scope: dict[str, Any], sizes: Iterator[int]) -> 
         return op.dtypes[name][0]
     if name in op.stars:
         return next(sizes), next(sizes) * _packing_group(op, name)
-    return next(sizes) * _packing_group(op, name)
+    divisors = (by for rule in op.where for of, by in required_multiples(rule.text) if of == name)
+    return as_multiple(next(sizes) * _packing_group(op, name), divisors, scope)
 
 
 def _packing_group(op: Op, symbol: str) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from opcase.errors import Refusal
 from opcase.ops.binding import add_tensor_facts, bind
+from opcase.ops.expression import Expression, as_multiple, quotients
 from opcase.ops.op import Op
 from opcase.ops.spec import Spec, TensorSpec
 
@@ -65,6 +66,16 @@ class Call:
 
     def inputs_in_words(self) -> str:
         return ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in self.inputs.items())
+
+    def inexact_quotients(self) -> list[tuple[str, Expression]]:
+        """Each symbol that a dim such as `K // 2` divides with a remainder, and its divisor."""
+        dims = (dim for name in self.inputs | self.outputs for dim in self.op.tensors[name].dims)
+        return [
+            (symbol, divisor)
+            for symbol, divisor in dict.fromkeys(q for dim in dims for q in quotients(dim.text))
+            if symbol in self.op.symbols and isinstance(size := self.scope.get(symbol), int)
+            if as_multiple(size, [divisor], self.scope) != size
+        ]
 
     def buffer_of(self, name: str) -> str:
         """The first of the tensors that are one memory with this one."""

@@ -4,7 +4,8 @@ import ast
 import math
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -198,3 +199,36 @@ def conjuncts(text: str) -> list[str]:
     if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
         return [ast.unparse(term) for term in tree.values]
     return [text]
+
+
+@lru_cache(maxsize=4096)
+def required_multiples(rule: str) -> list[tuple[str, Expression]]:
+    """Each name and divisor of a valid rule's terms that read `name % divisor == 0`."""
+    found = []
+    for term in conjuncts(rule):
+        match ast.parse(term.strip(), mode="eval").body:
+            case ast.Compare(
+                ast.BinOp(ast.Name(name), ast.Mod(), divisor), [ast.Eq()], [ast.Constant(0)]
+            ):
+                found.append((name, parse_expression(ast.unparse(divisor))))
+    return found
+
+
+def quotients(text: str) -> list[tuple[str, Expression]]:
+    """Each name and divisor of a valid expression's parts that read `name // divisor`."""
+    found = []
+    for node in ast.walk(ast.parse(text.strip(), mode="eval")):
+        match node:
+            case ast.BinOp(ast.Name(name), ast.FloorDiv(), divisor):
+                found.append((name, parse_expression(ast.unparse(divisor))))
+    return found
+
+
+def as_multiple(size: int, divisors: Iterable[Expression], scope: Scope) -> int:
+    """`size`, or a multiple of it that those divisors divide whose values are known."""
+    unit = 1
+    for divisor in divisors:
+        with suppress(ExpressionError):
+            if isinstance(value := divisor(scope), int) and value > 0:
+                unit = math.lcm(unit, value)
+    return size * unit if size % unit else size

@@ -1,6 +1,7 @@
 """An op's declaration, for a person: its page in the manual, and a first case."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from opcase.case.plan import Plan, make_plan
@@ -8,6 +9,7 @@ from opcase.case.writer import VALUE_FIELDS
 from opcase.errors import CaseError, UsageError
 from opcase.harness.guards import default_drafts
 from opcase.ops.dtypes import TO_SCHEMA
+from opcase.ops.expression import as_multiple
 from opcase.ops.op import Op
 from opcase.ops.params import REQUIRED
 from opcase.ops.registry import registry
@@ -98,7 +100,7 @@ def first_case(op: Op) -> str:
         for name, param in op.params.items()
         if param.default is REQUIRED and name not in op.defaults
     }
-    plan = _valid_plan(op, needed)
+    plan = _dividing_evenly(_valid_plan(op, needed), needed)
     about = (*_HEADER, "", headline(op), *op.doc.splitlines(), "", *_declaration(op))
     lines = [*(f"# {line}".rstrip() for line in about), f'op_name: "{op.name}"']
     for comment, entries in _sections(plan, needed):
@@ -143,6 +145,20 @@ def _valid_plan(op: Op, values: dict[str, Any]) -> Plan:
         except CaseError:
             continue
     raise UsageError(f"{op.name} has no valid default call; give the op `defaults`")
+
+
+def _dividing_evenly(plan: Plan, values: dict[str, Any]) -> Plan:
+    """An op with a dim such as `K // 32` seldom means to drop a remainder, though it may."""
+    op, inexact = plan.op, plan.inexact_quotients()
+    sizes = {
+        symbol: as_multiple(plan.scope[symbol], (d for s, d in inexact if s == symbol), plan.scope)
+        for symbol, _ in inexact
+        if symbol not in op.defaults
+    }
+    if sizes:
+        with suppress(UsageError):
+            return _valid_plan(op, values | {s: plan.scope[s] for s in op.symbols} | sizes)
+    return plan
 
 
 def _entry(kind: str, name: str, value: Any) -> str:
