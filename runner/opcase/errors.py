@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import ClassVar
 
 _RUNNER = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
 class Refusal(Exception):
@@ -125,6 +127,8 @@ def user_traceback(error: BaseException) -> str:
 
     report = traceback.TracebackException.from_exception(error)
     frames = [f for f in report.stack if not f.filename.startswith((_RUNNER, "<frozen"))]
+    # The runner's own call may pass through functools or contextlib.
+    frames = list(dropwhile(lambda f: os.path.dirname(f.filename) == _STANDARD_LIBRARY, frames))
     if report.__cause__:  # an interpreter or a compiler wraps the error, and with it the place
         frames += [f for f in report.__cause__.stack if not f.filename.startswith(_RUNNER)][-1:]
     lines = [*report.format_exception_only(), *traceback.format_list(frames[-12:])]

@@ -118,9 +118,9 @@ GROUPED = """
     import opcase
 
     @opcase.op(inputs={"x": "float32[K]", "scales": "float32[K // G]"},
-               outputs={"y": "float32[K]"}, where=RULES)
+               outputs={"y": "float32[]"}, where=RULES)
     def grouped(x, scales, *, G: int = 32):
-        return x * scales.repeat(G) / abs(x).max()
+        return (x * scales.repeat(G)).max()
 """
 
 
@@ -136,3 +136,13 @@ def test_a_size_left_open_is_the_multiple_that_the_op_requires(cli, write):
     write("cases/a.prototxt", 'op_name: "grouped" sweep { name: "G" ints: [5, 32] }')
     run = cli("run", "--plugin=op.py", "--backend=reference")
     assert (run.code, len(run.passed)) == (0, 2), run.out
+
+
+def test_a_reference_that_raises_is_shown_the_rule_that_its_op_lacks(cli, write):
+    write("op.py", GROUPED.replace("RULES", "[]"))
+    write("cases/a.prototxt", 'op_name: "grouped" sweep { name: "K" ints: [0, 48] }')
+    run = cli("run", "--plugin=op.py", "--backend=reference")
+    empty, ragged = run.failures.values()
+    assert 'where=["K > 0"]' in empty and 'where=["K % G == 0"]' in ragged
+    assert "inputs: x float32[48], scales float32[1]" in ragged
+    assert "op.py" in ragged and "functools" not in ragged

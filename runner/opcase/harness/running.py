@@ -1,5 +1,6 @@
 """The tasks of `opcase run`, `guards` and `check`."""
 
+import json
 from dataclasses import replace
 
 from opcase.call import float_state
@@ -11,7 +12,7 @@ from opcase.engine.checker import Checker
 from opcase.engine.reruns.history import HISTORY
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
 from opcase.errors import Skip
-from opcase.findings import Failure, Finding
+from opcase.findings import Blame, Failure, Finding, blame_for_error
 from opcase.harness import guards
 from opcase.harness.evidence import Witness
 from opcase.harness.plugins import usable_kernel
@@ -67,7 +68,12 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
     owes_outputs = owed_refusal(plan, kernel, rules) is None
 
     problem, witness = session.problem(test), Witness(session.announce, settings.xfail, note)
-    result = trial.run(problem, kernel, rules, witness)
+    try:
+        result = trial.run(problem, kernel, rules, witness)
+    except Exception as error:
+        if blame_for_error(error) is Blame.OP and (advice := _how_to_rule_out(plan)):
+            error.add_note(advice)
+        raise
     if owes_outputs:
         result.extras["traits"] = _traits(plan)
     if note and result.finding:
@@ -91,6 +97,19 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
     elif owes_outputs and result.status == "passed" and not plan.draft.node.thorough:
         _look_for_weakness(session, test, checker, result)
     return result
+
+
+def _how_to_rule_out(plan: Plan) -> str:
+    """An op's code most often fails on a call that its author never meant to allow."""
+    rules = [
+        f"{symbol} % {by.text if by.is_name or by.text.isdigit() else f'({by.text})'} == 0"
+        for symbol, by in plan.inexact_quotients()
+    ]
+    rules += [f"{symbol} > 0" for symbol in plan.op.symbols if plan.scope.get(symbol) == 0]
+    lines = [f"  inputs: {plan.inputs_in_words()}"] if plan.inputs else []
+    if rules:
+        lines.append(f"  if such a call is not valid, give the op where={json.dumps(rules)}")
+    return "\n".join(lines)
 
 
 def _traits(plan: Plan) -> dict[str, str]:
