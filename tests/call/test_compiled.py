@@ -130,3 +130,16 @@ def test_a_stray_read_faults_on_a_protected_page(run, write, index):
     )
     assert "protected page" in run(source).failures["tunable.a_all/c"]
     assert run(source, "--no-check=fence").code == 0
+
+
+def test_a_crash_names_the_inputs_that_were_null(cli, write, toy_plugin, tmp_path):
+    source = """
+        #include <opcase.h>
+        static OpcaseStatus run(OpcaseCall *call) { return call->inputs[1]->ndim; }
+        OPCASE_LIBRARY({"affine", "c", run})
+    """
+    write("k.c", source)
+    write("cases/a.prototxt", 'op_name: "affine"')
+    env = {"OPCASE_CACHE_DIR": str(tmp_path / "cache")}
+    run = cli("run", toy_plugin, "--library=k.c", "--backend=c", env=env)
+    assert 'no bias; if the kernel needs that, add "bias.present"' in run.failures["affine.a/c"]

@@ -331,3 +331,13 @@ def test_ids_that_contradict_their_positions_get_a_warning(judge):
     tensor = 'input {{ id: "{}" shape {{ dims: [3, 3] }} dtype: DTYPE_FLOAT }}'.format
     verdict = judge(f'op_name: "product" {tensor("b")} {tensor("a")}', lambda a, b: a @ b)
     assert verdict.warnings == ("the inputs b, a bind by position, as a, b",)
+
+
+def test_a_kernel_that_needs_an_optional_input_is_told_how_to_say_so(judge):
+    def needs_bias(x, bias):
+        return 2 * x + bias
+
+    assert 'declare where="bias.present"' in judge(AFFINE, needs_bias).message
+    assert judge(AFFINE, needs_bias, where="bias.present").status == "skipped"
+    unrelated = judge(AFFINE, lambda x, bias: 1 / 0)
+    assert "bias.present" not in unrelated.message

@@ -178,6 +178,8 @@ class Frame:
         if self.kernel.framework == "numpy" != self.call.op.framework:
             theirs = self.call.op.framework
             detail += f'\nit gets NumPy arrays, unless it declares framework="{theirs}"'
+        if "None" in str(error) and (advice := self.kernel.how_to_require(self.call)):
+            detail += f"\n{advice}"
         return failure("exception", detail, kind=type(error).__name__)
 
     def _check_untouched(self, refusal: Refusal) -> None:

@@ -77,7 +77,11 @@ class Caller:
     def call(self, frame: Frame, problem: Problem, inputs: Tensors, **loading: Any) -> Tensors:
         """Raises the kernel's Refusal too."""
         outputs: Tensors = {}
-        self._observer.call_starts(self._stage, problem, inputs)
+        stage = self._stage
+        if not stage.words and FRAMEWORKS[self.kernel.framework].is_compiled:
+            # Nothing but a crash shows that it followed a null pointer.
+            stage = stage._replace(crash_hint=self.kernel.how_to_require(problem.call))
+        self._observer.call_starts(stage, problem, inputs)
         try:
             frame.load(inputs, params=problem.call.params, **loading)
             outputs = frame.run()

@@ -67,6 +67,12 @@ class Call:
     def inputs_in_words(self) -> str:
         return ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in self.inputs.items())
 
+    @property
+    def absent_inputs(self) -> list[str]:
+        """A list is never absent, however short."""
+        op = self.op
+        return [name for name in op.stated.inputs if name not in op.lists and not self.spec[name]]
+
     def inexact_quotients(self) -> list[tuple[str, Expression]]:
         """Each symbol that a dim such as `K // 2` divides with a remainder, and its divisor."""
         dims = (dim for name in self.inputs | self.outputs for dim in self.op.tensors[name].dims)

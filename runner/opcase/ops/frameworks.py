@@ -36,6 +36,8 @@ class Framework(NamedTuple):
     clobbering: str = 'declare clobbers=["{name}"]'
     # How they state a limit on sizes.
     limiting: str = "declare those that it takes with `where`"
+    # How they say that a rule must hold.
+    requiring: str = 'declare where="{rule}"'
 
 
 # The framework of a Python kernel that declares `device` and no other.
@@ -74,5 +76,6 @@ FRAMEWORKS = {
         declining="set the flag OPCASE_NO_{capitals}",
         clobbering="set the flag OPCASE_CLOBBERS(i), for its place i among the inputs",
         limiting="state those that it takes in `supports`",
+        requiring='add "{rule}" to `supports`',
     ),
 }

@@ -185,6 +185,15 @@ class Kernel(KernelKeywords):
         how = declining.format(name=feature, capitals=feature.upper().replace("-", "_"))
         return f"if the kernel need not support {FEATURES[feature]}, {how}"
 
+    def how_to_require(self, call: Call) -> str:
+        """For a kernel that may have stumbled on an absent input; empty if there is none."""
+        absent = call.absent_inputs
+        if not absent:
+            return ""
+        rule = " and ".join(f"{name}.present" for name in absent)
+        how = FRAMEWORKS[self.framework].requiring.format(rule=rule)
+        return f"this call has no {' or '.join(absent)}; if the kernel needs that, {how}"
+
     def cannot_run_on(self, device: str) -> str:
         """Why not; empty if it can, or if it needs no device."""
         kind, _ = split_device(device)
