@@ -249,3 +249,24 @@ def test_a_lost_device_fails_one_test_and_the_report_is_kept(run):
 def test_an_unknown_device_is_misuse(run):
     done = run("--device=bord")
     assert done.code == 2 and "unknown device bord; did you mean board?" in done.out
+
+
+@pytest.mark.parametrize(
+    ("forgotten", "words"), [("x", "some NaN, from poison"), ("y", "offset in it were ignored")]
+)
+def test_a_forgotten_offset_is_explained(on_device, declared, forgotten, words):
+    def kernel(x, *, out):
+        seen = {"x": view(x), "y": view(out[0])}
+        handle = (x if forgotten == "x" else out[0]).handle
+        seen[forgotten] = np.ndarray(x.shape, x.dtype, handle.bytes)
+        np.abs(seen["x"], out=seen["y"])
+
+    name = declared(Board)
+    case = on_device(name, 'op_name: "abs" size { name: "dims" ints: 2000 }')
+    assert words in case.run(kernel, device=name).message
+
+
+def test_a_device_tensor_does_not_pass_for_an_array(on_device, declared):
+    name = declared(Board)
+    verdict = on_device(name).run(lambda x: x.ndim and np.abs(x), device=name)
+    assert "to_host() gives a NumPy copy" in verdict.message

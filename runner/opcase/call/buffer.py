@@ -34,6 +34,7 @@ from opcase.ops.spec import (
 
 # The kind of finding for a change to a tensor's own elements.
 MODIFIED = "modified"
+_WITHOUT_OFFSET = "from the allocation's first byte, as if the tensor's offset in it were ignored"
 
 
 class Placement(NamedTuple):
@@ -86,7 +87,7 @@ class Buffer:
         # The tensor as the call has it, and as it lies in memory. They differ if it is packed.
         self.name, self.tensor = name, spec
         self.spec = spec = in_bytes(spec)
-        self._element = DTYPES[spec.dtype].bytes_for(1)
+        self._element, self._is_on_device = DTYPES[spec.dtype].bytes_for(1), not device.is_host
         self.length = self._element * storage_length(spec)
         self.start, after = BAND, BAND + -self.length % 16
         if name in placement.misaligned:
@@ -159,7 +160,9 @@ class Buffer:
     def _damage(self, role: str, first: int, last: int) -> Finding:
         tensor = f"the {role} {self.name}".strip()
         if first < 0 or last >= self.length:
-            return outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
+            found = outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
+            is_at_base = self._is_on_device and self.start + first < self._element
+            return found._replace(patterns=(_WITHOUT_OFFSET,)) if is_at_base else found
         before, now = view_of(self.spec, self._before, self.start), self.view
         if self.tensor.dtype in PACKED:
             before, now = unpacked(before, self.tensor.dtype), unpacked(now, self.tensor.dtype)

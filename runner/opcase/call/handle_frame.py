@@ -3,7 +3,7 @@
 import ctypes
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from opcase.call.buffer import Buffer
 from opcase.call.devices.accelerator import Accelerator
@@ -42,6 +42,10 @@ class DeviceTensor:
         return DTYPES[self.dtype].bytes_for(1)
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -55,6 +59,10 @@ class DeviceTensor:
         """Waits for the device, and copies the values, as for a check of indices."""
         self._driver.wait_for_kernel("synchronize")
         return self._buffer.take()
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        """NumPy would otherwise wrap it as one object, and fail somewhere later."""
+        raise TypeError("a DeviceTensor is in the device's memory; to_host() gives a NumPy copy")
 
 
 class HandleFrame(Frame):

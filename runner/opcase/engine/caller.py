@@ -17,7 +17,7 @@ from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Finding, Stage
 from opcase.judge.diagnosis import ALL_NAN
 from opcase.ops.call import Call
-from opcase.ops.dtypes import PACKED, widened
+from opcase.ops.dtypes import INTEGERS, PACKED, widened
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.packing import with_groups_reversed
@@ -150,7 +150,8 @@ class Caller:
         self, finding: Finding, frame: Frame, problem: Problem, outputs: Tensors
     ) -> Finding:
         """Poison is NaN, so a call with the other poison shows whether the kernel read it."""
-        if ALL_NAN not in finding.patterns or frame.has_second_poison:
+        is_all = ALL_NAN in finding.patterns
+        if frame.has_second_poison or not (is_all or _has_stray_nan(finding, problem, outputs)):
             return finding
         loading = {"inputs": frame.loaded, "config": frame.config, "second_poison": True}
         again = self.try_call(_SOURCE_OF_NAN, frame, problem, **loading)
@@ -160,5 +161,23 @@ class Caller:
         source = "from the kernel's own arithmetic"
         if (before & ~after).any():
             source = "from poison read from outside a tensor, or from memory that it never wrote"
+        if not is_all:
+            return finding._replace(patterns=(f"some NaN, {source}", *finding.patterns))
         patterns = (f"{p}, {source}" if p == ALL_NAN else p for p in finding.patterns)
         return finding._replace(patterns=tuple(patterns))
+
+
+def _has_stray_nan(finding: Finding, problem: Problem, outputs: Tensors) -> bool:
+    """Whether NaN stands for a number in a wrong output, and no pattern explains that yet."""
+    name = finding.tensor
+    if finding.cause != "values" or name not in problem.compared or name not in outputs:
+        return False
+    is_explained = any(pattern.startswith("never written") for pattern in finding.patterns)
+    if is_explained or name in problem.call.op.unspecified:
+        return False
+    if problem.outputs[name].dtype in INTEGERS:
+        return False
+    got, expected = np.isnan(widened(outputs[name])), problem.expected()[name]
+    if got.shape != expected.shape or not got.any():
+        return False
+    return bool((got & ~np.isnan(widened(expected))).any())
