@@ -36,6 +36,16 @@ def test_a_group_claims_no_more_than_is_true():
     assert described(lambda n, F: True) == "54 failed, all that ran"
 
 
+def test_a_trait_that_failures_could_share_by_chance_is_not_named(cli, write):
+    kernel = "lambda x: abs(x) + (x.size < 4 and x.dtype == 'float32')"
+    write("mine.py", f"import opcase\nopcase.kernel('abs', 'mine')({kernel})")
+    sizes = 'op_name: "abs" sweep { name: "dims" ints: [1, 2, 3, 4, 5, 6] }'
+    write("cases/a.prototxt", sizes)
+    write("cases/b.prototxt", sizes.replace(", 3, 4, 5, 6", ""))
+    write("cases/c.prototxt", 'op_name: "abs" input { id: "x" dtype: DTYPE_HALF }')
+    assert "abs/mine: 5 failed of 9: values in y" in cli("run", "--plugin=mine.py").out
+
+
 def test_failures_are_grouped_across_files_and_in_a_merged_report(cli, write):
     write(
         "mine.py",

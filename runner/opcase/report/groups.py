@@ -1,6 +1,7 @@
 """Failures that are alike, and what sets them apart from the other tests of their kernel."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from opcase.records import Result
 Trait = tuple[str, str]
 # Fewer failures may share a trait by chance.
 _FEWEST_WITH_A_PATTERN = 3
+_MOST_CHANCE = 0.05
 # Pairs are tried among this many shared traits.
 _MOST_PAIRED = 24
 
@@ -48,7 +50,9 @@ class Group:
         words = " and ".join(" ".join(trait) for trait in traits)
         if self.having[traits] == self.failed:
             return f", all and only those with {words}"
-        if self.having[traits] < self.ran:
+        # That so many failures, placed at random, would all have these traits.
+        shares = ((self.having[traits] - n) / (self.ran - n) for n in range(self.failed))
+        if math.prod(shares) <= _MOST_CHANCE:
             return f" of the {self.having[traits]} with {words}, and no others"
         return f" of {self.ran}"
 
