@@ -97,3 +97,10 @@ def test_a_large_case_says_that_it_was_not_rerun(cli, write):
     run = cli("run", "--max-rerun-elements=500")
     assert [test.get("reruns") for test in run.tests.values()] == [None, "left out"]
     assert "1 test over --max-rerun-elements, for which the reruns were left out" in run.out
+
+
+def test_a_run_that_skips_everything_ends_with_the_reason(cli, write):
+    write("mine.py", "import opcase\nopcase.kernel('abs', 'mine', device='opencl')(lambda x: x)")
+    write("cases/a.prototxt", 'op_name: "abs"')
+    run = cli("run", "--plugin=mine.py", "--gtest_brief=1")
+    assert run.code == 5 and "all were skipped with: the kernel needs --device opencl" in run.out

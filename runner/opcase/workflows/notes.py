@@ -79,7 +79,9 @@ def _why_none_ran(request: Request, left_out: LeftOut, tally: Tally) -> str:
     if tally.passed:
         return "none compared anything"
     if tally.skipped:
-        return "all were skipped"
+        ((reason, count),) = tally.skip_reasons.most_common(1)
+        share = "" if count == len(tally.skipped) else f", {count} of them"
+        return f"all were skipped{share} with: {reason.rstrip('.')}"
     if request.selection.keywords:
         return f"-k {request.selection.keywords!r} matches none"
     if request.only_failed:
