@@ -148,3 +148,17 @@ def test_fuzzing_draws_what_a_narrow_kernel_declares(cli, write):
     )
     run = cli("fuzz", "rms_norm", "--plugin", plugin, "--count=10", "--seed=1")
     assert "10 cases (10 passed)" in run.out
+
+
+def test_a_reference_that_raises_is_shrunk_without_an_internal_error(cli, write):
+    source = """
+        import opcase
+
+        @opcase.op(inputs={"x": "float32[n]"}, outputs={"y": "float32[n // 2]"})
+        def pairs(x):
+            return x.reshape(-1, 2).sum(1)
+    """
+    write("op.py", source)
+    write("cases/odd.prototxt", 'op_name: "pairs" size { name: "n" ints: 9 }')
+    run = cli("shrink", "cases/odd.prototxt", "--plugin=op.py", "--backend=reference")
+    assert run.code == 0 and "passes at n=2, fails at n=3" in run.out, run.out

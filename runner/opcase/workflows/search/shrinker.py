@@ -16,6 +16,7 @@ from opcase.case.recipe import Recipe, with_styled_strides
 from opcase.case.writer import MOST_INLINE
 from opcase.engine.ranges import over_whole_ranges
 from opcase.errors import CaseError
+from opcase.findings import Blame, blame_for_error
 from opcase.harness.problems import problem_with
 from opcase.harness.weak import reasons_of
 from opcase.ops.reference import Tensors
@@ -179,7 +180,9 @@ class Shrinker:
             problem = problem_with(self.plan, inputs, self._options)
             non_finite = sum(int(np.sum(~np.isfinite(x))) for x in problem.oracle.expected.values())
             return non_finite + len(reasons_of(problem) or ())
-        except CaseError:
+        except Exception as error:
+            if not isinstance(error, CaseError) and blame_for_error(error) is not Blame.OP:
+                raise
             return float("inf")
 
 
