@@ -43,7 +43,9 @@ def test_a_trait_that_failures_could_share_by_chance_is_not_named(cli, write):
     write("cases/a.prototxt", sizes)
     write("cases/b.prototxt", sizes.replace(", 3, 4, 5, 6", ""))
     write("cases/c.prototxt", 'op_name: "abs" input { id: "x" dtype: DTYPE_HALF }')
-    assert "abs/mine: 5 failed of 9: values in y" in cli("run", "--plugin=mine.py").out
+    for number in range(6):  # these have no dtype, rather than another one
+        write(f"cases/d{number}.prototxt", 'op_name: "abs" input { id: "x" dtype: DTYPE_BOOL }')
+    assert "abs/mine: 5 failed of 15: values in y" in cli("run", "--plugin=mine.py").out
 
 
 def test_failures_are_grouped_across_files_and_in_a_merged_report(cli, write):

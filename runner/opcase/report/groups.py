@@ -26,6 +26,8 @@ class Group:
     failed: int = 0
     # Of the kernel's tests that ran: how many there are, and how many have a shared trait or two.
     ran: int = 0
+    # Those that have only their sweep's values for traits, as after a crash.
+    undescribed: int = 0
     having: Counter[tuple[Trait, ...]] = field(default_factory=Counter)
 
     @property
@@ -34,6 +36,7 @@ class Group:
 
     def count(self, result: Result) -> None:
         self.ran += 1
+        self.undescribed += "traits" not in result.extras
         traits = sorted(self.shared & _traits(result))
         self.having.update((trait,) for trait in traits)
         self.having.update(itertools.combinations(traits[:_MOST_PAIRED], 2))
@@ -50,11 +53,15 @@ class Group:
         words = " and ".join(" ".join(trait) for trait in traits)
         if self.having[traits] == self.failed:
             return f", all and only those with {words}"
-        # That so many failures, placed at random, would all have these traits.
-        shares = ((self.having[traits] - n) / (self.ran - n) for n in range(self.failed))
-        if math.prod(shares) <= _MOST_CHANCE:
+        if self._chance(traits) <= _MOST_CHANCE:
             return f" of the {self.having[traits]} with {words}, and no others"
         return f" of {self.ran}"
+
+    def _chance(self, traits: tuple[Trait, ...]) -> float:
+        """That so many failures, placed at random, would all have these traits."""
+        having, is_swept = self.having[traits], all(name in self.first.point for name, _ in traits)
+        known = self.ran if is_swept else max(self.ran - self.undescribed, having)
+        return math.prod((having - n) / (known - n) for n in range(self.failed))
 
 
 def failure_groups(results: Callable[[], Iterable[Result]]) -> list[Group]:
