@@ -36,6 +36,18 @@ def test_a_group_claims_no_more_than_is_true():
     assert described(lambda n, F: True) == "54 failed, all that ran"
 
 
+def test_a_trait_that_failures_could_share_by_chance_is_not_named(cli, write):
+    kernel = "lambda x: abs(x) + (x.size < 4 and x.dtype == 'float32')"
+    write("mine.py", f"import opcase\nopcase.kernel('abs', 'mine')({kernel})")
+    sizes = 'op_name: "abs" sweep { name: "dims" ints: [1, 2, 3, 4, 5, 6] }'
+    write("cases/a.prototxt", sizes)
+    write("cases/b.prototxt", sizes.replace(", 3, 4, 5, 6", ""))
+    write("cases/c.prototxt", 'op_name: "abs" input { id: "x" dtype: DTYPE_HALF }')
+    for number in range(6):  # these have no dtype, rather than another one
+        write(f"cases/d{number}.prototxt", 'op_name: "abs" input { id: "x" dtype: DTYPE_BOOL }')
+    assert "abs/mine: 5 failed of 15: values in y" in cli("run", "--plugin=mine.py").out
+
+
 def test_failures_are_grouped_across_files_and_in_a_merged_report(cli, write):
     write(
         "mine.py",
@@ -87,3 +99,10 @@ def test_a_large_case_says_that_it_was_not_rerun(cli, write):
     run = cli("run", "--max-rerun-elements=500")
     assert [test.get("reruns") for test in run.tests.values()] == [None, "left out"]
     assert "1 test over --max-rerun-elements, for which the reruns were left out" in run.out
+
+
+def test_a_run_that_skips_everything_ends_with_the_reason(cli, write):
+    write("mine.py", "import opcase\nopcase.kernel('abs', 'mine', device='opencl')(lambda x: x)")
+    write("cases/a.prototxt", 'op_name: "abs"')
+    run = cli("run", "--plugin=mine.py", "--gtest_brief=1")
+    assert run.code == 5 and "all were skipped with: the kernel needs --device opencl" in run.out
