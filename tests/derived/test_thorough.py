@@ -116,6 +116,27 @@ def test_what_would_be_too_slow_or_too_large_is_left_out_and_counted(cli, write)
     assert "Note: 1 derived test left out" in run.out
 
 
+def test_an_axis_that_follows_a_large_one_is_not_run_blind(cli, write):
+    plugin = """
+    import numpy as np
+    import opcase
+
+    @opcase.op(
+        inputs={"x": "float32[n]", "w": "float32[m]"},
+        outputs={"y": "float32[m]"},
+        where=["m <= n"],
+        defaults={"n": 5, "m": 3},
+    )
+    def ranks(x, w):
+        assert x.size * w.size < 10**8, "the reference was run blind"
+        return (w[:, None] > x).astype(x.dtype).sum(axis=1)
+    """
+    write("cases/small.prototxt", 'op_name: "ranks"')
+    flags = ["--backend=reference", "--max-memory=300M", "--gtest_filter=*_m_1048583/*"]
+    run = cli("run", "--plugin", write("mine.py", plugin), "--thorough", *flags)
+    assert len(run.skipped) == 1 and "its reference would" in run.out, run.out
+
+
 def test_what_the_kernel_would_take_minutes_for_is_left_out(cli, total):
     plugin = total("import time; assert x.size < 10**5; time.sleep(x.size / 4000)")
     run = cli("run", plugin, "--thorough", "--gtest_filter=*_cols_1048583/*")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opcase.case.recipe import Recipe
+from opcase.derived.choices import axes_of
 from opcase.derived.space import Space, Variation
 from opcase.engine.problem import Problem
 from opcase.errors import Skip
@@ -121,9 +122,16 @@ def _volume(variation: Variation) -> int:
 
 
 def _smaller(space: Space, variation: Variation, share: int) -> Problem | None:
-    """The same call, with 1/share of the volume along its large axes."""
-    scope, shrink = variation.recipe.valid_plan.scope, share ** (1 / len(variation.large))
-    sizes = {axis: max(int(axis.of(scope) / shrink), 1) for axis in variation.large}
+    """The same call, with 1/share of the volume along its large axes.
+
+    An axis that had to grow with them, as an image does with its filter, shrinks with them too.
+    """
+    plan, shrink = variation.recipe.valid_plan, share ** (1 / len(variation.large))
+    largest = max(axis.of(plan.scope) for axis in variation.large)
+    followers = [axis for axis in axes_of(plan) if axis.of(plan.scope) == largest]
+    sizes = {
+        axis: max(int(axis.of(plan.scope) / shrink), 1) for axis in (*variation.large, *followers)
+    }
     recipe = space.at_least(variation.recipe, sizes)
     return None if recipe is None else _problem(space, recipe)
 
