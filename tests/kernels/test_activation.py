@@ -45,3 +45,12 @@ def test_captured_calls_keep_the_approximation():
     CALLS["gelu"](record, x, approximate="tanh")
     CALLS["silu_"](record, x)
     assert seen == [("gelu", True, {"approximate": "tanh"}, False), ("silu", True, None, True)]
+
+
+def test_pytorchs_polynomial_for_erf_passes_in_the_far_tail(load):
+    (case,) = load(
+        """op_name: "gelu" input {
+          id: "x" shape { dims: 2000 } random_data { lower_bound: -4 upper_bound: 4 } }"""
+    )
+    result = case.run("torch")
+    assert result.status == "passed", result.message

@@ -21,8 +21,9 @@ def _gelu_step(x: Array, approximate: str) -> Array:
     """erf(x / √2), or what takes its place."""
     if approximate == "tanh":
         return np.asanyarray(np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    values = map(math.erf, np.ravel(x / math.sqrt(2)).tolist())
-    return np.fromiter(values, x.dtype, x.size).reshape(x.shape)
+    # The bound sees the steps of np.vectorize, and not those of a loop over Python's floats.
+    step: Array = np.vectorize(math.erf, [x.dtype])(x / math.sqrt(2))
+    return step
 
 
 @opcase.op(
