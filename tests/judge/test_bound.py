@@ -147,7 +147,8 @@ def partly_written(x, bias, out):
     ("kernel", "pattern"),
     [
         (partly_written, "never written, or only added to; only the last columns (3 of 8)"),
-        (changed(np.s_[1:]), "only batch >= 1"),
+        (changed(np.s_[1:]), "only batch >= 1 (the last 7 of 8 rows)"),
+        (lambda x, bias: x * np.arange(2, 10, dtype=x.dtype)[:, None], "own factor, from 1 to 4.5"),
         (changed(np.s_[:, -1]), "off by the constant 1; only the last column"),
         (lambda x, bias: 2 * x.T, "transposed"),
         (lambda x, bias: 3 * x, "scaled by 1.5"),
@@ -158,6 +159,15 @@ def partly_written(x, bias, out):
 )
 def test_a_failure_names_its_pattern(judge, kernel, pattern):
     assert pattern in judge(SQUARE, kernel).message.partition("pattern: ")[2]
+
+
+def test_a_quantiser_that_truncates_is_named():
+    def quantised(x):
+        return np.rint(x * 100).astype(np.int8)
+
+    x = np.linspace(-1, 1, 77, dtype=np.float32)
+    with pytest.raises(AssertionError, match="as from truncating"):
+        opcase.assert_agrees(lambda x: (x * 100).astype(np.int8), quantised, x)
 
 
 def test_a_failure_gives_the_count_and_the_first_and_worst_element(judge):

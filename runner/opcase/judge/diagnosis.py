@@ -9,6 +9,8 @@ import numpy as np
 from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
 
 ALL_NAN = "all NaN"
+# Fewer wrong elements could fit a pattern by chance.
+_FEWEST_FOR_A_RULE = 4
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 
 
@@ -54,7 +56,7 @@ class Mismatch:
         if self.unwritten is not None and (bits(self.got) == bits(self.unwritten))[wrong].all():
             # Arithmetic keeps a NaN's bits.
             is_nan = np.isnan(widened(self.got)[wrong]).all()
-            yield "never written" + ", or only added to" * bool(is_nan)
+            yield "never written, or only added to" if is_nan else "never written"
             return
         got, expected = widened(self.got), self.expected
         if not got[wrong].any():
@@ -72,26 +74,15 @@ class Mismatch:
         finite = np.isfinite(got) & np.isfinite(expected)
         if not finite[wrong].all() or np.count_nonzero(wrong) < 3:
             return
-        got, expected, allowed, wrong = (
-            got[finite],
-            expected[finite],
-            allowed[finite],
-            wrong[finite],
-        )
-        factor = np.median((got / expected)[wrong].real)
-        if (np.abs(got - factor * expected) <= allowed * max(abs(factor), 1)).all():
-            yield f"scaled by {factor:.6g}"
-        offset = np.median((got - expected)[wrong].real)
-        if (np.abs(got - expected - offset) <= allowed + 1e-4 * abs(offset))[wrong].all():
-            yield f"off by the constant {offset:.6g}"
+        yield from _arithmetic(got[finite], expected[finite], allowed[finite], wrong[finite])
         dtype = name_of(self.got.dtype)
-        if dtype not in INTEGERS and wrong.mean() > 0.1:
-            sizes = np.abs(expected)
-            error = (np.abs(got - expected) / (sizes + sizes.mean())).max()
-            for narrow in ("float32", "float16", "bfloat16"):
-                rounding = float_limits(narrow)[0]
-                if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
-                    yield f"{narrow} accuracy; if that is meant, {_declaration(dtype, narrow)}"
+        if dtype in INTEGERS:
+            yield from _integer_rounding(got[wrong], expected[wrong])
+            return
+        if finite.all():
+            yield from _scaled_rows(got, expected, allowed, wrong)
+        if wrong[finite].mean() > 0.1:
+            yield from _narrow_accuracy(got[finite], expected[finite], dtype)
 
     def heat_map(self) -> dict[str, Any]:
         """Rows of digits: 0 is within the bound, 1 to 8 count decades over it, 9 is not finite."""
@@ -105,6 +96,39 @@ class Mismatch:
         )
         rows = ["".join(map(str, row)) for row in levels.tolist()]
         return {"output": self.name, "shape": list(self.ratios.shape), "rows": rows}
+
+
+def _arithmetic(got: Array, expected: Array, allowed: Array, wrong: Array) -> Iterator[str]:
+    factor = np.median((got / expected)[wrong].real)
+    if (np.abs(got - factor * expected) <= allowed * max(abs(factor), 1)).all():
+        yield f"scaled by {factor:.6g}"
+    offset = np.median((got - expected)[wrong].real)
+    if (np.abs(got - expected - offset) <= allowed + 1e-4 * abs(offset))[wrong].all():
+        yield f"off by the constant {offset:.6g}"
+
+
+def _integer_rounding(got: Array, expected: Array) -> Iterator[str]:
+    if got.size >= _FEWEST_FOR_A_RULE and (got == expected - np.sign(expected)).all():
+        yield "one nearer to zero, as from truncating instead of rounding"
+
+
+def _scaled_rows(got: Array, expected: Array, allowed: Array, wrong: Array) -> Iterator[str]:
+    """As when a softmax's sum or a norm's variance has terms that it should not."""
+    if got.ndim < 2 or got.dtype.kind == "c" or wrong.sum(axis=-1).max() < _FEWEST_FOR_A_RULE:
+        return
+    products = (got * expected).sum(axis=-1, keepdims=True)
+    factors = np.nan_to_num(products / (expected * expected).sum(axis=-1, keepdims=True), nan=1)
+    if (np.abs(got - factors * expected) <= allowed * np.maximum(np.abs(factors), 1)).all():
+        yield f"each row scaled by its own factor, from {factors.min():.6g} to {factors.max():.6g}"
+
+
+def _narrow_accuracy(got: Array, expected: Array, dtype: str) -> Iterator[str]:
+    sizes = np.abs(expected)
+    error = (np.abs(got - expected) / (sizes + sizes.mean())).max()
+    for narrow in ("float32", "float16", "bfloat16"):
+        rounding = float_limits(narrow)[0]
+        if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
+            yield f"{narrow} accuracy; if that is meant, {_declaration(dtype, narrow)}"
 
 
 def _declaration(dtype: str, narrow: str) -> str:
@@ -134,8 +158,16 @@ def _places(wrong: Array) -> Iterator[str]:
             continue
         end, count = "first" if first == 0 else "last", len(hit)
         if axis == 0 and wrong.ndim > 1:
-            yield f"only batch >= {first}" if first else f"only batch {'<= ' * bool(last)}{last}"
+            rows = f" (the {end} {count} of {length} rows)" if wrong.ndim == 2 else ""
+            yield f"only batch {_range(first, last)}{rows}"
         elif axis == wrong.ndim - 1:
             yield f"only the {end} column" + (f"s ({count} of {length})" if count > 1 else "")
         else:
             yield f"only the {end} {count} of {length} along axis {axis}"
+
+
+def _range(first: int, last: int) -> str:
+    """For a range that reaches one end of its axis."""
+    if first:
+        return f">= {first}"
+    return f"<= {last}" if last else "0"
