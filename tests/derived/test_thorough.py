@@ -233,6 +233,35 @@ def test_infinity_times_a_factor_that_rounds_to_zero_may_be_nan(judge, saturated
     assert bool(judge(case, kernel)) == passes
 
 
+@pytest.mark.parametrize(("limit", "passes"), [(np.inf, True), (1e30, False)])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_an_infinite_incoming_gradient_may_give_nan_but_must_not_vanish(judge, limit, passes):
+    def kernel(x, dy):
+        s, dy = 1 / (1 + np.exp(-x)), dy.clip(-limit, limit)
+        return dy * s + dy * x * s - dy * x * s * s
+
+    case = """op_name: "silu_backward" thorough: true
+    input { id: "x" shape { dims: 2 } value_f: [1, 2] }
+    input { id: "dy" shape { dims: 2 } value_f: [inf, 1] }"""
+    assert bool(judge(case, kernel)) == passes
+
+
+def test_a_kernel_that_declines_large_values_meets_none_in_many_short_rows(cli, write):
+    plugin = """
+    import numpy as np
+    import opcase
+
+    @opcase.kernel("layer_norm", "mine", dtypes=["float32"], unsupported=["large-values"])
+    def one_pass(x, weight, bias, *, eps):
+        mean = x.mean(-1, keepdims=True)
+        y = (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean + eps)
+        return y if weight is None else y * weight
+    """
+    flags = ["--thorough", "--no-check=reruns", "--gtest_filter=*_size_rows_0_4099/*"]
+    run = cli("run", "layer_norm", "--plugin", write("mine.py", plugin), *flags)
+    assert (run.code, len(run.passed)) == (0, 1), run.out
+
+
 @opcase.op(inputs={"x": "float16[n]", "dy": "float16[n]"}, outputs={"dx": "float16[n]"})
 def through_tanh(x, dy):
     return dy * (1 - np.tanh(x) ** 2)

@@ -15,6 +15,8 @@ from opcase.options import Options
 
 # The other axes shrink to each size for as long as the call has more than so many elements.
 _SMALL_SIZES = {2: 1 << 16, 1: 1 << 19}
+# A row does not stop at 2: among many pairs some are nearly equal, which would test large offsets.
+_SMALL_ROWS = {5: 1 << 16, 1: 1 << 20}
 # A kernel may take only multiples of its tile.
 _MULTIPLES = (1, 8, 64, 1024)
 _MOST_VALUES_OF_A_FACTOR = 8
@@ -109,13 +111,24 @@ class Space:
 
     def _lightened(self, recipe: Recipe, others: list[Size]) -> Recipe:
         others = sorted(others, key=lambda axis: -axis.of(recipe.valid_plan.scope))
-        for (size, most), axis in itertools.product(_SMALL_SIZES.items(), others):
-            plan = recipe.valid_plan
-            if plan.elements > most:
-                lighter = recipe.with_values(axis.set_to(size, plan.scope))
-                if self.admits(lighter) and lighter.valid_plan.elements < plan.elements:
-                    recipe = lighter
+        for step, row_step in zip(_SMALL_SIZES.items(), _SMALL_ROWS.items(), strict=True):
+            for axis in sorted(others, key=self._rows.__contains__):
+                size, most = row_step if axis in self._rows else step
+                if recipe.valid_plan.elements > most:
+                    recipe = self._shrunk(recipe, axis, size)
         return recipe
+
+    def _shrunk(self, recipe: Recipe, axis: Size, size: int) -> Recipe:
+        plan = recipe.valid_plan
+        lighter = recipe.with_values(axis.set_to(size, plan.scope))
+        is_lighter = self.admits(lighter) and lighter.valid_plan.elements < plan.elements
+        return lighter if is_lighter else recipe
+
+    @cached_property
+    def _rows(self) -> list[Size]:
+        """The sizes behind the last axis of the first input."""
+        first = next(iter(self.start.valid_plan.inputs), None)
+        return self.axes_behind(self.start, first, slice(-1, None)) if first else []
 
     def axes_behind(self, recipe: Recipe, tensor: str, dims: slice) -> list[Size]:
         """The sizes that make those dims of a tensor, in logical order."""

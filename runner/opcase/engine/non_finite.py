@@ -8,6 +8,7 @@ with stand-ins for those values, and an element of an output is held only to thi
   the reference ignores another infinity, which a mask may have multiplied.
 - NaN has a meaning where the element depends on it and the reference passes it on: the kernel
   must not give a finite value. In a type that has no NaN, it may give anything there.
+- An infinite incoming gradient is an overflow, which a kernel must pass on, as either.
 - An element that depends on neither is right, or is NaN, as when a mask multiplies.
 """
 
@@ -106,6 +107,8 @@ class _Meaning:
         if self._has_nan:
             return np.asarray(np.isnan(true) & np.isfinite(got))
         has_meaning = self._agrees_with_limit(name, true)
+        if self._unlisted.keys() <= self._problem.call.op.incoming_gradients:
+            return np.asarray(has_meaning & np.isfinite(got))
         is_nan = has_meaning & np.isnan(got)
         if is_nan.any() and not self._ignores_an_infinity():
             is_nan = self._may_round_to_zero(name, is_nan & np.isinf(true))

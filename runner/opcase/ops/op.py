@@ -194,6 +194,13 @@ class Op:
             found.update(zip(members(self.lists, name), items or (), strict=False))
         return {name: value for name, value in found.items() if value is not None}
 
+    @property
+    def incoming_gradients(self) -> set[str]:
+        """For a backward op, the inputs that are gradients of its forward's outputs."""
+        if self.gradients_of:
+            return set(self.gradients_of[1].incoming.values())
+        return self.gradients.keys() & self.inputs.keys()
+
     def in_both_directions(self) -> tuple[list[str], list[str]]:
         """The names of its inputs and outputs, with those of its derived backward or forward."""
         forward = self.gradients_of[0] if self.gradients_of else self
