@@ -7,7 +7,8 @@ from torch.nn import functional
 from opcase_kernels.common import torch_kernel
 
 
-@torch_kernel("gelu")
+# On a CPU, PyTorch's gelu of infinity is NaN.
+@torch_kernel("gelu", unsupported=["non-finite"])
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     return functional.gelu(x, approximate=approximate)
 

@@ -27,7 +27,8 @@ def _visible(
     return torch.arange(keys, device=q.device) < end
 
 
-@torch_kernel("attention", alignment=_ALIGNMENT)
+# On a CPU, a query that holds NaN gets zeros, as if it had no keys.
+@torch_kernel("attention", alignment=_ALIGNMENT, unsupported=["non-finite"])
 def attention(
     q: Tensor,
     k: Tensor,

@@ -37,7 +37,9 @@ def scaled_matmul(
         raise opcase.NotSupported(f"it needs {_SIZES}")
     if not block_m == block_n <= 1 or block_k or global_scale is not None:
         raise opcase.NotSupported(f"it needs {_SCALES}")
-    scales = a_scale.contiguous(), b_scale.contiguous().T
+    # contiguous() would keep the stride of an axis of length 1, which _scaled_mm checks too.
+    dense = torch.contiguous_format
+    scales = a_scale.clone(memory_format=dense), b_scale.clone(memory_format=dense).T
     bias = None if bias is None else bias.contiguous()
     return torch._scaled_mm(
         a.contiguous(), b.contiguous().T, *scales, bias, out_dtype=torch.bfloat16
