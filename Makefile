@@ -33,11 +33,14 @@ lint: .venv/installed-dev
 
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/runner_speed.py
+	$(BIN)/python benchmarks/model_sized.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/native_mutual_information.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/verdict_subtle.py
 	$(BIN)/python benchmarks/verdict_outside.py
+	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/public_reports.py
 	$(BIN)/python benchmarks/search.py
 
 .venv/installed: $(INPUTS)

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+import opcase
+
 REMEMBERING = """
 import opcase
 
@@ -115,3 +117,20 @@ def test_a_kernel_that_is_wrong_only_on_its_first_call_of_a_shape_fails(judge):
 def test_a_kernel_that_only_lacks_the_neighbour_passes_with_a_warning(judge):
     verdict = judge('op_name: "affine"', lambda x, bias, *, scale: x * 2)
     assert verdict and "wrong on a call with scale=1.0" in verdict.warnings[0]
+
+
+def test_no_neighbour_costs_far_more_than_the_case(judge):
+    paddings = []
+
+    def kernel(x, w, bias, *, pad, pad_mode):
+        paddings.append(pad_mode)
+        if x.shape[2:] != w.shape[2:] or pad or pad_mode == "PAD_SAME":
+            raise opcase.NotSupported("it is for one output position")
+        return np.einsum("nchw,kchw->nk", x, w)[..., None, None]
+
+    case = """op_name: "convolution_forward"
+    input { id: "x" shape { dims: [1, 1, 48, 48] } layout: LAYOUT_NCHW }
+    input { id: "w" shape { dims: [1, 1, 48, 48] } layout: LAYOUT_NCHW }
+    thorough: true"""
+    assert judge(case, kernel, unsupported=["concurrency", "thread-counts"])
+    assert "PAD_VALID" in paddings and "PAD_SAME" not in paddings

@@ -22,6 +22,8 @@ from opcase.options import Options
 _MOST_TRIED = 8
 # Odd, and so seldom the ratio of two sizes in a sweep, which a cache would have seen.
 _GROWTH = 3
+# A call of the same size may cost far more, as a long filter does with padding. This much is fine.
+_LITTLE_WORK = 10**7
 
 
 def neighbours(
@@ -82,6 +84,8 @@ class _Maker(NamedTuple):
         try:
             other = make_plan(draft)
             if other.fault or not 0 < other.elements <= most_growth * plan.elements:
+                return None
+            if other.work() > max(_GROWTH * most_growth * plan.work(), _LITTLE_WORK):
                 return None
             is_same = (other.spec, other.params) == (plan.spec, plan.params)
             if is_same or self.kernel.rules_out(other.spec, other.scope):

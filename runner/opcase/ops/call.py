@@ -64,6 +64,10 @@ class Call:
     def elements(self) -> int:
         return sum(tensor.size for tensor in self.spec.values() if tensor)
 
+    def work(self) -> float:
+        """The operations that the op declares for this call, or 0."""
+        return float(self.op.work(self.scope | {"spec": self.spec})) if self.op.work else 0.0
+
     def inputs_in_words(self) -> str:
         return ", ".join(f"{name} {t.dtype}{list(t.shape)}" for name, t in self.inputs.items())
 
