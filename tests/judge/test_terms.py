@@ -144,7 +144,8 @@ def test_stepwise_limits_the_errors_on_the_whole_to_those_of_rounding_each_step(
 def test_stepwise_reaches_a_reference_that_cannot_be_traced():
     trial = Trial(lambda x: np.asarray(x) + 64 - 64, uniform(400, 1, 2, np.float16))
     assert trial.result(lambda x: x + 64 - 64).extras["rounding"] == {"y": "stepwise"}
-    assert not trial.passes(lambda x: x + 256 - 256)
+    offset = np.float16(256)  # NumPy 1 would add the integer in float32
+    assert not trial.passes(lambda x: x + offset - offset)
 
 
 def test_tf32_is_two_truncations_of_the_value():
