@@ -110,9 +110,11 @@ class Space:
         return all(axis.of(recipe.valid_plan.scope) == size for axis, size in sizes.items())
 
     def _lightened(self, recipe: Recipe, others: list[Size]) -> Recipe:
-        others = sorted(others, key=lambda axis: -axis.of(recipe.valid_plan.scope))
+        """Shrinks the longest of the other axes first, and rows last."""
+        scope = recipe.valid_plan.scope
+        others = sorted(others, key=lambda axis: (axis in self._rows, -axis.of(scope)))
         for step, row_step in zip(_SMALL_SIZES.items(), _SMALL_ROWS.items(), strict=True):
-            for axis in sorted(others, key=self._rows.__contains__):
+            for axis in others:
                 size, most = row_step if axis in self._rows else step
                 if recipe.valid_plan.elements > most:
                     recipe = self._shrunk(recipe, axis, size)

@@ -15,7 +15,7 @@ from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
 from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Finding, Stage
-from opcase.judge.diagnosis import ALL_NAN
+from opcase.judge.diagnosis import ALL_NAN, NEVER_WRITTEN
 from opcase.ops.call import Call
 from opcase.ops.dtypes import INTEGERS, PACKED, widened
 from opcase.ops.frameworks import FRAMEWORKS
@@ -175,7 +175,7 @@ def _has_stray_nan(finding: Finding, problem: Problem, outputs: Tensors) -> bool
     name = finding.tensor
     if finding.cause != "values" or name not in problem.compared or name not in outputs:
         return False
-    is_explained = any(pattern.startswith("never written") for pattern in finding.patterns)
+    is_explained = any(pattern.startswith(NEVER_WRITTEN) for pattern in finding.patterns)
     if is_explained or name in problem.call.op.unspecified:
         return False
     if problem.outputs[name].dtype in INTEGERS:

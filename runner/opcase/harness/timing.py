@@ -147,8 +147,7 @@ def work_of(plan: Plan) -> tuple[float, float]:
     """Bytes moved and operations done by one call. Operations are 0 if nobody declares them."""
     node, tensors = plan.draft.node, (*plan.inputs.values(), *plan.outputs.values())
     moved = node.theory_io_size or sum(DTYPES[t.dtype].bytes_for(t.size) for t in tensors)
-    declared = plan.work()
-    return float(moved), float(node.theory_compute_ops or declared)
+    return float(moved), float(node.theory_compute_ops or plan.work())
 
 
 def mean_and_variation(seconds: list[float]) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
 
 ALL_NAN = "all NaN"
+NEVER_WRITTEN = "never written"
 # Fewer wrong elements could fit a pattern by chance.
 _FEWEST_FOR_A_RULE = 4
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
@@ -56,7 +57,7 @@ class Mismatch:
         if self.unwritten is not None and (bits(self.got) == bits(self.unwritten))[wrong].all():
             # Arithmetic keeps a NaN's bits.
             is_nan = np.isnan(widened(self.got)[wrong]).all()
-            yield "never written, or only added to" if is_nan else "never written"
+            yield f"{NEVER_WRITTEN}, or only added to" if is_nan else NEVER_WRITTEN
             return
         got, expected = widened(self.got), self.expected
         if not got[wrong].any():

@@ -47,6 +47,11 @@ class Stage(NamedTuple):
     # Whether one run stands in for the thirty that count each element's terms.
     is_rough: bool = False
 
+    @property
+    def paired_runs(self) -> int:
+        """For a probe that runs the reference twice."""
+        return max(self.formula_runs // 2, 1)
+
 
 GLANCE = Stage(sizes=False)
 CHEAP = (GLANCE, Stage(), Stage(slope_runs=1), Stage(slope_runs=4))
@@ -108,9 +113,7 @@ class Evidence:
         traced = self._probed(probes.rounded_step_errors, stage.rounded_runs, narrow)
         from_sums = facts.growth / math.sqrt(fan_in.LEAST_TERMS)
         if np.any(facts.step_slope):
-            errors = (
-                self._probed(probes.float32_errors, max(stage.formula_runs // 2, 1)) / from_sums
-            )
+            errors = self._probed(probes.float32_errors, stage.paired_runs) / from_sums
         else:
             errors = self._probed(probes.float32_errors, stage.rounded_runs) / np.cbrt(from_sums)
         with np.errstate(all="ignore"):
@@ -124,7 +127,7 @@ class Evidence:
 
     def _float32_errors(self, runs: int) -> Each:
         is_small = self.oracle.elements <= _MOST_RESAMPLED
-        return self._probed(probes.float32_errors, max(runs // 2, 1) if is_small else 1)
+        return self._probed(probes.float32_errors, runs if is_small else 1)
 
     def _gather(self, stage: Stage) -> Facts:
         is_lossy = bool(stage.formula_runs) and loses_precision(self.oracle)
@@ -143,7 +146,7 @@ class Evidence:
         if runs := stage.formula_runs:
             facts = facts._replace(step_slope=self._probed(probes.step_slopes, runs, step))
             facts = facts._replace(step_slope=self._with_long_sums(facts, stage))
-            unexplained = self._unexplained(facts, runs, is_lossy)
+            unexplained = self._unexplained(facts, stage.paired_runs, is_lossy)
             facts = facts._replace(unexplained=unexplained, jump=self._jumps(facts, runs))
         return facts
 
@@ -210,7 +213,7 @@ class Evidence:
         """
         explained = self._explained(facts)
         if is_lossy:
-            own = resampled = self._probed(probes.roughness, max(runs // 2, 1))
+            own = resampled = self._probed(probes.roughness, runs)
         else:
             own, resampled = self._probed(probes.float32_errors, 1), self._float32_errors(runs)
         rounding = max(LARGEST_ROUNDING * self.peak, 16 * FLOAT32 * self._moderate_input)
