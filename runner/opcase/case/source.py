@@ -1,6 +1,8 @@
 """A case file: which op it names, its Node, its variants, and the line of each field."""
 
+import os
 import re
+import stat
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -38,15 +40,16 @@ class CaseFile:
 
     def _read(self) -> bytes:
         try:
-            if self.path.exists() and not self.path.is_file():
+            status = os.stat(self.path)
+            if not stat.S_ISREG(status.st_mode):
                 raise CaseError("it is not a regular file")
-            size = self.path.stat().st_size
-            if size > self.limits.file_size:
+            if status.st_size > self.limits.file_size:
                 raise CaseError(
-                    f"the file has {byte_size(size)}, over the limit of "
+                    f"the file has {byte_size(status.st_size)}, over the limit of "
                     f"{byte_size(self.limits.file_size)} (--max-file-size)"
                 )
-            return self.path.read_bytes()
+            with open(self.path, "rb", buffering=0) as stream:
+                return stream.read()
         except OSError as error:
             raise CaseError(f"cannot read the file: {error.strerror}") from None
 

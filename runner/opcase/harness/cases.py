@@ -31,6 +31,7 @@ class Cases:
     def __init__(self, options: Options, watch: Watch | None = None) -> None:
         self._options, self._watch = options, watch
         self._open: OrderedDict[tuple[str, bytes | None], Variants] = OrderedDict()
+        self._open_bytes = 0
         self._latest_sweep: tuple[object, Sweep] | None = None
         self._latest_plan: tuple[object, Plan] | None = None
 
@@ -39,15 +40,14 @@ class Cases:
         if key not in self._open:
             self._make_room()
             self._open[key] = Variants(CaseFile(file, self._options.limits, content), self._watch)
+            self._open_bytes += self._open[key].source.size
         self._open.move_to_end(key)
         return self._open[key]
 
     def _make_room(self) -> None:
-        while (
-            len(self._open) >= _MOST_OPEN_FILES
-            or sum(each.source.size for each in self._open.values()) > _MOST_OPEN_BYTES
-        ):
-            self._open.popitem(last=False)
+        while len(self._open) >= _MOST_OPEN_FILES or self._open_bytes > _MOST_OPEN_BYTES:
+            _, oldest = self._open.popitem(last=False)
+            self._open_bytes -= oldest.source.size
 
     def source(self, file: str, content: bytes | None = None) -> CaseFile:
         return self.variants(file, content).source

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from opcase.case.reuse import Section
@@ -22,12 +23,19 @@ class Collector:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.left_out = LeftOut(backends=session.backends)
+        # By file. With these two, a file that is one test is opened only once to be listed.
+        self._op_names: dict[str, str] = {}
+        self._plain_files: set[str] = set()
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
         """Sorted by op and file. "run" gives a test for each backend; other tasks give one."""
         by_op = defaultdict(list)
         for file in files:
-            by_op[self.session.cases.op_name(file)].append(file)
+            self._op_names[file] = self.session.cases.op_name(file)
+            by_op[self._op_names[file]].append(file)
+            with suppress(CaseError):
+                if self.session.cases.source(file).is_plain:
+                    self._plain_files.add(file)
         for op_name, own in list(by_op.items()):
             if backward := registry.backward_of(op_name):
                 by_op[backward.name] += own
@@ -85,7 +93,7 @@ class Collector:
     def _points(self, whole_file: Test, op: Op | None) -> Iterator[tuple[str, int, int]]:
         """Each case's name, variant and point. A file that cannot be expanded is one test."""
         sections = self._sections(whole_file.file) if op else []
-        is_borrowed = bool(op and op.name != self.session.cases.op_name(whole_file.file))
+        is_borrowed = bool(op and op.name != self._op_names[whole_file.file])
         if is_borrowed and not sections and self._is_about_refusals(whole_file):
             return
         if not sections:
@@ -114,8 +122,7 @@ class Collector:
 
     def _sections(self, file: str) -> list[Section]:
         try:
-            variants = self.session.cases.variants(file)
-            return [] if variants.source.is_plain else variants.sections
+            return [] if file in self._plain_files else self.session.cases.variants(file).sections
         except CaseError:
             return []
 
@@ -173,8 +180,11 @@ def _in_utf8(path: Path) -> Path:
 
 def _distinct_stems(files: Sequence[str]) -> list[tuple[str, str]]:
     """Each file's stem, with as much of its path as tells it from the others."""
-    paths = {file: _in_utf8(Path(file).absolute()) for file in files}
+    here = Path.cwd()
+    paths = {file: _in_utf8(here / file) for file in files}
     names = {file: as_name(path.stem) for file, path in paths.items()}
+    if len(set(names.values())) == len(names):
+        return [(name, file) for file, name in names.items()]
     in_folder = Counter((paths[file].parent, name) for file, name in names.items())
     for file, path in paths.items():
         if in_folder[path.parent, names[file]] > 1:

@@ -7,6 +7,7 @@ result lists those files instead. An empty fingerprint means doubt, and matches 
 
 import hashlib
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
@@ -96,7 +97,10 @@ class Fingerprints:
     def _new_code(self) -> set[str]:
         """What opcase compiles is left out: it counts as its sources and its kernels' origin."""
         files = self._loaded.new_files()
-        return {file for file in files if not Path(file).is_relative_to(cache_folder().resolve())}
+        if not files:
+            return files
+        builds = os.path.join(cache_folder().resolve(), "")
+        return {file for file in files if not file.startswith(builds)}
 
     def _code_digest(self, file: str) -> str:
         """Empty if the file has changed since this process began, which may run its old code."""
@@ -162,13 +166,13 @@ def _package_text(dist_info: str) -> str:
 
 def _digest(file: str) -> str:
     """Empty if the file cannot be read."""
-    path = Path(file)
     with suppress(OSError):
-        status = path.stat()
+        status = os.stat(file)
         if status.st_size > _MOST_HASHED:
             return _hash(b"%d %d" % (status.st_size, status.st_mtime_ns))
-        if path.is_file():
-            return _hash(path.read_bytes())
+        if stat.S_ISREG(status.st_mode):
+            with open(file, "rb", buffering=0) as stream:
+                return _hash(stream.read())
     return ""
 
 

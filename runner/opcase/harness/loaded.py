@@ -55,11 +55,13 @@ class LoadedCode:
         path, _, flags = arguments
         if isinstance(path, int) or flags & os.O_ACCMODE != os.O_RDONLY:
             return
+        if not _is_users_doing(sys._getframe().f_back):
+            return
         with suppress(OSError):
             file = os.path.abspath(os.fsdecode(path))
             if not file.startswith(self.folders) or is_installed(file) or file.endswith(".pyc"):
                 return
-            if _is_users_doing(sys._getframe().f_back) and os.path.isfile(file):
+            if os.path.isfile(file):
                 self._read.add(file)
 
 

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from opcase.errors import DeclarationError
 from opcase.ops.expression import Expression, ExpressionError, parse_expression
@@ -65,6 +66,7 @@ class TensorType:
         return (*shape[: self.star], shape[self.star : end], *shape[end:])
 
 
+@lru_cache(maxsize=4096)
 def parse_type(text: str) -> TensorType:
     form = _FORM.fullmatch(text)
     try:

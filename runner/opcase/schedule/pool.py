@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,9 @@ from opcase.schedule.worker import Restart, Surroundings, Worker
 # Seconds between looks at whether a worker is overdue.
 _TICK = 0.05
 _LARGEST_BATCH = 32
+# A worker with more tests than this before it can do without its parent for so many seconds.
+_BACKLOG = 12
+_NAP = 0.01
 
 
 class Pool(Executor):
@@ -91,7 +95,7 @@ class Pool(Executor):
         while queue or any(worker.pending for worker in self._workers):
             self._hand_out(queue, jobs, share)
             busy = [worker for worker in self._workers if worker.pending or not worker.is_ready]
-            readable = wait([worker.fileno() for worker in busy], _TICK)
+            readable = _wait_for(busy)
             for worker in busy:
                 if ended := self._attend(worker, worker.fileno() in readable, queue):
                     yield ended
@@ -100,7 +104,7 @@ class Pool(Executor):
         while len(self._workers) < min(jobs, len(queue)):
             self._add_worker()
         # While much is left, a worker gets its next batch early and never waits for its parent.
-        most_pending = 1 if len(queue) > 4 * _LARGEST_BATCH * jobs else 0
+        most_pending = _BACKLOG if len(queue) > 4 * _LARGEST_BATCH * jobs else 0
         for worker in self._workers[:jobs]:
             if queue and worker.is_ready and len(worker.pending) <= most_pending:
                 worker.give(queue.take(jobs), share)
@@ -167,6 +171,17 @@ class Pool(Executor):
             self._workers.pop().close()
         if self._owns_surroundings:
             shutil.rmtree(self._surroundings.builds, ignore_errors=True)
+
+
+def _wait_for(busy: list[Worker]) -> list[Any]:
+    """The descriptors of the workers that have spoken."""
+    descriptors = [worker.fileno() for worker in busy]
+    if all(len(worker.pending) > _BACKLOG for worker in busy):
+        if readable := wait(descriptors, 0):
+            return readable
+        # Waking for each result would interrupt the workers, where they have all the cores.
+        time.sleep(_NAP)
+    return wait(descriptors, _TICK)
 
 
 def _usual_surroundings(jobs: int) -> Surroundings:

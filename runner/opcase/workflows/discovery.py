@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from opcase.errors import UsageError
@@ -20,7 +21,8 @@ def default_paths(configured: Sequence[str]) -> list[str]:
 
 def case_files(paths: Sequence[str]) -> list[str]:
     """The files that are named, and those at any depth in the folders that are; each once."""
-    found: dict[str, str] = {}
+    found: dict[tuple[str, str], str] = {}
+    real_folder = cache(os.path.realpath)
     for path in paths:
         if not os.path.lexists(path):
             raise UsageError(f"{path} does not exist")
@@ -28,7 +30,7 @@ def case_files(paths: Sequence[str]) -> list[str]:
             raise UsageError(f"{path} is not a case file, which ends in {', '.join(SUFFIXES)}")
         for file in _below(path) if os.path.isdir(path) else [path]:
             folder, name = os.path.split(file)
-            found.setdefault(os.path.join(os.path.realpath(folder), name), file)
+            found.setdefault((real_folder(folder), name), file)
     return list(found.values())
 
 
