@@ -86,6 +86,9 @@ class Finding(NamedTuple):
     kind: str = ""
     # What the wrong elements have in common, such as "never written".
     patterns: tuple[str, ...] = ()
+    # "all" or "some", if that many of them are NaN, and where that came from, once it is known.
+    stray_nan: str = ""
+    source_of_nan: str = ""
     heat_map: dict[str, Any] | None = None
     stage: Stage = Stage()
     # Whether the process may be left damaged, so that no other test should run in it.
@@ -117,11 +120,18 @@ class Finding(NamedTuple):
             lines.append(f"the first call was right, but {self.stage.words}:")
         for finding in (self, *self.others):
             lines.append(finding.detail)
-            if finding.patterns:
-                lines.append(f"  pattern: {'; '.join(finding.patterns)}")
+            if patterns := finding._all_patterns():
+                lines.append(f"  pattern: {'; '.join(patterns)}")
         if self.stage.advice:
             lines.append(self.stage.advice)
         return "\n".join(lines)
+
+    def _all_patterns(self) -> tuple[str, ...]:
+        if self.source_of_nan:
+            return f"{self.stray_nan} NaN, from {self.source_of_nan}", *self.patterns
+        if self.stray_nan == "all":
+            return "all NaN", *self.patterns
+        return self.patterns
 
 
 class Failure(Exception):

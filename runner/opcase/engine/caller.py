@@ -15,9 +15,8 @@ from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules
 from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Finding, Stage
-from opcase.judge.diagnosis import ALL_NAN, NEVER_WRITTEN
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, PACKED, widened
+from opcase.ops.dtypes import PACKED, widened
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.packing import with_groups_reversed
@@ -138,7 +137,10 @@ class Caller:
         names = [name for name, tensor in tensors.items() if tensor.dtype in PACKED]
         if finding.cause != "values" or problem.stored:
             return finding
-        for swapped in [[name] for name in names] + [names] * (len(names) > 1):
+        guesses = [[name] for name in names]
+        if len(names) > 1:
+            guesses.append(names)
+        for swapped in guesses:
             inputs, given = (
                 {n: with_groups_reversed(x) if n in swapped else x for n, x in each.items()}
                 for each in (problem.inputs, outputs)
@@ -146,41 +148,21 @@ class Caller:
             with suppress(Exception):  # the other order may be outside the op's domain
                 if self.is_right(problem.with_inputs(inputs), given):
                     pattern = f"{' and '.join(swapped)} {_WRONG_ORDER}"
-                    return finding._replace(patterns=(pattern,))
+                    return finding._replace(patterns=(pattern,), stray_nan="", source_of_nan="")
         return finding
 
     def _with_source_of_nan(
         self, finding: Finding, frame: Frame, problem: Problem, outputs: Tensors
     ) -> Finding:
         """Poison is NaN, so a call with the other poison shows whether the kernel read it."""
-        is_all = ALL_NAN in finding.patterns
-        if frame.has_second_poison or not (is_all or _has_stray_nan(finding, problem, outputs)):
+        if frame.has_second_poison or not finding.stray_nan:
             return finding
         loading = {"inputs": frame.loaded, "config": frame.config, "second_poison": True}
         again = self.try_call(_SOURCE_OF_NAN, frame, problem, **loading)
         if again is None:
             return finding
         before, after = (np.isnan(widened(each[finding.tensor])) for each in (outputs, again))
-        source = "from the kernel's own arithmetic"
-        if (before & ~after).any():
-            source = "from poison read from outside a tensor, or from memory that it never wrote"
-        if not is_all:
-            return finding._replace(patterns=(f"some NaN, {source}", *finding.patterns))
-        patterns = (f"{p}, {source}" if p == ALL_NAN else p for p in finding.patterns)
-        return finding._replace(patterns=tuple(patterns))
-
-
-def _has_stray_nan(finding: Finding, problem: Problem, outputs: Tensors) -> bool:
-    """Whether NaN stands for a number in a wrong output, and no pattern explains that yet."""
-    name = finding.tensor
-    if finding.cause != "values" or name not in problem.compared or name not in outputs:
-        return False
-    is_explained = any(pattern.startswith(NEVER_WRITTEN) for pattern in finding.patterns)
-    if is_explained or name in problem.call.op.unspecified:
-        return False
-    if problem.outputs[name].dtype in INTEGERS:
-        return False
-    got, expected = np.isnan(widened(outputs[name])), problem.expected()[name]
-    if got.shape != expected.shape or not got.any():
-        return False
-    return bool((got & ~np.isnan(widened(expected))).any())
+        source = "the kernel's own arithmetic"
+        if before.shape != after.shape or (before & ~after).any():
+            source = "poison read from outside a tensor, or from memory that it never wrote"
+        return finding._replace(source_of_nan=source)

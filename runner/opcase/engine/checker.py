@@ -332,6 +332,7 @@ def _finding(mismatch: Mismatch) -> Finding:
         mismatch.describe(),
         mismatch.name,
         patterns=mismatch.patterns(),
+        stray_nan=mismatch.stray_nan(),
         heat_map=mismatch.heat_map(),
     )
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
 
-ALL_NAN = "all NaN"
-NEVER_WRITTEN = "never written"
 # Fewer wrong elements could fit a pattern by chance.
 _FEWEST_FOR_A_RULE = 4
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
@@ -17,6 +15,8 @@ _MAP_ROWS, _MAP_COLUMNS = 32, 64
 
 @dataclass
 class Mismatch:
+    """An output with wrong elements, beside what was expected and allowed."""
+
     name: str
     got: Array
     expected: Array
@@ -48,22 +48,33 @@ class Mismatch:
         with np.errstate(all="ignore"):
             return (*list(self._kinds(wrong))[:1], *_places(wrong))
 
+    def stray_nan(self) -> str:
+        """Whether "all" or "some" wrong elements are NaN; empty if none is, or none was written."""
+        wrong = self.ratios > 1
+        is_nan = np.isnan(widened(self.got[wrong]))
+        if not is_nan.any() or self._was_never_written(wrong):
+            return ""
+        return "all" if is_nan.all() else "some"
+
+    def _was_never_written(self, wrong: Array) -> bool:
+        if self.unwritten is None:
+            return False
+        return bool((bits(self.got) == bits(self.unwritten))[wrong].all())
+
     def _shown(self, element: Any) -> str:
         value = widened(np.asarray(element)).item()
         digits = 17 if name_of(self.got.dtype) in ("float64", "complex128") else 9
         return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
     def _kinds(self, wrong: Array) -> Iterator[str]:
-        if self.unwritten is not None and (bits(self.got) == bits(self.unwritten))[wrong].all():
+        if self._was_never_written(wrong):
             # Arithmetic keeps a NaN's bits.
             is_nan = np.isnan(widened(self.got)[wrong]).all()
-            yield f"{NEVER_WRITTEN}, or only added to" if is_nan else NEVER_WRITTEN
+            yield "never written, or only added to" if is_nan else "never written"
             return
         got, expected = widened(self.got), self.expected
         if not got[wrong].any():
             yield "all zero" if self.unwritten is not None else "all zero, or never written"
-        if np.isnan(got[wrong]).all():
-            yield ALL_NAN
         if np.isinf(got[wrong]).all():
             yield "all infinite"
         if got.dtype.kind == "b" or got.size < 4:
@@ -92,9 +103,8 @@ class Mismatch:
         for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
             starts = np.unique(np.arange(most) * cells.shape[axis] // most)
             cells = np.maximum.reduceat(cells, starts, axis=axis)
-        levels = np.clip(np.ceil(np.log10(np.maximum(cells, 1))), 0, 8).astype(int) + np.isinf(
-            cells
-        )
+        decades = np.clip(np.ceil(np.log10(np.maximum(cells, 1))), 0, 8).astype(int)
+        levels = np.where(np.isinf(cells), 9, decades)
         rows = ["".join(map(str, row)) for row in levels.tolist()]
         return {"output": self.name, "shape": list(self.ratios.shape), "rows": rows}
 
