@@ -1,3 +1,5 @@
+"""`python -m opcase`."""
+
 import sys
 
 from opcase.cli.main import main

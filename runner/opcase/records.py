@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from opcase.findings import Finding
+from opcase.options import HOST
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -120,7 +121,7 @@ class Result:
     def spoils_process(self, device: str) -> bool:
         """Whether the process may have damaged memory, or a device context that stays broken."""
         return "tainted" in self.extras or (
-            device != "cpu" and self.cause in ("exception", "internal")
+            device != HOST and self.cause in ("exception", "internal")
         )
 
     def record(self, finding: Finding) -> None:
@@ -142,12 +143,12 @@ class Result:
         self.extras.pop("symptom", None)
 
     def expect_failure(self, reason: str) -> None:
-        """Apply an xfail mark: a failure is excused, and a pass is a failure."""
+        """Apply an xfail mark: a failure is excused, a pass is a failure, and a skip stays."""
         if self.status == "failed":
             self.extras["xfail"] = self.message
             self.warn(f"expected failure: {reason}")
             self.excuse()
-        else:
+        elif self.status == "passed":
             self.record(Finding("xpass", f"the test passed, but is expected to fail: {reason}"))
 
     def fail(self, cause: str, message: str) -> None:

@@ -48,3 +48,37 @@ def test_a_weak_case_does_not_turn_an_unexpected_pass_into_a_pass(cli, write):
         input { id: "x" shape { dims: 16 } random_data { lower_bound: 1 upper_bound: 1 } }"""
     run = cli("run", write("a.prototxt", constant), "--fail-on-weak")
     assert (run.code, run.tests["abs.a/numpy"].get("cause")) == (1, "xpass")
+
+
+@pytest.mark.parametrize("alignment", [48, 512, 4096, 1 << 14])
+@pytest.mark.parametrize("framework", ["numpy", pytest.param("torch", marks=pytest.mark.extras)])
+def test_every_buffer_has_the_declared_alignment(judge, framework, alignment):
+    addresses = []
+
+    def negates(x, *, out):
+        addresses.extend(np.asarray(each).ctypes.data for each in (x, *out))
+        out[0][...] = -x
+
+    opcase.op(name="aligned", **VECTOR)(lambda x: -x)
+    assert judge('op_name: "aligned"', negates, framework=framework, alignment=alignment)
+    assert len(addresses) > 2 and {address % alignment for address in addresses} == {0}
+
+
+@pytest.mark.parametrize("alignment", ["16", -16, 1.5])
+def test_an_alignment_is_a_number_of_bytes(alignment):
+    with pytest.raises(opcase.UsageError, match="alignment takes a number of bytes"):
+        opcase.kernel("abs", "crooked", alignment=alignment)(lambda x: x)
+
+
+@pytest.mark.extras
+def test_a_skip_is_no_pass_of_a_test_that_is_expected_to_fail(load):
+    opcase.op(name="square", framework="torch", differentiable=["x"], **VECTOR)(lambda x: x * x)
+    _, backward = load('op_name: "square" setting { xfail: "it is not written yet" }')
+    verdict = backward.run(lambda x: (x * x).detach(), framework="torch")
+    assert verdict.status == "skipped" and "no backward pass" in verdict.message
+
+
+def test_another_ops_parameter_message_gets_a_warning(load):
+    (case,) = load('op_name: "softmax" convolution_forward_param { group_count: 3 }')
+    (warning,) = case.run().warnings
+    assert warning.startswith("convolution_forward_param has no effect, since softmax reads only")

@@ -44,3 +44,19 @@ def test_a_baseline_fails_a_slowdown_beyond_the_noise(cli, stunts, toy_plugin, t
         assert cli(*command, "--baseline", path).code == code
     path.write_text("[]")
     assert cli(*command, "--baseline", path).code == 2
+
+
+def test_a_call_that_a_run_would_skip_is_not_timed(cli, write):
+    kernel = """
+        import opcase
+
+        @opcase.kernel("abs", "forwards", unsupported=["negative-strides"])
+        def forwards(x):
+            assert min(x.strides) > 0
+            return abs(x)
+    """
+    write("cases/reversed.prototxt", 'op_name: "abs" sweep { name: "strides" strings: "reversed" }')
+    write("cases/skipped.prototxt", 'op_name: "abs" setting { skip: "" }')
+    write("cases/xfail.prototxt", 'op_name: "abs" setting { xfail: "" }')
+    run = cli("bench", "--plugin", write("k.py", kernel), "--seconds=0")
+    assert (run.code, len(run.skipped)) == (5, 3), run.out

@@ -1,12 +1,13 @@
 """One tensor's memory: guard bands and poison before a call, and what changed after it."""
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opcase.call.devices.host import Device
-from opcase.call.memory import BAND, FencedMemory, Memory, SparseMemory
+from opcase.call.memory import ALIGNMENT, BAND, FencedMemory, Memory, SparseMemory
 from opcase.errors import counted
 from opcase.findings import Failure, Finding
 from opcase.ops.dtypes import (
@@ -44,6 +45,7 @@ class Placement(NamedTuple):
     misaligned: frozenset[str] = frozenset()
     # "before" or "after": that end of the tensor touches a protected page.
     fence: str = ""
+    # The bytes that they must start on a multiple of, if that matters.
     alignment: int = 0
     # On a device: the contents arrive on the call's stream, after the call has been made.
     late: bool = False
@@ -89,13 +91,14 @@ class Buffer:
         self.spec = spec = in_bytes(spec)
         self._element, self._is_on_device = DTYPES[spec.dtype].bytes_for(1), not device.is_host
         self.length = self._element * storage_length(spec)
-        self.start, after = BAND, BAND + -self.length % 16
+        alignment = placement.alignment or 1
+        self.start, after = BAND + -BAND % alignment, BAND + -self.length % 16
         if name in placement.misaligned:
             self.start += self._element
         if placement.fence == "before":
             self.start = 0
         if placement.fence == "after":
-            after = -self.length % (placement.alignment or 1)
+            after = -self.length % alignment
         size = self.start + self.length + after
         if device.is_host and is_sparse(spec):
             self.memory: Memory = SparseMemory(size)
@@ -103,8 +106,10 @@ class Buffer:
             # The parts of the memory that are poisoned and checked.
             self._watched = list(map(self._with_bands, occupied(spec)))
         else:
-            fence = placement.fence
-            self.memory = FencedMemory(size, fence) if fence else device.allocate(size)
+            if placement.fence:
+                self.memory = FencedMemory(size, placement.fence)
+            else:
+                self.memory = device.allocate(size, math.lcm(alignment, ALIGNMENT))
             self._before = np.empty(size, np.uint8)
             self._watched = [slice(0, size)]
         self.view = view_of(spec, self.memory.image, self.start)

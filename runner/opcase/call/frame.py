@@ -1,5 +1,6 @@
 """The buffers of one call, and the NumPy calling convention that the others refine."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,6 +26,8 @@ from opcase.ops.reference import Tensors, name_outputs
 from opcase.ops.spec import TensorSpec, as_stored, block_of, element_shape, from_storage, overlaps
 
 _MOST_KEPT_ELEMENTS = 1 << 22
+# Allocators align a workspace whatever its size, so a kernel may count on that.
+_WORKSPACE_ALIGNMENT = 64
 
 
 class Frame:
@@ -47,6 +50,8 @@ class Frame:
         placement: Placement,
         unchecked: frozenset[str],
     ) -> None:
+        if kernel.alignment:
+            placement = placement._replace(alignment=kernel.alignment)
         self.kernel, self.call, self.placement = kernel, call, placement
         self.device, self._adapter = self._open(device), adapter_for(kernel.framework)
         self._unchecked = unchecked
@@ -113,8 +118,8 @@ class Frame:
     def _reserve_workspace(self, size: int, second_poison: bool) -> Buffer:
         if size > machine_memory():
             raise failure("memory", f"the kernel asks for a workspace of {size} bytes")
-        # Allocators align a workspace whatever its size, so a kernel may count on that.
-        placement = self.placement._replace(misaligned=frozenset(), alignment=64)
+        alignment = math.lcm(_WORKSPACE_ALIGNMENT, self.kernel.alignment or 1)
+        placement = self.placement._replace(misaligned=frozenset(), alignment=alignment)
         self._workspace = Buffer("", TensorSpec((size,), "uint8"), placement, self.device)
         self._workspace.load(None, second_poison, like="float32")
         self._workspace.memory.check_upload()

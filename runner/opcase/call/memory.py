@@ -11,6 +11,7 @@ import numpy as np
 from opcase.errors import Skip
 from opcase.ops.dtypes import Array
 
+# Every allocation starts on a multiple of this, as on a GPU.
 ALIGNMENT = 256
 # The bytes of a guard band.
 BAND = 4096
@@ -25,10 +26,10 @@ class Memory:
     handle: Any
     offset = 0
 
-    def __init__(self, size: int) -> None:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
+    def __init__(self, size: int, alignment: int) -> None:
+        raw = np.empty(size + alignment, np.uint8)
         start = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
-        skip = -start % ALIGNMENT
+        skip = -start % alignment
         self.image: Array = raw[skip : skip + size]
         self.handle = start + skip
 

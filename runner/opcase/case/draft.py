@@ -98,13 +98,28 @@ def draft_of(op: Op, node: Message, file: Path) -> Draft:
     return draft
 
 
+def _holds_parameters(field_name: str) -> bool:
+    return field_name.endswith("_param") and field_name not in _NOT_PARAMETERS
+
+
+def unread_messages(draft: Draft) -> list[str]:
+    """The parameter messages that a case fills in, and that are not its op's."""
+    if draft.node.reuse:
+        return []
+    return [
+        each.name
+        for each, block in draft.node.ListFields()
+        if _holds_parameters(each.name) and each.name != draft.op.message and block.ListFields()
+    ]
+
+
 def _stated_values(op: Op, node: Message) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for each, block in node.ListFields():
         if each.name == op.message:
             stated = block.ListFields()
             values |= {f.name: field_value(f, v) for f, v in stated if f.name in op.params}
-        elif node.reuse and each.name.endswith("_param") and each.name not in _NOT_PARAMETERS:
+        elif node.reuse and _holds_parameters(each.name):
             values |= _reused_values(op, each.name, block)
     for kind, known in (("param", op.params), ("size", op.symbols)):
         for index, entry in enumerate(getattr(node, kind)):

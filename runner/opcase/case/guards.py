@@ -62,7 +62,7 @@ class GuardSweep(Sweep):
         return self._tries(call)[index]
 
     def _tries_of(self, call: int) -> list[_Try]:
-        """None of them is planned here, so that running one guard does not cost as much as all."""
+        """They are not planned yet, so that running one guard costs less than listing all."""
         valid = _with_optional_inputs(super().draft(call))
         if valid.fault:
             raise CaseError(f"guards start from a valid call, but {valid.fault}", ("guards",))

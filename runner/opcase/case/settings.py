@@ -12,7 +12,7 @@ from opcase.case.criteria import paired
 from opcase.case.plan import Plan
 from opcase.case.scan import FieldPath
 from opcase.case.sweep import checked_expression, evaluated
-from opcase.errors import CaseError, NotSupported, UsageError, suggestion
+from opcase.errors import CaseError, NotSupported, Skip, UsageError, suggestion
 from opcase.judge.scores import Criterion
 from opcase.ops.dtypes import NAMES
 from opcase.ops.kernel import PRECISIONS, ROUNDINGS
@@ -42,6 +42,10 @@ class Settings:
     # By output or dtype, and under "" for all outputs.
     extra_rtol: dict[str, float] = field(default_factory=dict)
     extra_atol: dict[str, float] = field(default_factory=dict)
+
+    def raise_if_skipped(self) -> None:
+        if self.skip is not None:
+            raise Skip(self.skip or "the case asks to be skipped")
 
     def restate_accuracy(self, node: Message) -> None:
         """Writes what these say about accuracy into another case."""

@@ -98,6 +98,9 @@ class Sweep:
             for axis in group:
                 yield axis, at
 
+    # A subclass may override these two, and number its points otherwise. This class's own
+    # methods therefore use the private ones.
+
     def draft(self, point: int) -> Draft:
         return self._draft(point)
 

@@ -73,8 +73,8 @@ def check_codes(numbers: Array, dtype: str) -> None:
     for number in numbers[held != numbers][:1]:
         values = np.unique(every_value(dtype) + 0)
         near = [*values[values < number][-1:], *values[values > number][:1]]
-        nearest = " and ".join(f"{value:g}" for value in near)
-        hint = f"the nearest {'are' if near[1:] else 'is'} {nearest}" if near else "it has no NaN"
+        nearest, verb = " and ".join(f"{value:g}" for value in near), "are" if near[1:] else "is"
+        hint = f"the nearest {verb} {nearest}" if near else "it has no NaN"
         raise CaseError(f"{number:g} has no code in {dtype}; {hint}")
 
 

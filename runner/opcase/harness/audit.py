@@ -131,9 +131,10 @@ def _faults(right: Array, dtype: str, unspecified: Array | None) -> Iterator[tup
     at = np.unravel_index(
         int(np.argmin(np.where(finite, np.abs(sizes - typical), np.inf))), sizes.shape
     )
-    one_bad[at] = (
-        (not one_bad[at]) if dtype == "bool" else one_bad[at] + (0.1 * typical if rounding else 1)
-    )
+    if dtype == "bool":
+        one_bad[at] = not one_bad[at]
+    else:
+        one_bad[at] = one_bad[at] + (0.1 * typical if rounding else 1)
     faults = {
         "zeros": np.zeros_like(values),
         "a constant": np.where(finite, np.median(values[finite].real.astype(np.float64)), values),

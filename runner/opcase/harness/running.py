@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 from opcase.call import float_state
+from opcase.case.draft import unread_messages
 from opcase.case.plan import Plan, make_plan
 from opcase.case.settings import Settings
 from opcase.case.tensors import short_lists
@@ -52,8 +53,7 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
     """`note` ends the message of a failure."""
     plan, options = session.plan(test), session.options
     settings = session.configured.settings(test, plan)
-    if settings.skip is not None:
-        raise Skip(settings.skip or "the case asks to be skipped")
+    settings.raise_if_skipped()
     kernel = session.guest or usable_kernel(plan.op, test.backend, options)
     # An installed kernel's module has only now been imported.
     session.modes_changed = float_state.reset() or session.modes_changed
@@ -91,6 +91,7 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
         result.warn(test.neighbours_crash)
     result.warnings += short_lists(plan, options).values()
     _warn_of_ids(plan, result)
+    _warn_of_unread_messages(plan, result)
     _warn_of_modes(session, test, result)
     if settings.xfail is not None:
         result.expect_failure(settings.xfail)
@@ -180,6 +181,12 @@ def _warn_of_ids(plan: Plan, result: Result) -> None:
     ids = [tensor.entry.id for tensor in stated if tensor and tensor.entry is not None]
     if ids != list(plan.inputs) and sorted(ids) == sorted(plan.inputs):
         result.warn(f"the inputs {', '.join(ids)} bind by position, as {', '.join(plan.inputs)}")
+
+
+def _warn_of_unread_messages(plan: Plan, result: Result) -> None:
+    own = plan.op.message or 'param { name: "..." }'
+    for message in unread_messages(plan.draft):
+        result.warn(f"{message} has no effect, since {plan.op.name} reads only {own}")
 
 
 def _warn_of_modes(session: Session, test: Test, result: Result) -> None:

@@ -13,7 +13,7 @@ from opcase.engine import trial
 from opcase.engine.caller import frame_for
 from opcase.engine.checker import Checker
 from opcase.engine.problem import Problem
-from opcase.engine.rules import Rules
+from opcase.engine.rules import Rules, owed_refusal
 from opcase.errors import Refusal, Skip
 from opcase.findings import Failure, Stage, failure
 from opcase.harness.evidence import Witness
@@ -100,14 +100,18 @@ def _contestants(session: Session, test: Test) -> list[tuple[Kernel, Rules]]:
     plan, found, reasons = session.plan(test), [], []
     for backend in session.backends:
         settings = session.configured.settings(test._replace(backend=backend), plan)
+        rules = session.rules(settings)
         try:
+            settings.raise_if_skipped()
+            if settings.xfail is not None:
+                raise Skip(settings.xfail or "the case is expected to fail")
             kernel = usable_kernel(plan.op, backend, session.options)
-            if reason := settings.skip or settings.xfail or kernel.rules_out(plan.spec, plan.scope):
-                raise Skip(reason)
+            if refusal := owed_refusal(plan, kernel, rules):
+                raise Skip(refusal.reason)
         except Skip as skip:
             reasons.append(f"{backend}: {skip}")
         else:
-            found.append((kernel, session.rules(settings)))
+            found.append((kernel, rules))
     if not found:
         raise Skip("; ".join(reasons))
     return found

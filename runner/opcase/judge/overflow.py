@@ -12,6 +12,8 @@ _CLOSE = 1e-3
 
 @dataclass
 class Overflow:
+    """The rules for one output's infinities, NaN and saturated values."""
+
     oracle: Oracle
     name: str
     # The output's dtype; for a complex one, that of its parts.

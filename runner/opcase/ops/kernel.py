@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
@@ -141,6 +141,8 @@ class Kernel(KernelKeywords):
                     self._reject(
                         f"extra_rtol and extra_atol take finite numbers from 0, not {amount!r}"
                     )
+        if not (isinstance(self.alignment or 0, Integral) and (self.alignment or 0) >= 0):
+            self._reject(f"alignment takes a number of bytes, not {self.alignment!r}")
         if not isinstance(self.truncates, bool):
             self._reject(f"truncates takes True or False, not {self.truncates!r}")
         kinds = self.refusals.values() if isinstance(self.refusals, Mapping) else [None]

@@ -70,6 +70,7 @@ class Journal:
             stream = path.open("a+b", buffering=0)
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            stream.close()
             if required:
                 raise UsageError(f"the journal {path} is in use by another run") from None
         except OSError as error:

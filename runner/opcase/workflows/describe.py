@@ -148,7 +148,10 @@ def _valid_plan(op: Op, values: dict[str, Any]) -> Plan:
 
 
 def _dividing_evenly(plan: Plan, values: dict[str, Any]) -> Plan:
-    """An op with a dim such as `K // 32` seldom means to drop a remainder, though it may."""
+    """An op with a dim such as `K // 32` seldom means to drop a remainder, though it may.
+
+    The planner cannot do this itself, since other default sizes would change existing short cases.
+    """
     op, inexact = plan.op, plan.inexact_quotients()
     sizes = {
         symbol: as_multiple(plan.scope[symbol], (d for s, d in inexact if s == symbol), plan.scope)

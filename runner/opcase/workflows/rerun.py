@@ -9,7 +9,7 @@ from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
-from opcase.options import Limits, Options
+from opcase.options import HOST, Limits, Options
 from opcase.records import Test, stem_of
 from opcase.schedule.executor import Schedule
 from opcase.workflows.discovery import bundled_cases
@@ -64,7 +64,7 @@ class RerunCommands:
         return _paths(files)
 
     def for_file(self, file: str, backend: str) -> str:
-        return shlex.join(["opcase", "run", file, f"--backend={backend}", *self._flags])
+        return shlex.join(["opcase", "run", *_paths([file]), f"--backend={backend}", *self._flags])
 
     def command(self, test: Test) -> str:
         if test.task == "guard":
@@ -117,7 +117,7 @@ def _flags(options: Options, timeout: float) -> list[str]:
             flags.append(f"--{switch.replace('_', '-')}")
     if options.compat:
         flags.append("--compat=mluop")
-    if options.device != "cpu":
+    if options.device != HOST:
         flags.append(f"--device={options.device}")
     usual = Limits()
     for limit in fields(Limits):

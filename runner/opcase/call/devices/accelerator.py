@@ -1,6 +1,7 @@
 """Any device that has the five functions of `opcase.device`."""
 
 import atexit
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -12,7 +13,7 @@ from opcase.call.devices.allocations import DeviceMemory, FreeingDeviceMemory
 from opcase.call.devices.driver import Driver, check_functions, headline
 from opcase.call.devices.host import Device
 from opcase.call.devices.timer import Timer
-from opcase.call.memory import BAND, Memory
+from opcase.call.memory import ALIGNMENT, BAND, Memory
 from opcase.errors import DeclarationError, UsageError
 from opcase.findings import Failure
 from opcase.options import split_device
@@ -55,8 +56,9 @@ class Accelerator(Device):
         stream = getattr(self.driver.declared, "stream", None)
         return 0 if stream is None else self.driver.pointer(stream)
 
-    def allocate(self, size: int) -> Memory:
-        return DeviceMemory(self.driver, size, self.alignment, checks_copies=not self.is_host)
+    def allocate(self, size: int, alignment: int = ALIGNMENT) -> Memory:
+        alignment = math.lcm(alignment, self.alignment or 1)
+        return DeviceMemory(self.driver, size, alignment, checks_copies=not self.is_host)
 
     def timer(self) -> Timer | None:
         return Timer(self.driver) if self.driver.stated("start_timer") else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcase.call.devices.driver import Driver
-from opcase.call.memory import ALIGNMENT, Memory
+from opcase.call.memory import Memory
 from opcase.errors import counted
 from opcase.findings import Failure
 from opcase.ops.dtypes import Array, same_bits
@@ -71,15 +71,14 @@ class DeviceMemory(Memory):
 
     def __init__(self, driver: Driver, size: int, alignment: int, checks_copies: bool) -> None:
         self._driver, self._checks_copies = driver, checks_copies
-        unit = max(alignment, ALIGNMENT)
-        # One unit more leaves room to start on an aligned address, whatever the allocator gives.
-        self._allocation = Allocation(driver, size + -size % unit + unit)
+        # With room to start on an aligned address, whatever the allocator gives.
+        self._allocation = Allocation(driver, size + -size % alignment + alignment)
         self.handle = self._allocation.handle
         self._is_address = not driver.stated("has_handles") and (
             isinstance(self.handle, int | np.integer | ctypes.c_void_p)
             or bool(driver.stated("as_pointer"))
         )
-        self.offset = -driver.pointer(self.handle) % unit if self._is_address else 0
+        self.offset = -driver.pointer(self.handle) % alignment if self._is_address else 0
         self._whole = np.zeros(self._allocation.size, np.uint8)
         self.image = self._whole[self.offset : self.offset + size]
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from opcase.call import abi
-from opcase.call.memory import Memory
+from opcase.call.memory import ALIGNMENT, Memory
 from opcase.options import HOST, split_device
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class Device:
     def is_host(self) -> bool:
         return self.kind == HOST
 
-    def allocate(self, size: int) -> Memory:
-        return Memory(size)
+    def allocate(self, size: int, alignment: int = ALIGNMENT) -> Memory:
+        return Memory(size, alignment)
 
     def timer(self) -> "Timer | None":
         """None if only the host's clock can time a call."""

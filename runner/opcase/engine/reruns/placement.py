@@ -1,6 +1,7 @@
 """Reruns with the same values in buffers that lie otherwise."""
 
 import math
+import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -92,9 +93,9 @@ def _fence(first: FirstCall) -> Iterator[Rerun]:
         raise CannotRun("only the host has protected pages, so stray reads may go unseen")
     if any(map(is_sparse, call.buffers.values())):
         return
-    alignment = first.kernel.alignment
-    if not (alignment or first.allows("misaligned")):
-        alignment = _USUAL_ALIGNMENT
+    if mmap.PAGESIZE % (first.kernel.alignment or 1):
+        raise CannotRun("a protected page is not aligned as the kernel declares")
+    alignment = 0 if first.allows("misaligned") else _USUAL_ALIGNMENT
     sides: Sequence[tuple[str, str]] = (("after", "end at"), ("before", "start at"))
     if not (first.framework.has_raw_pointers or first.rules.turn is None):
         sides = first.affordable("fence", sides)

@@ -54,7 +54,7 @@ class Rerun:
 
 
 class CannotRun(Exception):
-    """A rerun would apply to the kernel, but the device does not allow it. The message says why."""
+    """A rerun would apply to the kernel, but cannot be made. The message says why."""
 
 
 class FirstCall(NamedTuple):

@@ -51,7 +51,7 @@ _KERNEL = """
 # Its own harness gives it dense tensors, as PyTorch allocates them.
 @opcase.kernel({op!r}, {backend!r}, framework="torch", strides=False, alignment=16)
 def solution_{backend}({signature}):
-    return problem.solve({backend!r}, {file!r}, {function!r}, [{arguments}]{out})
+    return problem.solve({backend!r}, {file!r}, {function!r}, {arguments})
 """
 
 
@@ -129,19 +129,22 @@ class _Writer:
             arguments=self._arguments,
         )
         for name, solution in definition.solutions.items():
+            out = ["out"] if solution.takes_outputs else []
             yield _KERNEL.format(
                 op=self._op,
                 backend=self._backends[name],
-                signature=self._signature(*["out"] * solution.takes_outputs),
+                signature=self._signature(*out),
                 file=str(solution.entry_file),
                 function=solution.function,
-                arguments=self._arguments,
-                out=", out" * solution.takes_outputs,
+                arguments=", ".join([f"[{self._arguments}]", *out]),
             )
 
     def _signature(self, *more: str) -> str:
         keywords = [*(f"{x.name}: {x.scalar_type.__name__}" for x in self._scalars), *more]
-        return ", ".join([*(x.name for x in self._tensors), *["*"] * bool(keywords), *keywords])
+        arguments = [tensor.name for tensor in self._tensors]
+        if keywords:
+            arguments += ["*", *keywords]
+        return ", ".join(arguments)
 
     def _keywords(self) -> dict[str, str]:
         """The op's, each as code."""
