@@ -41,3 +41,18 @@ def test_the_seed_chooses_the_data():
 def test_a_mistake_is_named(stated, words):
     with pytest.raises(opcase.CaseError, match=words):
         make_case("softmax", **stated)
+
+
+def test_a_saved_refusal_is_still_one(load, tmp_path):
+    generated = load('op_name: "softmax" guards: true conformance: true')[0]
+    (swept,) = load('op_name: "softmax" on_invalid: REFUSE input { dtype: DTYPE_INT8 }', "b.pbtxt")
+    for case, without_guards in ((generated, "skipped"), (swept, "failed")):
+        case.save(tmp_path / "saved.prototxt")
+        (saved,) = opcase.load(tmp_path / "saved.prototxt")
+        assert saved.expects_refusal and saved.run("numpy")
+        assert saved.run(lambda x: x).status == without_guards
+
+
+def test_packed_bytes_of_an_unknown_type_are_a_case_error():
+    with pytest.raises(opcase.CaseError, match="may be uint4 or int4; state its dtype"):
+        opcase.make_case("int4_matmul", w=np.zeros((16, 16), np.uint8))

@@ -11,7 +11,7 @@ from opcase import schema
 from opcase.case.draft import UNSTATED, Draft, TensorDraft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
-from opcase.case.writer import MOST_INLINE, add_criteria, node_of
+from opcase.case.writer import MOST_INLINE, add_criteria, node_of, restate_verdict
 from opcase.errors import CaseError
 from opcase.judge.scores import Criterion
 from opcase.ops.binding import signature_shape
@@ -22,9 +22,6 @@ from opcase.ops.spec import Shape, TensorSpec, is_sparse, stated_axes, storage_l
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message
-
-# What a written case keeps from the one it came from.
-_KEPT_FIELDS = ("expect_error", "handle_param")
 
 
 @dataclass(frozen=True)
@@ -143,11 +140,9 @@ def _fitted(values: Array, tensor: TensorSpec, is_logical: bool) -> Array:
 def recipe_of(plan: Plan, inputs: Tensors, verdict: Message, keep_values: bool) -> Recipe:
     """The same call by its symbols. Values that the case wrote out are fixed."""
     op = plan.op
-    for name in _KEPT_FIELDS:
-        if plan.draft.node.HasField(name):
-            getattr(verdict, name).CopyFrom(getattr(plan.draft.node, name))
-    if plan.draft.node.thorough:
-        verdict.thorough = True
+    restate_verdict(plan, verdict)
+    if plan.draft.node.HasField("handle_param"):  # which says how drawn integers are rounded
+        verdict.handle_param.CopyFrom(plan.draft.node.handle_param)
     stated = {name: value for name, value in plan.draft.values.items() if name in op.params}
     values = {name: plan.scope[name] for name in (*op.symbols, *op.dtypes)} | stated
     draft = Draft(op, verdict, values=values, seed=plan.draft.seed)

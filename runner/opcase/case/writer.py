@@ -116,6 +116,20 @@ def files_of_case(
     return files | {path: content}
 
 
+def restate_verdict(plan: Plan, node: Message) -> None:
+    """Writes into another case the refusal that a call is owed, and the way that it is judged."""
+    source = plan.draft.node
+    is_meant = plan.draft.mutation or schema.enum_name(source, "on_invalid") == "REFUSE"
+    if source.HasField("expect_error"):
+        node.expect_error.CopyFrom(source.expect_error)
+    elif plan.fault and is_meant:
+        node.expect_error.status = plan.fault.status
+    if source.conformance and node.HasField("expect_error"):
+        node.conformance = True
+    if source.thorough:
+        node.thorough = True
+
+
 def add_null_input(node: Message) -> None:
     _add(node.input, "NULL", TensorSpec((0,), "float32"))
 

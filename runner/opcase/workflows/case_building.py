@@ -41,7 +41,10 @@ def make_case(op: str, /, **stated: Any) -> Case:
             if framework_of(given) is None:
                 raise CaseError(f"{name} takes an array or a TensorSpec, not {given!r}")
             values, dtype = given, draft.values.get(draft.op.tensors[name].dtype)
-            given = spec_in_call(draft.op, name, values, dtype)
+            try:
+                given = spec_in_call(draft.op, name, values, dtype)
+            except TypeError as error:
+                raise CaseError(str(error)) from None
             arrays[name] = from_storage(given, adapter_of(values).to_host(values))
         layout = None if given.layout == "ARRAY" else given.layout
         draft.change(name, shape=tuple(given.shape), strides=given.strides, dtype=given.dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from opcase import schema
 from opcase.call import float_state
 from opcase.call.devices.allocations import FreeingDeviceMemory
-from opcase.case.writer import files_of_case
+from opcase.case.writer import files_of_case, restate_verdict
 from opcase.config import config_file, read_config
 from opcase.engine.caller import frame_for
 from opcase.engine.checker import Checker
@@ -221,8 +221,7 @@ class Case:
             plan, problem = session.plan(test), session.problem(test)
             stated = schema.node_class()()
             session.configured.settings(test, plan).restate_accuracy(stated)
-        if plan.draft.node.HasField("expect_error"):
-            stated.expect_error.CopyFrom(plan.draft.node.expect_error)
+        restate_verdict(plan, stated)
         criteria = problem.criteria if problem.ignored or any(problem.criteria.values()) else None
         files = files_of_case(
             Path(path), plan, problem.inputs, problem.stored, stated=stated, criteria=criteria

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opcase.case.writer import add_criteria, add_null_input, additions_in, node_of, text_of
+from opcase.case.writer import (
+    add_criteria,
+    add_null_input,
+    additions_in,
+    node_of,
+    restate_verdict,
+    text_of,
+)
 from opcase.engine.checker import Checker
 from opcase.harness.problems import expected_refusal
 from opcase.harness.session import Session
@@ -38,14 +45,9 @@ def expanded(session: Session, test: Test, *, stored: bool, additions: bool) -> 
     node = node_of(plan, problem.inputs, outputs, side_file=side_file, every_param=True)
     if not node.input:
         add_null_input(node)
-    if source.HasField("expect_error"):
-        node.expect_error.CopyFrom(source.expect_error)
-    elif plan.fault:
-        node.expect_error.status = plan.fault.status
-    else:
+    restate_verdict(plan, node)
+    if not refused:
         add_criteria(node, _criteria(Checker(problem, session.rules(settings))))
-    if source.conformance and refused:
-        node.conformance = True
     node.setting.extend(_bearing_on_verdicts(source))
     if (needed := additions_in(node)) and not additions:
         raise Inexpressible(f"MLU-OPS' schema cannot express {', '.join(needed)}")

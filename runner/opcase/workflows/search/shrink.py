@@ -103,12 +103,8 @@ class Workbench:
             checker = Checker(session.problem(test), session.rules(settings))
             criteria = {name: checker.criteria(name) for name in checker.problem.criteria}
             settings.restate_accuracy(verdict)
-        if plan.fault:
-            verdict.expect_error.status = plan.fault.status
         is_guard = test.task == "guard" or plan.draft.mutation is not None
         recipe = recipe_of(plan, inputs, verdict, keep_values=is_guard)
-        if plan.draft.node.conformance:
-            verdict.conformance = True
         return replace(recipe, criteria=criteria)
 
     def shrink(
