@@ -82,3 +82,49 @@ def test_another_ops_parameter_message_gets_a_warning(load):
     (case,) = load('op_name: "softmax" convolution_forward_param { group_count: 3 }')
     (warning,) = case.run().warnings
     assert warning.startswith("convolution_forward_param has no effect, since softmax reads only")
+
+
+def test_a_kernel_declares_parameters_as_they_are_written(load):
+    def status(text, **declared):
+        (case,) = load(text)
+        return case.run(lambda *inputs: None, **declared).status
+
+    adam = 'op_name: "adam_w" adamw_param { beta1: 0.9 }'
+    assert status(adam, params={"beta1": [0.9]}) == "failed"
+    assert status(adam, params={"beta1": [0.9000001]}) == "skipped"
+    conv = 'op_name: "convolution_forward" convolution_forward_param { stride: [2, 1] }'
+    assert status(conv, params={"stride": [[2, 1]]}) == "failed"
+    assert status(conv, params={"stride": [[2], [1, 2]]}) == "skipped"
+    assert status(conv, where=["N < 0 or N > 0", "stride[0] == 2"]) == "failed"
+    assert status(conv, where=["N > 0 or N < 0", "stride[0] == 1"]) == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"inputs": ["x"]}, "inputs takes types by name"),
+        ({"outputs": {"y": np.float32}}, "outputs takes types by name"),
+        ({"dtypes": {"F": "float32"}}, "dtypes takes lists by name"),
+        ({"dtypes": {"F": []}}, "dtypes takes lists by name"),
+        ({"invariants": print}, "invariants takes a list"),
+        ({"data": {"x": 3}}, "3 stands where a function"),
+    ],
+)
+def test_an_ops_keyword_of_the_wrong_form_is_named(keywords, words):
+    with pytest.raises(opcase.UsageError, match=words):
+        opcase.op(name="misshapen", **VECTOR | keywords)(lambda x: x)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"op": abs}, "by its name, as a string"),
+        ({"backend": 3}, "a backend's name"),
+        ({"dtypes": None}, "take lists, not None"),
+        ({"params": ["axis"]}, "params takes lists of values by name"),
+        ({"refusals": {"ValueError": opcase.BadParam}}, "refusals takes a mapping"),
+    ],
+)
+def test_a_kernels_keyword_of_the_wrong_form_is_named(keywords, words):
+    with pytest.raises(opcase.UsageError, match=words):
+        opcase.kernel(**{"op": "softmax", "backend": "misshapen"} | keywords)(lambda x: x)

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
@@ -121,7 +121,8 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         workspace: for such a kernel, the bytes of its keyword `workspace`: a function that asks for
             size symbols, dtype variables, parameters and `spec` by name.
         dtypes, layouts, params, where, strides: less than the op allows. Other cases are skipped.
-            `dtypes` is a list, or lists by dtype variable or tensor.
+            `dtypes` is a list, or lists by dtype variable or tensor. `where` is an expression, or
+            a list of them.
         alignment: the bytes to which it needs its buffers aligned.
         guards: it promises to refuse what it cannot do, and is sent such cases.
         refusals: other exceptions that are its way to refuse: {ValueError: opcase.BadParam}.
@@ -182,12 +183,29 @@ def make_kernel(
     named = inspect.signature(function).parameters if taken else ()
     fixed = [name for name in op.opt_in if name not in named and not stated.guards]
     defaults = {name: [op.params[name].default] for name in fixed}
+    if not isinstance(stated.params or {}, Mapping):
+        example = '{"axis": [-1]}'
+        raise DeclarationError(f"{who}: params takes lists of values by name, as in {example}")
     completed: dict[str, Any] = keywords | {
-        "params": defaults | dict(stated.params or {}),
+        "where": _as_one_rule(stated.where or ""),
+        "params": defaults | {n: _with_tuples(x) for n, x in (stated.params or {}).items()},
         "refusals": stated.refusals or {},
         "origin": _origin(given, caller),
     }
     return Kernel(op, backend, function, taken, **completed)
+
+
+def _as_one_rule(where: str | Sequence[str]) -> str:
+    if isinstance(where, str):
+        return where
+    return " and ".join(f"({rule})" for rule in where)
+
+
+def _with_tuples(values: Any) -> Any:
+    """The values of a parameter that is a list, in the form that a call has them."""
+    if not isinstance(values, list | tuple):
+        return values
+    return [tuple(value) if isinstance(value, list) else value for value in values]
 
 
 def _origin(function: Function, caller: str) -> str:
@@ -218,7 +236,9 @@ def validate(op: str, spec: Spec, **params: Any) -> None:
 
 
 def find_op(name: str) -> Op:
+    if not isinstance(name, str):
+        raise DeclarationError(f"an op is given by its name, as a string, and not as {name!r}")
     found = registry.op(name)
     if found is None:
-        raise DeclarationError(f"unknown op {name}{suggestion(str(name), registry.op_names())}")
+        raise DeclarationError(f"unknown op {name}{suggestion(name, registry.op_names())}")
     return found

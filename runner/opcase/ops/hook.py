@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from opcase.errors import DeclarationError
 from opcase.findings import runs_op_code
 from opcase.ops.expression import Scope, Unbound, parse_expression
 
@@ -19,6 +20,8 @@ class Hook:
         if isinstance(source, str):
             self.name = source
             self.required = self.names = tuple(parse_expression(source).names)
+        elif not callable(source):
+            raise DeclarationError(f"{source!r} stands where a function or an expression is needed")
         else:
             self.name = getattr(source, "__name__", repr(source))
             declared = inspect.signature(source).parameters.values()

@@ -8,9 +8,11 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
+import numpy as np
+
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, NAMES
+from opcase.ops.dtypes import INTEGERS, NAMES, narrowed
 from opcase.ops.expression import ExpressionError, parse_expression
 from opcase.ops.frameworks import FRAMEWORKS, HANDLES
 from opcase.ops.hook import Hook
@@ -63,7 +65,8 @@ class Kernel(KernelKeywords):
     # The keyword arguments that the function takes.
     keywords: tuple[str, ...]
     _: KW_ONLY
-    # Never None here, as they may be in a user's call.
+    # These have one form here, and several in a user's call.
+    where: str = ""
     params: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     refusals: Mapping[type[Exception], type[Refusal]] = field(default_factory=dict)
     # The file whose change makes earlier results stale.
@@ -75,7 +78,7 @@ class Kernel(KernelKeywords):
 
     def __post_init__(self) -> None:
         op = self.op
-        if not self.backend.replace("_", "a").isalnum():
+        if not isinstance(self.backend, str) or not self.backend.replace("_", "a").isalnum():
             self._reject("a backend's name has only letters, digits and underscores")
         self._check_types()
         # One declaration is for both directions, so it may name the tensors of either.
@@ -124,7 +127,7 @@ class Kernel(KernelKeywords):
         self._known("name", Hook(self.workspace).required, [*self.op.names, "spec"])
 
     def _check_types(self) -> None:
-        dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes or ()]
+        dtypes = self.dtypes.values() if isinstance(self.dtypes, Mapping) else [self.dtypes]
         lists = (*dtypes, self.layouts, self.unsupported, self.clobbers, *self.params.values())
         for listed in lists:
             if isinstance(listed, str) or not isinstance(listed, Collection):
@@ -145,8 +148,10 @@ class Kernel(KernelKeywords):
             self._reject(f"alignment takes a number of bytes, not {self.alignment!r}")
         if not isinstance(self.truncates, bool):
             self._reject(f"truncates takes True or False, not {self.truncates!r}")
-        kinds = self.refusals.values() if isinstance(self.refusals, Mapping) else [None]
-        if not all(kind in (BadParam, NotSupported) for kind in kinds):
+        if not isinstance(self.refusals, Mapping) or not all(
+            isinstance(raised, type | tuple) and kind in (BadParam, NotSupported)
+            for raised, kind in self.refusals.items()
+        ):
             self._reject("refusals takes a mapping such as {ValueError: opcase.BadParam}")
 
     def _reject(self, problem: str) -> NoReturn:
@@ -233,7 +238,7 @@ class Kernel(KernelKeywords):
             if tensor.strides and not self.strides and (self.takes_out or name in self.op.inputs):
                 return f"{name} has strides, and the kernel declares dense tensors"
         for name, values in self.params.items():
-            if scope[name] not in values:
+            if not any(_is_same_value(scope[name], value) for value in values):
                 return f"{name} is {scope[name]}, and the kernel declares {list(values)}"
         try:
             if self.where and not parse_expression(self.where)(scope):
@@ -256,6 +261,16 @@ class Kernel(KernelKeywords):
             other in choices or (other in INTEGERS) == (dtype in INTEGERS) for other in self.dtypes
         )
         return self.dtypes if choices and is_relevant and dtype != "bool" else ()
+
+
+def _is_same_value(given: Any, declared: Any) -> bool:
+    """Whether a parameter has a value, written as a person would write it."""
+    if isinstance(given, tuple) and isinstance(declared, tuple):
+        return len(given) == len(declared) and all(map(_is_same_value, given, declared))
+    if isinstance(given, float) and isinstance(declared, float):
+        # A parameter message holds 0.9 as the nearest float32.
+        return given in (declared, float(narrowed(np.array(declared), "float32")))
+    return bool(given == declared)
 
 
 def _features_of(tensor: TensorSpec) -> Iterator[str]:

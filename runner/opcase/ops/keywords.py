@@ -96,7 +96,7 @@ class KernelKeywords:
     dtypes: Mapping[str, Sequence[str]] | Sequence[str] = ()
     layouts: Sequence[str] = ()
     params: Mapping[str, Sequence[Any]] | None = None
-    where: str = ""
+    where: str | Sequence[str] = ""
     strides: bool = True
     alignment: int = 0
     guards: bool = False

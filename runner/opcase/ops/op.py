@@ -11,7 +11,7 @@ from opcase.ops.hook import Hook
 from opcase.ops.keywords import Function as Function
 from opcase.ops.keywords import OpKeywords, Tensor
 from opcase.ops.lists import MOST_ITEMS, grouped, members, parse_list, spelt_out
-from opcase.ops.op_checks import check_declaration
+from opcase.ops.op_checks import check_declaration, check_forms
 from opcase.ops.params import RESERVED, Param, declared_params
 from opcase.ops.signature import TensorType, parse_type
 from opcase.ops.spec import LAYOUTS
@@ -35,6 +35,7 @@ class Op:
     def __init__(self, reference: Function, fields: Sequence[Param] = (), **keywords: Any) -> None:
         self.stated = stated = OpKeywords(**keywords)
         self.name: str = stated.name or reference.__name__
+        check_forms(self)
         self.reference, self.framework = reference, stated.framework
         self.doc = inspect.getdoc(reference) or ""
         self.dtypes = {variable: tuple(names) for variable, names in (stated.dtypes or {}).items()}

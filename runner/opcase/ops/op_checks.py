@@ -1,17 +1,35 @@
 """What makes an op's declaration wrong."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from opcase.errors import DeclarationError, suggestion
 from opcase.ops import dtypes
 from opcase.ops.frameworks import FRAMEWORKS
+from opcase.ops.keywords import Tensor
 from opcase.ops.params import RESERVED
 from opcase.ops.spec import LAYOUTS
 
 if TYPE_CHECKING:
     from opcase.ops.op import Op
+
+
+def check_forms(op: "Op") -> None:
+    """What must hold before the keywords can be read at all."""
+    stated = op.stated
+    for side, tensors in (("inputs", stated.inputs), ("outputs", stated.outputs)):
+        if not isinstance(tensors, Mapping) or not all(
+            isinstance(each, str | Tensor) for each in tensors.values()
+        ):
+            op.reject(f'{side} takes types by name, as in {{"x": "F[n]"}}, not {tensors!r}')
+    dtypes_by_name = stated.dtypes or {}
+    if not isinstance(dtypes_by_name, Mapping) or not all(
+        names and not isinstance(names, str) for names in dtypes_by_name.values()
+    ):
+        op.reject(f'dtypes takes lists by name, as in {{"F": ["float32"]}}, not {stated.dtypes!r}')
+    if callable(stated.invariants):
+        op.reject("invariants takes a list of functions")
 
 
 def check_declaration(op: "Op") -> None:
