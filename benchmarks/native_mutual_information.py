@@ -4,6 +4,7 @@
 
 Both are compiled with -O2, called through the C ABI on the same float32 inputs, and must agree.
 A time is the shortest wall time of one call, over rounds in which the contenders take turns.
+The last column is the time to only read the inputs and write the outputs, on one thread.
 """
 
 import argparse
@@ -22,7 +23,9 @@ SHAPES = [(2, 380, 380), (32, 100, 500)]
 NAMES = ("px", "py", "p", "ans", "ans_grad", "px_grad", "py_grad")
 PASSES = {"forward": ("p", "ans"), "backward": ("px_grad", "py_grad")}
 CONTENDERS = [("scalar", 1), ("native", 1), ("native", 2)]
-CALLS_IN_A_TURN = {"scalar": 2, "native": 8}
+# Streaming leaves nonsense in p, so it goes before the contenders, which put that right.
+TIMED = [("streaming", 1), *CONTENDERS]
+CALLS_IN_A_TURN = {"scalar": 2, "native": 8, "streaming": 8}
 
 
 def build(source, folder, *flags):
@@ -79,10 +82,12 @@ def main():
     parser.add_argument("--seconds", type=float, default=15, help="how long to measure")
     options = parser.parse_args()
     native = ROOT / "kernels/opcase_kernels/mutual_information/native.c"
+    streaming = Path(__file__).with_name("streaming_mutual_information.c")
     with tempfile.TemporaryDirectory() as folder:
         libraries = {
             "scalar": build(Path(__file__).with_name("scalar_mutual_information.c"), folder),
             "native": build(native, folder, f"-DMI_MAX_VECTOR_BYTES={options.vector_bytes}"),
+            "streaming": build(streaming, folder, "-O3", "-march=native"),
         }
     tensors = {shape: make_tensors(*shape) for shape in SHAPES}
     lines = [(shape, name, tensors[shape]) for shape in SHAPES for name in PASSES]
@@ -90,12 +95,13 @@ def main():
         check_agreement(libraries, *line)
     rounds, deadline = [], time.monotonic() + options.seconds
     while not rounds or time.monotonic() < deadline:
-        rounds.append([[take_turn(libraries, *line, *who) for who in CONTENDERS] for line in lines])
-    print("B,S,T       pass      scalar ms  native ms  ratio  2 threads ms  gain")
-    for (shape, name, _), (scalar, one, two) in zip(lines, 1e3 * np.min(rounds, 0), strict=True):
+        rounds.append([[take_turn(libraries, *line, *who) for who in TIMED] for line in lines])
+    print("B,S,T       pass      scalar ms  native ms  ratio  2 threads ms  gain  streaming ms")
+    for (shape, name, _), times in zip(lines, 1e3 * np.min(rounds, 0), strict=True):
+        streamed, scalar, one, two = times
         print(
             f"{','.join(map(str, shape)):<12}{name:<9}{scalar:10.3f} {one:10.3f}"
-            f" {scalar / one:5.1f}x {two:13.3f} {one / two:4.2f}x"
+            f" {scalar / one:5.1f}x {two:13.3f} {one / two:4.2f}x {streamed:13.3f}"
         )
 
 

@@ -185,6 +185,56 @@ def test_subnormal_gradients_are_rounded_and_not_flushed(native, dtype):
     assert py_grad == weight * small > 0
 
 
+def assert_relatively_close(got, expected):
+    """Down to the subnormal numbers, and with infinities and NaN in the same places."""
+    for one, other in zip(got, expected, strict=True):
+        info = np.finfo(one.dtype)
+        np.testing.assert_allclose(one, other, 200 * info.eps, 50 * info.smallest_subnormal)
+
+
+def reference_backward(px, py, p, ans_grad):
+    with np.errstate(all="ignore"):
+        return op.mutual_information_backward(px, py, None, p, ans_grad, overwrite_ans_grad=True)
+
+
+@pytest.mark.parametrize("modified", [0, 1])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gradients_that_fade_to_zero_keep_their_relative_accuracy(native, dtype, modified):
+    px, py, p = draw(4, 50, 170, modified, dtype)
+    steepness = np.finfo(dtype).maxexp / 16
+    px, py = px * steepness, py * steepness
+    p, _ = native.forward(px, py, None, p)
+    ans_grad = np.array([1, -0.3, 1e-30, 0], dtype)
+    got = native.backward(px, py, None, p, ans_grad)
+    assert 0.2 < np.mean(got[2][0] == 0) < 0.9
+    assert_relatively_close(got, reference_backward(px, py, p, ans_grad))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_weights_whose_product_is_out_of_range_still_carry_a_gradient(native, dtype, sign):
+    top = np.finfo(dtype).maxexp
+    px, py, p = (np.zeros_like(array) for array in draw(39, 0, 40, dtype=dtype))
+    for t in range(39):
+        py[t, 0, t : t + 2] = sign * 0.7 * top * np.log(2)
+    ans_grad = np.full(39, 2.0 ** (-sign * 0.7 * top), dtype)
+    got = native.backward(px, py, None, p, ans_grad)
+    assert np.all((got[0] > 0) & (got[0] < np.inf))
+    assert_relatively_close(got, reference_backward(px, py, p, ans_grad))
+
+
+@pytest.mark.parametrize("modified", [0, 1])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_gradients_overflow_only_where_the_reference_does(native, dtype, modified):
+    info = np.finfo(dtype)
+    ans_grad = np.array([1, -1e6, info.max / 2**40, -info.max / 4, np.inf, np.nan], dtype)
+    # This p is not the forward pass's, so the gradients grow by more than 2^40.
+    px, py, p = draw(len(ans_grad), 20, 50, modified, dtype)
+    got = native.backward(px, py, None, p, ans_grad)
+    assert 2**40 < got[0][0] < np.inf and np.isinf(got[0][2])
+    assert_relatively_close(got, reference_backward(px, py, p, ans_grad))
+
+
 def test_threads_and_strides_change_no_bit(native):
     px, py, p = draw(7, 70, 45)
     expected = native.both(px, py, None, p)

@@ -1,5 +1,5 @@
-/* Defines recursions_<REAL_BITS>_<VECTOR_BYTES>, from vector.h and lattice.h. It is included once
- * for each pair of those two macros, and undefines REAL_BITS. */
+/* Defines recursions_<REAL_BITS>_<VECTOR_BYTES>, from vector.h, forward.h and backward.h. It is
+ * included once for each pair of those two macros, and undefines REAL_BITS. */
 
 #ifndef MI_INSTANCE_H
 #define MI_INSTANCE_H
@@ -24,6 +24,8 @@
 #define SHUFFLE(a, b, PICK, n) __builtin_shuffle(a, b, (mask){EACH_LANE(PICK, n)})
 #endif
 #define SHIFTED(i, n) (LANES - 1 + (i))
+#define MIDDLE(i, n) (((i) & -(n)) | (n))
+#define ITSELF(i, n) (i)
 #define EVEN_BLOCKS(i, n) ((i) & (n) ? LANES + (i) - (n) : (i))
 #define ODD_BLOCKS(i, n) ((i) & (n) ? LANES + (i) : (i) + (n))
 #define TWO(PICK, i, n) PICK(i, n), PICK(i + 1, n)
@@ -33,13 +35,12 @@
 #endif
 
 #if VECTOR_BYTES == 64
-#define TARGET AVX512
-#define X86_MAX BY_DTYPE(_mm512_max_ps, _mm512_max_pd)
-#define X86_TIMES avx512_times
+#define TARGET __attribute__((target("avx512f,avx512dq,fma")))
+#define X86(name) BY_DTYPE(_mm512_##name##_ps, _mm512_##name##_pd)
+#define X86_COMPARE BY_DTYPE(_mm512_mask_cmp_ps_mask, _mm512_mask_cmp_pd_mask)
 #elif VECTOR_BYTES == 32
-#define TARGET AVX2
-#define X86_MAX BY_DTYPE(_mm256_max_ps, _mm256_max_pd)
-#define X86_TIMES avx2_times
+#define TARGET __attribute__((target("avx2,fma")))
+#define X86(name) BY_DTYPE(_mm256_##name##_ps, _mm256_##name##_pd)
 #else
 #define TARGET
 #endif
@@ -80,37 +81,56 @@
 #define splat OWN(splat)
 #define load OWN(load)
 #define store OWN(store)
+#define load_some OWN(load_some)
+#define store_some OWN(store_some)
+#define row_of OWN(row_of)
+#define fill OWN(fill)
 #define keep OWN(keep)
+#define any OWN(any)
 #define larger OWN(larger)
 #define larger_or_nan OWN(larger_or_nan)
+#define by_halves OWN(by_halves)
 #define shift_in OWN(shift_in)
 #define transpose OWN(transpose)
 #define polynomial OWN(polynomial)
 #define power_of_two OWN(power_of_two)
+#define Split OWN(Split)
 #define split_exp OWN(split_exp)
 #define exp_of_gap OWN(exp_of_gap)
 #define log_one_plus OWN(log_one_plus)
 #define finite_exp OWN(finite_exp)
-#define times OWN(times)
-#define row_of OWN(row_of)
-#define fill OWN(fill)
 #define copy OWN(copy)
 #define pad OWN(pad)
 #define sweep_forward OWN(sweep_forward)
+#define forward_pass OWN(forward_pass)
+#define Line OWN(Line)
+#define Row OWN(Row)
+#define Sweep OWN(Sweep)
+#define line_of OWN(line_of)
+#define read_line OWN(read_line)
+#define write_line OWN(write_line)
+#define prefetch_above OWN(prefetch_above)
 #define edge_weight OWN(edge_weight)
 #define weigh OWN(weigh)
+#define scan OWN(scan)
+#define chain OWN(chain)
+#define unscaled OWN(unscaled)
+#define emit OWN(emit)
+#define emit_zeros OWN(emit_zeros)
+#define solve OWN(solve)
+#define backward_row OWN(backward_row)
 #define sweep_backward OWN(sweep_backward)
-#define forward_pass OWN(forward_pass)
 #define backward_pass OWN(backward_pass)
 
 #include "vector.h"
-#include "lattice.h"
+#include "forward.h"
+#include "backward.h"
 
 static const Recursions OWN(recursions) = {forward_pass, backward_pass};
 
 #undef TARGET
-#undef X86_MAX
-#undef X86_TIMES
+#undef X86
+#undef X86_COMPARE
 #undef EACH_LANE
 #undef BY_DTYPE
 #undef REAL_BITS

@@ -22,7 +22,7 @@
 #endif
 
 #if MI_MAX_VECTOR_BYTES > 16
-#include "x86.h"
+#include <immintrin.h>
 #endif
 
 #define VECTOR_BYTES 16
@@ -110,6 +110,7 @@ static void clear(const OpcaseTensor *tensor, int64_t b, int64_t s, int64_t from
 /* Zeroes item b of a gradient, but for `rows` by `columns` edges from the box's first corner. */
 static void clear_around(const OpcaseTensor *gradient, int64_t b, Box box, int64_t rows,
                          int64_t columns) {
+  if (rows == gradient->shape[1] && columns == gradient->shape[2]) return;
   for (int64_t s = 0; s < gradient->shape[1]; s++) {
     int in_box = box.s0 <= s && s < box.s0 + rows;
     if (in_box) clear(gradient, b, s, 0, box.t0);
