@@ -99,6 +99,8 @@ def _special_runs(space: Space, name: str, base: Recipe) -> Iterator[Variation]:
         others = [0, -math.inf, math.inf, math.nan]
     elif dtype not in INTEGERS:
         others = [math.nan]
+    if space.op.open_outputs:  # right kernels differ on whether NaN counts, and so on the size
+        others = [value for value in others if math.isfinite(value)]
     short, long = (_with_row(space, name, base, length) for length in (_SHORT_ROW, _LONG_ROW))
     for label, value in {str(value): value for value in (*others, *listed)}.items():
         is_finite = math.isfinite(value)

@@ -34,7 +34,7 @@ _MOST_TRIED = 16
 def meaningful_parts(problem: Problem, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
     """What to judge in place of a kernel's outputs. Elements that do not count are made right."""
     unlisted = {name: mask for name in problem.inputs if (mask := _unlisted(problem, name)).any()}
-    if unlisted:
+    if unlisted and not problem.call.op.open_outputs:  # whose size a stand-in would change
         yield from _Meaning(problem, unlisted).parts(outputs)
     else:
         yield problem, outputs
