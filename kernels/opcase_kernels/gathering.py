@@ -28,9 +28,12 @@ class Sparse(NamedTuple):
 
     def times(self, x: Array, shape: Shape) -> Array:
         targets, sources, weights = (a.ravel() for a in np.broadcast_arrays(*self, subok=True))
-        width, total = x.shape[-1], np.zeros_like(x, shape=math.prod(shape))
-        rows, step = x.reshape(math.prod(x.shape[:-1]), width), _BLOCK // max(width, 1) + 1
-        for part in (slice(start, start + step) for start in range(0, targets.size, step)):
+        width = x.shape[-1]
+        rows = x.reshape(math.prod(x.shape[:-1]), width)
+        total = np.zeros_like(x, shape=math.prod(shape))
+        step = _BLOCK // max(width, 1) + 1
+        for start in range(0, targets.size, step):
+            part = slice(start, start + step)
             terms = rows[sources[part]] * weights[part, None].astype(x.dtype)
             places = targets[part, None] * width + np.arange(width)
             np.add.at(total, places.ravel(), terms.ravel())
@@ -39,7 +42,8 @@ class Sparse(NamedTuple):
 
 def scattered(values: Array, rows: Array, shape: Shape) -> Array:
     """Adds each element to its own column of the row that it names, unless that is negative."""
-    kept, places = rows >= 0, rows * shape[-1] + np.arange(shape[-1])
+    kept = rows >= 0
+    places = rows * shape[-1] + np.arange(shape[-1])
     return Sparse(places[kept], np.flatnonzero(kept), 1).times(values[..., None], shape)
 
 
@@ -51,26 +55,32 @@ def ragged(counts: Array) -> tuple[Array, Array]:
 
 def ranks(groups: Array) -> Array:
     """For each item, how many earlier ones are in its group."""
-    order, found = np.argsort(groups, kind="stable"), np.empty(groups.size, np.int64)
-    found[order] = ragged(np.unique(groups, return_counts=True)[1])[1]
+    _, sizes = np.unique(groups, return_counts=True)
+    _, places = ragged(sizes)
+    found = np.empty(groups.size, np.int64)
+    found[np.argsort(groups, kind="stable")] = places
     return found
 
 
 def first_largest(values: Array, groups: Array, count: int) -> Array:
     """For each group and column, the first row that has the largest value, or -1. NaN never has."""
-    best, winners = np.full((count, values.shape[1]), -np.inf), np.full(count * values.shape[1], -1)
+    best = np.full((count, values.shape[1]), -np.inf)
     np.fmax.at(best, groups, np.asarray(values))
     rows, columns = np.nonzero(np.asarray(values) == best[groups])
     places, firsts = np.unique(groups[rows] * values.shape[1] + columns, return_index=True)
+    winners = np.full(best.size, -1)
     winners[places] = rows[firsts]
     return winners.reshape(best.shape)
 
 
 def picked(values: Array, winners: Array, otherwise: float) -> Array:
-    """What `first_largest` chose, from its values or from one value for each of their rows."""
+    """The values in the rows that `first_largest` chose, and `otherwise` where it gave -1.
+
+    A vector of values serves every column.
+    """
     columns = values if values.ndim == 2 else values[:, None]
-    padded = np.concatenate([columns, np.full((1, columns.shape[1]), otherwise, values.dtype)])
-    return np.take_along_axis(padded, winners, 0)
+    last_row = np.full((1, columns.shape[1]), otherwise, values.dtype)
+    return np.take_along_axis(np.concatenate([columns, last_row]), winners, 0)
 
 
 def past(count: Any, shape: Shape) -> Array:
@@ -86,6 +96,7 @@ def padded(rows: Array, capacity: int, filler: int = 0) -> Array:
 
 
 def check_indices(name: str, indices: Array, end: Any, start: int = 0) -> None:
+    """Refuses an index that is not in [start, end). `end` may have a value for each column."""
     if (wrong := ~((indices >= start) & (indices < end))).any():
-        found = np.broadcast_to(indices, wrong.shape)[wrong][0]
-        raise opcase.BadParam(f"{name} holds {found:g}, outside {start}..{np.max(end) - 1}")
+        found, limit = (np.broadcast_to(each, wrong.shape)[wrong][0] for each in (indices, end))
+        raise opcase.BadParam(f"{name} holds {found:g}, outside {start}..{limit - 1}")

@@ -8,6 +8,9 @@ import numpy as np
 
 from opcase_kernels.common import Array
 
+# How far a scanned gradient may be from the sum of its edges' gradients.
+_ROUNDINGS = 128
+
 
 def forward(px: Array, py: Array, p: Array) -> None:
     """Fill p. The arrays are one item's, cropped to its box."""
@@ -33,7 +36,7 @@ def backward(px: Array, py: Array, p: Array, seed: Array, px_grad: Array, py_gra
     leaving[-1] = seed
     for s in reversed(range(len(p))):
         row = _scan(leaving[::-1], y_weights[s, ::-1], np.add, np.multiply)[::-1]
-        if not np.isfinite(row).all():
+        if not _solves(row, leaving, y_weights[s]):
             row = _chain(leaving[::-1], y_weights[s, ::-1], np.add, np.multiply)[::-1]
         py_grad[s] = y_weights[s] * row[1:]
         if s:
@@ -47,6 +50,14 @@ def _finite_exp(exponents: Array) -> Array:
     return np.where(np.isfinite(weights), weights, 0)
 
 
+def _solves(row: Array, leaving: Array, weights: Array) -> bool:
+    """A scan multiplies weights together, and may overflow or underflow where no gradient does."""
+    info = np.finfo(row.dtype)
+    errors = np.abs(leaving[:-1] + weights * row[1:] - row[:-1])
+    allowed = _ROUNDINGS * info.eps * (np.abs(row[:-1]) + info.tiny)
+    return bool(np.isfinite(row).all() and (errors <= allowed).all())
+
+
 def _scan(terms: Array, links: Array, plus: np.ufunc, times: np.ufunc) -> Array:
     """x[t] = terms[t] plus (links[t - 1] times x[t - 1])."""
     x, reach = terms.copy(), 1
@@ -58,7 +69,7 @@ def _scan(terms: Array, links: Array, plus: np.ufunc, times: np.ufunc) -> Array:
 
 
 def _chain(terms: Array, links: Array, plus: np.ufunc, times: np.ufunc) -> Array:
-    """The same in order, for rows where infinities make the grouping matter."""
+    """The same in order, for rows where the range of the numbers makes the grouping matter."""
     x = terms.copy()
     for t, link in enumerate(links):
         x[t + 1] = plus(x[t + 1], times(link, x[t]))
