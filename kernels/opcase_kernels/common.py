@@ -2,21 +2,26 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 import opcase
 
+if TYPE_CHECKING:
+    import torch
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
 Inputs: TypeAlias = dict[str, str | opcase.Tensor]
+Outputs: TypeAlias = Mapping[str, Array]
 # How a translator in torch_calls.py or onnx_nodes.py reports a call of one of our ops:
 # record(op, inputs, params={}, layouts={}, outputs={}), each a dict by name.
 Record: TypeAlias = Callable[..., None]
 
-FLOATS = ("float32", "float16", "bfloat16", "float64")
+FLOATS_TO_32 = ("float32", "float16", "bfloat16")
+FLOATS = (*FLOATS_TO_32, "float64")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,6 +44,11 @@ def written(name: str, out: Any, like: Any) -> dict[str, Any]:
     return {name: out} if fits else {}
 
 
+def with_absent(inputs: list[Any], count: int) -> list[Any]:
+    """An ONNX node's inputs, with None for the optional ones that it leaves off the end."""
+    return inputs + [None] * (count - len(inputs))
+
+
 def dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes
@@ -54,6 +64,11 @@ def working(array: Array) -> Array:
     return array.astype(np.float32) if is_short_float else array
 
 
+def torch_working(tensor: "torch.Tensor") -> "torch.Tensor":
+    """As `working`, for a PyTorch tensor."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 2 else tensor
+
+
 def numpy_kernel(op: str, *outputs: str, **declaration: Any) -> Callable[[Function], Function]:
     """Register a guarded `numpy` kernel that returns `outputs`.
 
@@ -63,11 +78,11 @@ def numpy_kernel(op: str, *outputs: str, **declaration: Any) -> Callable[[Functi
     def run(function: Function, inputs: Any, spec: opcase.Spec, keywords: Any) -> Any:
         with np.errstate(all="ignore"):
             results = function(*(x if x is None else working(x) for x in inputs), **keywords)
+            if len(outputs) == 1:
+                results = (results,)
             return tuple(
                 np.asarray(result, dtype_named(tensor.dtype)) if (tensor := spec[name]) else None
-                for name, result in zip(
-                    outputs, results if len(outputs) > 1 else (results,), strict=True
-                )
+                for name, result in zip(outputs, results, strict=True)
             )
 
     return _guarded(op, "numpy", run, declaration)
@@ -94,6 +109,7 @@ def _guarded(
             offered = {"spec": spec, **params}
             return run(function, inputs, spec, {name: offered[name] for name in wanted})
 
+        # Reports name the function, but the runner must see the wrapper's arguments.
         signature = inspect.signature(kernel)
         functools.update_wrapper(kernel, function)
         kernel.__dict__["__signature__"] = signature

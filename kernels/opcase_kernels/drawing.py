@@ -11,7 +11,7 @@ from opcase_kernels.common import Array, Shape, dtype_named
 
 # What is still close after this many draws is left, and either decision then passes.
 _MOST_DRAWS = 32
-# So many close items that hardly grow fewer show that there is no room for them.
+# Drawing stops early if more items than this are close, and a draw clears under a tenth of them.
 _CROWD = 64
 
 

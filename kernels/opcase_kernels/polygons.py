@@ -13,8 +13,8 @@ _NOISE = 16
 def upright_areas(a: Array, b: Array, offset: float) -> tuple[Array, Array, Array]:
     """For boxes (x1, y1, x2, y2) that broadcast: the shared area, that of a and that of b."""
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]) + offset
-    own = ((box[..., 2:] - box[..., :2] + offset).prod(-1) for box in (a, b))
-    return np.maximum(sides, 0).prod(-1), next(own), next(own)
+    first, second = ((box[..., 2:] - box[..., :2] + offset).prod(-1) for box in (a, b))
+    return np.maximum(sides, 0).prod(-1), first, second
 
 
 def corners(boxes: Array) -> Array:
@@ -45,7 +45,8 @@ def shared_area(a: Array, b: Array) -> Any:
     turns = np.where(signed_area(a) < 0, -1, 1) * np.where(signed_area(b) < 0, -1, 1)
     a, b = (np.broadcast_to(p, are_near.shape + p.shape[-2:], subok=True)[are_near] for p in (a, b))
     terms = _areas_between_edges(a - a[:, :1], b - a[:, :1])
-    total, noise = terms.sum((1, 2)), _NOISE * np.finfo(a.dtype).eps * np.abs(terms).sum((1, 2))
+    total = terms.sum((1, 2))
+    noise = _NOISE * np.finfo(a.dtype).eps * np.abs(terms).sum((1, 2))
     areas = np.zeros_like(total, shape=are_near.shape)
     areas[are_near] = np.where(np.abs(total) <= noise, 0, total / -2)
     return areas * turns.astype(areas.dtype)

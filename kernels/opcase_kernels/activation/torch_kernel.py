@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 # On a CPU, PyTorch's gelu of infinity is NaN.
@@ -21,8 +21,7 @@ def silu(x: Tensor) -> Tensor:
 @torch_kernel("swiglu")
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     # In float16, silu(gate) can underflow where the product does not.
-    wide = torch.promote_types(gate.dtype, torch.float32)
-    return (functional.silu(gate.to(wide)) * up).to(gate.dtype)
+    return (functional.silu(torch_working(gate)) * up).to(gate.dtype)
 
 
 @torch_kernel("gelu_backward")

@@ -1,12 +1,10 @@
 """The signature and reference of one AdamW step."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array, Shape
+from opcase_kernels.common import Array, Outputs, Shape
 
 _LAST_STEP = float(np.finfo(np.float32).max)
 
@@ -15,9 +13,7 @@ def _step_count(rng: opcase.Rng, shape: Shape, need_remove_nan: bool) -> Array:
     return rng.integers(1, 10, shape).astype(float) if need_remove_nan else rng.uniform(shape=shape)
 
 
-def copy_is_rounded_to_nearest(
-    out: Mapping[str, Array], need_remove_nan: bool
-) -> tuple[Array, Array, Array]:
+def copy_is_rounded_to_nearest(out: Outputs, need_remove_nan: bool) -> tuple[Array, Array, Array]:
     """The bound on h alone would let a kernel truncate."""
     param = out["param"]
     if need_remove_nan:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array, Record
+from opcase_kernels.common import Array, Record, with_absent
 
 
 def _by_head(tensor: Array, heads: int) -> Array:
@@ -23,7 +23,7 @@ def _full_mask(mask: Array, keys: int) -> Array:
 def _attention(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    q, k, v, mask, past_k, past_v, kv_lengths = inputs + [None] * (7 - len(inputs))
+    q, k, v, mask, past_k, past_v, kv_lengths = with_absent(inputs, 7)
     y = outputs[0]
     if q.ndim == 3:
         q, y = (_by_head(tensor, attributes["q_num_heads"]) for tensor in (q, y))
@@ -32,7 +32,8 @@ def _attention(
     if "scale" in attributes:
         params["scale"] = attributes["scale"]
     window = {f"window_{s}": attributes.get(f"{s}_window_size", -1) for s in ("left", "right")}
-    has_window, op = max(window.values()) >= 0, "attention"
+    has_window = max(window.values()) >= 0
+    op = "attention"
     if has_window or attributes.get("softcap"):
         op = "windowed_attention"
         params |= {**window, "softcap": attributes.get("softcap", 0.0)}

@@ -154,8 +154,10 @@ def attention(
     # The same for a few rows of one head at a time, whose scores stay in the cache.
     visible = np.broadcast_to(visible, scores)
     mask = None if mask is None else np.broadcast_to(mask, scores)
-    y, step = np.empty_like(q, shape=(*scores[:3], v.shape[3])), -(-_SCORES_IN_A_BLOCK // scores[3])
-    for b, h, start in itertools.product(*map(range, scores[:2]), range(0, scores[2], step)):
+    batch, heads, queries, keys = scores
+    y = np.empty_like(q, shape=(batch, heads, queries, v.shape[3]))
+    step = math.ceil(_SCORES_IN_A_BLOCK / keys)
+    for b, h, start in itertools.product(range(batch), range(heads), range(0, queries, step)):
         rows = (b, h, slice(start, start + step))
         seen = slice(np.flatnonzero(visible[rows].any(0)).max(initial=-1) + 1)
         own_mask = None if mask is None else mask[rows][:, seen]
@@ -166,11 +168,7 @@ def attention(
 
 @opcase.op(
     inputs={**_INPUTS, "dy": _Y},
-    outputs={
-        "dq": _Q,
-        "dk": _K,
-        "dv": _V,
-    },
+    outputs={"dq": _Q, "dk": _K, "dv": _V},
     forward="attention",
     gradients={"dq": "q", "dk": "k", "dv": "v", "dy": "y"},
     work="(1 if is_causal and L == S else 2) * B * H * L * S * (3 * D + 2 * Dv)",

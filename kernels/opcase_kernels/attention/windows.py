@@ -1,12 +1,11 @@
 """Attention with a window, a soft cap and its log-sum-exp, however the keys are stored."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array, Shape
+from opcase_kernels.common import Array, Outputs, Shape
 
 RULES = ("window_left >= -1 and window_right >= -1", "softcap >= 0")
 OPTIONS = ("window_left", "window_right", "softcap")
@@ -19,9 +18,7 @@ def features(rng: opcase.Rng, shape: Shape) -> Array:
     return rng.normal(0, 1, shape)
 
 
-def _is_right_lse(
-    out: Mapping[str, Array], expected: Mapping[str, Array], roundoff: float
-) -> Array:
+def _is_right_lse(out: Outputs, expected: Outputs, roundoff: float) -> Array:
     """A wide output may still come from scores that were rounded to 16 bits."""
     got, lse = out["lse"], expected["lse"]
     is_near = np.abs(got - lse) <= 4 * roundoff * (1 + np.abs(lse))

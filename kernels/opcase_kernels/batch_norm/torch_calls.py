@@ -5,20 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from opcase_kernels.common import Record
+from opcase_kernels.common import Record, torch_working
 
 
 def _tensors(**given: Tensor | None) -> dict[str, Tensor]:
     """The tensors that are present: images with the channel last, the rest in 32 bits or more."""
     return {
-        name: tensor.movedim(1, -1) if name in ("x", "dy") else _wide(tensor)
+        name: tensor.movedim(1, -1) if name in ("x", "dy") else torch_working(tensor)
         for name, tensor in given.items()
         if tensor is not None
     }
-
-
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def _stats(record: Record, x: Tensor, eps: float) -> None:
@@ -99,8 +95,8 @@ def _batch_norm(
 ) -> None:
     if training or mean is None or variance is None:
         _stats(record, x, eps)
-        variance, mean = torch.var_mean(_wide(x), [0, *range(2, x.ndim)], correction=0)
-    _elemt(record, x, weight, bias, mean, torch.rsqrt(_wide(variance) + eps), eps)
+        variance, mean = torch.var_mean(torch_working(x), [0, *range(2, x.ndim)], correction=0)
+    _elemt(record, x, weight, bias, mean, torch.rsqrt(torch_working(variance) + eps), eps)
 
 
 def _batch_norm_backward(
@@ -120,7 +116,7 @@ def _batch_norm_backward(
         return
     _backward_reduce(record, dy, x, mean, invstd, weight, *needs)
     if needs[0]:
-        grads, images = (_wide(tensor).movedim(1, -1).flatten(0, -2) for tensor in (dy, x))
+        grads, images = (torch_working(tensor).movedim(1, -1).flatten(0, -2) for tensor in (dy, x))
         sums = grads.sum(0), (grads * (images - mean)).sum(0)
         counts = torch.tensor([len(images)], dtype=torch.int32)
         _backward_elemt(record, dy, x, mean, invstd, weight, *sums, counts)

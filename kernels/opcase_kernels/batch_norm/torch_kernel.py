@@ -4,16 +4,12 @@ import torch
 from torch import Tensor
 
 import opcase
-from opcase_kernels.common import torch_kernel
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 @torch_kernel("sync_batchnorm_stats")
 def stats(x: Tensor, *, eps: float) -> tuple[Tensor, Tensor]:
-    rows = _wide(x).flatten(0, -2)
+    rows = torch_working(x).flatten(0, -2)
     # var_mean would turn an infinite mean into NaN, and var warns about an empty tensor.
     mean = rows.mean(0)
     return mean, torch.rsqrt((rows - mean).square().mean(0) + eps)
@@ -31,13 +27,15 @@ def gather_stats(
     eps: float,
     momentum: float,
 ) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor]:
-    counts = _wide(counts)[:, None]
+    counts = torch_working(counts)[:, None]
     total = counts.sum()
     mean = (counts * mean_all).sum(0) / total
     squares = (counts * (invstd_all.pow(-2) - eps + (mean_all - mean).square())).sum(0)
     for running, current in ((running_mean, mean), (running_var, squares / (total - 1))):
         if running is not None:
-            running.copy_(torch.add(_wide(running) * (1 - momentum), current, alpha=momentum))
+            running.copy_(
+                torch.add(torch_working(running) * (1 - momentum), current, alpha=momentum)
+            )
     return running_mean, running_var, mean, torch.rsqrt(squares / total + eps)
 
 
@@ -53,7 +51,7 @@ def elemt(
 def backward_reduce(
     dy: Tensor, x: Tensor, mean: Tensor, invstd: Tensor, weight: Tensor, *, spec: opcase.Spec
 ) -> tuple[Tensor | None, ...]:
-    sum_dy = _wide(dy).flatten(0, -2).sum(0)
+    sum_dy = torch_working(dy).flatten(0, -2).sum(0)
     sum_dy_xmu = (x - mean).mul_(dy).flatten(0, -2).sum(0)
     results = {
         "sum_dy": sum_dy,

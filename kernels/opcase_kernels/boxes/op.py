@@ -66,11 +66,13 @@ def _valid(rng: opcase.Rng, shape: Shape) -> Array:
 
 
 def _precedes(p: Array, q: Array) -> Array:
+    """Whether p comes before q, anticlockwise from the x axis. Angles compare by cos |cos|."""
     (px, py), (qx, qy) = np.moveaxis(p, -1, 0), np.moveaxis(q, -1, 0)
     own, other = (x * np.abs(x) / (x * x + y * y + _EPSILON) for x, y in ((px, py), (qx, qy)))
-    above, below = (py > 0) & ((qy < 0) | (qy > 0) & (own - other > _EPSILON)), (py < 0) & (qy < 0)
+    first_above = (py > 0) & ((qy < 0) | (qy > 0) & (own - other > _EPSILON))
+    first_below = (py < 0) & (qy < 0) & (own - other < _EPSILON)
     are_apart = (np.abs(p - q) >= _EPSILON).any(-1)
-    return np.asarray(are_apart & (above | below & (own - other < _EPSILON)))
+    return np.asarray(are_apart & (first_above | first_below))
 
 
 @opcase.op(
@@ -192,7 +194,8 @@ def yolo_box(x: Array, image_size: Array, anchors: Array, **p: Any) -> tuple[Arr
     height). Clipping only raises x1 and y1 and only caps x2 and y2. It is Paddle's yolo_box with
     the cells last; mmcv and torchvision have no such kernel.
     """
-    (N, _, H, W), S, scale = x.shape, anchors.size // 2, p["scale_x_y"]
+    N, _, H, W = x.shape
+    S, scale = anchors.size // 2, p["scale_x_y"]
     t, confidence = _logits(x, S, p["iou_aware"], p["iou_aware_factor"])
     image = image_size[:, None, ::-1, None, None].astype(x.dtype)
     cell = image / np.array([W, H], x.dtype)[:, None, None]

@@ -5,11 +5,10 @@ factor is not finite, and neither is wrong.
 """
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
-from opcase_kernels.common import Array, Shape
+from opcase_kernels.common import Array, Outputs, Shape
 from opcase_kernels.convolution.windows import Axis, flat_reads, spatial_axes
 
 
@@ -44,7 +43,7 @@ def gradient_on_padding(
     return met.reshape(dy.shape[1], 1, *R)
 
 
-def weight_on_inserted_zeros(w: Array, group_count: int, out: Mapping[str, Array]) -> Array:
+def weight_on_inserted_zeros(w: Array, group_count: int, out: Outputs) -> Array:
     """A data gradient may be a forward pass over dy, with zeros around and between its values."""
     by_group = w.reshape(group_count, len(w) // group_count, w.shape[1], math.prod(w.shape[2:]))
     non_finite = ~np.isfinite(by_group).all(axis=(1, 3))

@@ -82,7 +82,8 @@ def convolution_backward(
 
 def _forward(record: Record, x: Tensor, w: Tensor, bias: Tensor | None, params: Any) -> None:
     inputs, layouts = _stated(x=x, w=w)
-    inputs |= {} if bias is None else {"bias": bias}
+    if bias is not None:
+        inputs["bias"] = bias
     record("convolution_forward", inputs, params=params, layouts=layouts | {"y": layouts["x"]})
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional, grad
 
 import opcase
-from opcase_kernels.common import present
+from opcase_kernels.common import present, torch_working
 from opcase_kernels.convolution import guards
 from opcase_kernels.convolution.problem import Problem
 
@@ -124,7 +124,7 @@ def _load(spec: opcase.Spec, name: str, stored: Tensor) -> Tensor:
     if logical.shape[1] == 1:
         # On the CPU, PyTorch 2.13 gets one output column wrong if one channel is stored last.
         logical = logical.clone(memory_format=torch.contiguous_format)
-    return logical.float() if logical.itemsize == 2 else logical
+    return torch_working(logical)
 
 
 def _store(spec: opcase.Spec, name: str, logical: Tensor) -> Tensor:

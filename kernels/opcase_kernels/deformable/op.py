@@ -25,8 +25,9 @@ def _size_out(axis: int, size: str, kernel: str) -> str:
 
 
 _MASK = "F[N, H_out, W_out, deformable_group * kernel_h * kernel_w]"
-_OFFSET = _MASK.replace("]", " * 2]")
-_FILTER, _RESULT = nhwc("F[K, kernel_h, kernel_w, C // conv_group]"), nhwc("F[N, H_out, W_out, K]")
+_OFFSET = "F[N, H_out, W_out, deformable_group * kernel_h * kernel_w * 2]"
+_FILTER = nhwc("F[K, kernel_h, kernel_w, C // conv_group]")
+_RESULT = nhwc("F[N, H_out, W_out, K]")
 _SAMPLED = {
     "x": nhwc(MAP),
     "offset": nhwc(_OFFSET, data=_offsets),
@@ -61,7 +62,9 @@ class _Columns:
 
     def __init__(self, x: Array, offset: Array, mask: Array | None, kernel: Shape, p: Any) -> None:
         (N, H, W, C), D = x.shape, p["deformable_group"]
-        self._stored, self._groups = (*offset.shape[:3], D, *kernel), p["conv_group"]
+        self._groups = p["conv_group"]
+        # The offsets and the mask have the group before the kernel's axes.
+        self._stored = (*offset.shape[:3], D, *kernel)
         down, across = np.moveaxis(offset.reshape(*self._stored, 2), (6, 3), (0, 6))
         n, i, j, a, e, d = np.ix_(*map(np.arange, down.shape))
         Y = (i * p["stride"][0] - p["pad"][0] + a * p["dilation"][0]).astype(x.dtype) + down
@@ -69,7 +72,8 @@ class _Columns:
         self.samples = Samples(zero_padded(Y, H), zero_padded(X, W), W, n * H * W * D + d, D)
         self.rows = x.reshape(N * H * W * D, C // D)
         mask = np.ones(self._stored, x.dtype) if mask is None else mask.reshape(self._stored)
-        self.mask, self.values = np.moveaxis(mask, 3, 5)[..., None], self.samples.of(self.rows)
+        self.mask = np.moveaxis(mask, 3, 5)[..., None]
+        self.values = self.samples.of(self.rows)
 
     def matrices(self) -> Array:
         """For each group of filters: the masked values, as [position, kernel * its channels]."""
@@ -209,7 +213,8 @@ def ms_deform_attn_backward(
     value: Array, shapes: Array, starts: Array, loc: Array, weight: Array, dy: Array
 ) -> tuple[Array, Array, Array]:
     """The gradients of ms_deform_attn_forward. They are mmcv's, whose dy merges M and C."""
-    samples, dy = _level_samples(value, shapes, starts, loc), dy[:, :, :, None, None]
+    samples = _level_samples(value, shapes, starts, loc)
+    dy = dy[:, :, :, None, None]
     weighted = dy * weight[..., None]
     sizes = shapes[:, None, ::-1].astype(loc.dtype)
     dloc = np.stack(samples.slopes(value, weighted)[::-1], -1) * sizes

@@ -1,13 +1,12 @@
 """Signatures and references of the elementwise ops."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape, present
+from opcase_kernels.common import FLOATS, Array, Outputs, Shape, present
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
@@ -141,9 +140,7 @@ def _exponents(start: float, end: float, steps: int) -> Array:
     return start + np.arange(steps) * (end - start) / max(steps - 1, 1)
 
 
-def _near_powers(
-    out: Mapping[str, Array], F: str, start: float, end: float, steps: int, base: float
-) -> Array:
+def _near_powers(out: Outputs, F: str, start: float, end: float, steps: int, base: float) -> Array:
     """The elements that rounding of the exponent explains; no input reveals that sensitivity."""
     got = out["y"][:steps]
     roundoff = 2.0**-53 if F == "float64" else 2.0**-24

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import opcase
-from opcase_kernels.common import present, torch_kernel
+from opcase_kernels.common import present, torch_kernel, torch_working
 
 _LOGARITHMS = {"MLUOP_LOG_E": torch.log, "MLUOP_LOG_2": torch.log2, "MLUOP_LOG_10": torch.log10}
 
@@ -32,8 +32,7 @@ def sqrt(x: Tensor) -> Tensor:
 @torch_kernel("sqrt_backward")
 def sqrt_backward(y: Tensor, dy: Tensor) -> Tensor:
     # Doubling y could overflow a 16-bit type.
-    wide = torch.promote_types(y.dtype, torch.float32)
-    return (0.5 * dy.to(wide) / y.to(wide)).to(y.dtype)
+    return (0.5 * torch_working(dy) / torch_working(y)).to(y.dtype)
 
 
 @torch_kernel("lgamma")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array, Record
+from opcase_kernels.common import Array, Record, with_absent
 
 
 def _rows(tensor: Array, axis: int) -> Array:
@@ -20,8 +20,7 @@ def _rows(tensor: Array, axis: int) -> Array:
 def _dft(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    signal = inputs[0]
-    length, axis = (*inputs[1:], None, None)[:2]
+    signal, length, axis = with_absent(inputs, 3)
     if signal.dtype not in (np.float32, np.float64):
         raise opcase.NotSupported(f"a DFT in {signal.dtype} is not translated")
     if axis is None and "axis" not in attributes and signal.ndim > 3:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 from opcase_kernels.focal_loss.labels import check_labels
 
 
@@ -31,7 +31,7 @@ def _margins(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The one-hot labels, the logit of the right answer, and what scales its cross entropy."""
     check_labels(target, x.shape[1], weighted=weight is not None and weight.numel() > 0)
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    x = torch_working(x)
     positive = target[:, None] == torch.arange(x.shape[1], device=x.device)
     margin = torch.where(positive, x, -x)
     factor = torch.full_like(x, 1 - alpha).masked_fill_(positive, alpha)

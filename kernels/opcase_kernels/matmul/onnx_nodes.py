@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opcase_kernels.common import Record
+from opcase_kernels.common import Record, with_absent
 
 
 def _gemm(
     record: Record, inputs: list[Any], outputs: list[Any], attributes: dict[str, Any]
 ) -> None:
-    a, b, c = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None
+    a, b, c = with_absent(inputs, 3)
     is_trans_a = bool(attributes.get("transA")) and a.ndim > 1
     is_trans_b = bool(attributes.get("transB")) and b.ndim > 1
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b

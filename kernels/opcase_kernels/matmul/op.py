@@ -8,13 +8,12 @@ from opcase_kernels.common import FLOATS, Array, Shape
 
 
 def _broadcast(a_batch: Shape, b_batch: Shape) -> Shape:
-    rank = max(len(a_batch), len(b_batch))
-    first, second = ((1,) * (rank - len(dims)) + dims for dims in (a_batch, b_batch))
-    if any(i != j and 1 not in (i, j) for i, j in zip(first, second, strict=True)):
+    try:
+        return np.broadcast_shapes(a_batch, b_batch)
+    except ValueError:
         raise opcase.BadParam(
             f"the batch axes of a and b, {list(a_batch)} and {list(b_batch)}, do not broadcast"
-        )
-    return tuple(j if i == 1 else i for i, j in zip(first, second, strict=True))
+        ) from None
 
 
 @opcase.op(

@@ -1,7 +1,6 @@
-import torch
 from torch import Tensor
 
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 @torch_kernel("matmul")
@@ -20,6 +19,5 @@ def matmul(
     if addend is None and alpha == 1:
         return a @ b
     # A 16-bit product would be rounded, and might overflow, before it is scaled.
-    wide = torch.promote_types(a.dtype, torch.float32)
-    d = (a.to(wide) @ b.to(wide)).mul_(alpha)
+    d = (torch_working(a) @ torch_working(b)).mul_(alpha)
     return (d if addend is None else d.add_(addend, alpha=beta)).to(a.dtype)

@@ -1,17 +1,16 @@
 """Signatures and references of routing and of the grouped product."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array
+from opcase_kernels.common import FLOATS_TO_32, Array, Outputs
 
 Scoring = Literal["softmax", "sigmoid"]
 
-_DTYPES = {"F": ("float32", "float16", "bfloat16"), "I": ("int32", "int64")}
+_DTYPES = {"F": FLOATS_TO_32, "I": ("int32", "int64")}
 # Scores that are within a few roundings of float32, or that underflow in it, are a tie.
 _TIE = 2.0**-20
 _UNDERFLOW = 2.0**-126
@@ -26,9 +25,7 @@ def _scores(logits: Array, scoring: Scoring) -> Array:
     return scores
 
 
-def _are_best(
-    logits: Array, bias: Array | None, out: Mapping[str, Array], k: int, scoring: Scoring
-) -> Array:
+def _are_best(logits: Array, bias: Array | None, out: Outputs, k: int, scoring: Scoring) -> Array:
     bias = np.zeros(1) if bias is None else bias
     ranked = _scores(logits, scoring) + bias
     size = np.abs(np.sort(ranked)[:, -k, None]) + np.abs(bias).max()

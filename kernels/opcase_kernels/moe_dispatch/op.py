@@ -28,7 +28,8 @@ def _routes(experts: Array, places: Array, p: dict[str, Any]) -> tuple[Array, Ar
     return np.flatnonzero(is_routed), (experts * capacity + places)[is_routed]
 
 
-def _is_a_rival(gates: Array, experts: Array, places: Array, x: Array, **p: Any) -> Array:
+def _is_any_samples_value(gates: Array, experts: Array, places: Array, x: Array, **p: Any) -> Array:
+    """The elements that hold the value of any of the samples that share their row."""
     routed, rows = _routes(experts, places, p)
     got = p["out"]["dispatch"]
     is_right = np.zeros(got.shape, bool)
@@ -41,7 +42,7 @@ def _is_a_rival(gates: Array, experts: Array, places: Array, x: Array, **p: Any)
     inputs={**_GATES, **_ROUTES, "x": _SAMPLES, "dispatch": _BUFFER},
     outputs={"dispatch": _BUFFER},
     **floats(_RULE, "samples <= num_experts * capacity", **_SIZES),
-    accept={"dispatch": _is_a_rival},
+    accept={"dispatch": _is_any_samples_value},
 )
 def moe_dispatch_forward(
     gates: Array, experts: Array, places: Array, x: Array, dispatch: Array, **p: Any
@@ -52,8 +53,10 @@ def moe_dispatch_forward(
     element may be any one's. It is Tutel's dispatch; mmcv and torchvision have no such kernel.
     """
     routed, rows = _routes(experts, places, p)
-    rows, last = np.unique(rows[::-1], return_index=True)
-    dispatch[rows] = gates[routed[::-1][last], None] * x[routed[::-1][last]]
+    # Of the samples that share a row, the last wins.
+    rows, from_the_end = np.unique(rows[::-1], return_index=True)
+    winners = routed[::-1][from_the_end]
+    dispatch[rows] = gates[winners, None] * x[winners]
     return dispatch
 
 

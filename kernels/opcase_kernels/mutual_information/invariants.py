@@ -4,14 +4,13 @@ The element bound must allow for errors in p, which grow with the lattice. These
 allow for the kernel's own rounding.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
-from opcase_kernels.common import Array
+from opcase_kernels.common import Array, Outputs
 from opcase_kernels.mutual_information.lattice import Lattice
 
-Outputs = Mapping[str, Array]
 Comparison = tuple[Array, Array, Array]
 # From the outputs: the sum on each cut as [item, cut], and which cuts go through the item's box.
 Cuts = Callable[[Lattice, Outputs], tuple[Array, Array]]

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opcase_kernels.common import Array
-from opcase_kernels.mutual_information.invariants import Outputs
+from opcase_kernels.common import Array, Outputs
 from opcase_kernels.mutual_information.lattice import LOWEST_P, Lattice, at
 
 

@@ -15,7 +15,7 @@ Overlap = Callable[[Array, Array], Array]
 Maker = Callable[[Array], Array]
 
 _BLOCK = 64
-# Boxes are drawn in clusters of this many, which are so far apart that no two of those touch.
+# Boxes are drawn in clusters of this many, on a grid so wide that no two clusters touch.
 _CLUSTER = 6
 _PITCH = 40
 

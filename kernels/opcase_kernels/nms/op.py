@@ -8,7 +8,7 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase_kernels.common import FLOATS, Array, Outputs, Shape
 from opcase_kernels.declaring import floats
 from opcase_kernels.drawing import between, clear_of_jumps, distinct
 from opcase_kernels.gathering import padded, past
@@ -132,7 +132,7 @@ def nms(
     after its sort. Unlike the first two, it has a fixed capacity and sorts each box's corners.
     """
     boxes = boxes.swapaxes(-1, -2) if input_layout == _SWAPPED else boxes
-    (*batch, n, width), most = boxes.shape, max_output_boxes
+    *batch, n, width = boxes.shape
     overlap = _overlap(width, box_mode, algo, offset, tuple(batch))
     if width == 7:
         kept = suppress(boxes, np.arange(n), overlap, iou_threshold, n)
@@ -143,29 +143,31 @@ def nms(
     for image, group in np.ndindex(scores.shape[:2]):
         own = scores[image, group]
         order = by_score(own)[: np.count_nonzero(own > confidence_threshold)]
-        kept = suppress(boxes[image], order, overlap, iou_threshold, most)
+        kept = suppress(boxes[image], order, overlap, iou_threshold, max_output_boxes)
         found += [(image, group, index) for index in kept]
     rows = np.array(found, np.int64).reshape(-1, 3)
     if mode in (_ROWS, _COLUMNS):
         rows = np.hstack([scores[0, 0, rows[:, 2], None], boxes[0, rows[:, 2]]])
     elif mode == "NMS_INDICES":
         rows = rows[:, 2]
-    result = padded(rows, math.prod(scores.shape[:2]) * most)
+    result = padded(rows, math.prod(scores.shape[:2]) * max_output_boxes)
     return result.T if mode == _COLUMNS else result, np.array([len(found)])
 
 
 def _kept(boxes: Array, scores: Array, iou_threshold: float, favoured: Any = ()) -> Array:
     """Of rotated boxes or of quadrilaterals. Among equal scores, the `favoured` come first."""
-    is_polygon, order = boxes.shape[1] == 9, np.array([*favoured, *range(len(boxes))], np.int64)
-    order = order[np.sort(np.unique(order, return_index=True)[1])]
-    order, overlap = order[by_score(scores[order])], _polygon_iou if is_polygon else rotated_iou
-    kept = suppress(boxes, order, overlap, iou_threshold, len(boxes))
-    return np.sort(kept) if is_polygon else kept
+    order = np.array(list(dict.fromkeys([*favoured, *range(len(boxes))])), np.int64)
+    order = order[by_score(scores[order])]
+    if boxes.shape[1] == 9:
+        return np.sort(suppress(boxes, order, _polygon_iou, iou_threshold, len(boxes)))
+    return suppress(boxes, order, rotated_iou, iou_threshold, len(boxes))
 
 
 def _is_greedy(boxes: Array, iou_threshold: float, out: Any, scores: Any = None) -> bool:
     """Equal scores have no order here, so the kernel's own is tried."""
-    own, scores = out["kept"][: out["count"][0]], boxes[:, 8] if scores is None else scores
+    if scores is None:
+        scores = boxes[:, 8]
+    own = out["kept"][: out["count"][0]]
     kept = _kept(boxes, scores, iou_threshold, own % max(len(boxes), 1))
     return kept.size == out["count"][0] and np.array_equal(kept, own)
 
@@ -267,7 +269,7 @@ def _image_shapes(rng: opcase.Rng, N: int, H: int, W: int) -> Array:
     return rng.uniform(6 * np.array([H, W]), 9 * np.array([H, W]), (N, 2))
 
 
-def _unused(expected: dict[str, Array]) -> Array:
+def _unused(expected: Outputs) -> Array:
     return past(expected["total"], expected["probs"].shape)
 
 
@@ -299,7 +301,8 @@ def generate_proposals_v2(
     with channels last; mmcv and torchvision have no such kernel.
     """
     offset, most = int(p["pixel_offset"]), p["post_nms_top_n"]
-    decoded, found = _decoded(deltas, anchors, variances, image_shape, offset), []
+    decoded = _decoded(deltas, anchors, variances, image_shape, offset)
+    found = []
     for boxes, own, image in zip(decoded, scores, image_shape, strict=True):
         order = by_score(own.ravel())[: max(p["pre_nms_top_n"], 0) or None]
         size = boxes[:, 2:] - boxes[:, :2] + offset

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 @torch_kernel("layer_norm")
@@ -23,11 +23,11 @@ def _gradients(
     forward: Callable[..., Tensor], inputs: tuple[Tensor | None, ...], dy: Tensor, eps: float
 ) -> tuple[Tensor | None, ...]:
     # On a CPU, PyTorch would keep the statistics and the sums over rows in 16 bits.
-    wide = torch.promote_types(dy.dtype, torch.float32)
-    leaves = [None if x is None else x.detach().to(wide).requires_grad_() for x in inputs]
+    leaves = [None if x is None else torch_working(x.detach()).requires_grad_() for x in inputs]
     with torch.enable_grad():
         y = forward(*leaves, eps=eps)
-    found = iter(torch.autograd.grad(y, [x for x in leaves if x is not None], dy.to(wide)))
+    given = [x for x in leaves if x is not None]
+    found = iter(torch.autograd.grad(y, given, torch_working(dy)))
     return tuple(None if x is None else next(found).to(dy.dtype) for x in leaves)
 
 

@@ -1,27 +1,29 @@
 """Signatures and references of the ops on point clouds."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array, Shape, dtype_named, present
+from opcase_kernels.common import Array, Outputs, Shape, dtype_named, present
 from opcase_kernels.declaring import floats, gradient_of
 from opcase_kernels.drawing import between, clear_of_jumps, distinct, gap_to_whole
 from opcase_kernels.gathering import Sparse, check_indices, first_largest, picked, ranks, scattered
 
 
 def _squared_distances(queries: Array, points: Array) -> Any:
-    """In this order of adding, which a threshold of 0 on them depends on."""
+    """As [B, query, point]. Differences come first, so that equal points give exactly 0."""
     dx, dy, dz = (queries[:, :, None, axis] - points[:, None, :, axis] for axis in range(3))
     return dx * dx + dy * dy + dz * dz
 
 
 def _firsts(is_in: Array, most: int) -> tuple[Array, Array]:
-    """The indices of the first so many along the last axis, then of others; and how many are in."""
+    """The first `most` indices along the last axis that are true, and how many are true in all.
+
+    Where too few are, other indices fill the remaining places.
+    """
     marks = np.concatenate([np.asarray(is_in), np.zeros((*is_in.shape[:-1], most), bool)], -1)
     return np.argsort(~marks, kind="stable")[..., :most], marks.sum(-1, keepdims=True)
 
@@ -53,7 +55,8 @@ def _is_alone(centres: Array, points: Array, **p: Any) -> Array:
 
 def _is_within_rounding(centres: Array, points: Array, F: str, **p: Any) -> Array:
     """In 16 bits, more points of one row can be in doubt than a search would settle."""
-    idx, slack = p["out"]["idx"], 4 * float(np.spacing(dtype_named(F).type(1)))
+    idx = p["out"]["idx"]
+    slack = 4 * float(np.spacing(dtype_named(F).type(1)))
     is_listed = np.zeros((*idx.shape[:2], points.shape[1] + 1), bool)
     np.put_along_axis(is_listed, np.clip(idx, -1, points.shape[1]), True, -1)
     is_in = _in_balls(centres, points, p, slack) & is_listed[..., :-1]
@@ -228,7 +231,8 @@ def _cell_lists(boxes: Array, points: Array, shape: Shape) -> Array:
     with np.errstate(all="ignore"):
         place = np.clip(np.nan_to_num((at[box, point] + half) / (2 * half / cuts)), 0, cuts - 1)
     cells = np.ravel_multi_index((box, *place.astype(np.int64).T), shape[:4])
-    lists, slots = np.zeros((math.prod(shape[:4]), shape[4]), np.int64), ranks(cells) + 1
+    lists = np.zeros((math.prod(shape[:4]), shape[4]), np.int64)
+    slots = ranks(cells) + 1  # the count comes first
     fits = slots < shape[4]
     lists[cells[fits], slots[fits]] = point[fits]
     lists[:, 0] = np.bincount(cells[fits], minlength=len(lists))
@@ -249,12 +253,12 @@ def _cell_winners(lists: Array, features: Array) -> Array:
     return picked(points, winners, -1).reshape(*lists.shape[:4], -1)
 
 
-def _unlisted(expected: Mapping[str, Array], max_pts_each_voxel: int) -> Array:
+def _unlisted(expected: Outputs, max_pts_each_voxel: int) -> Array:
     return np.asarray(np.arange(max_pts_each_voxel) > expected["lists"][..., :1])
 
 
 _CELLS = "[boxes_num, out_x, out_y, out_z, channels]"
-_LISTS = "int32" + _CELLS.replace("channels", "max_pts_each_voxel")
+_LISTS = "int32[boxes_num, out_x, out_y, out_z, max_pts_each_voxel]"
 _CELL_SIZES = {"boxes_num": 5, "pts_num": 131, "channels": 4, "max_pts_each_voxel": 5}
 _CELL_SIZES |= {"out_x": 3, "out_y": 2, "out_z": 2}
 _AWARE = floats("pool_method in (0, 1)", f"min({', '.join(_CELL_SIZES)}) > 0", **_CELL_SIZES)

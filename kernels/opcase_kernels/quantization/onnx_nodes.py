@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array, Record
+from opcase_kernels.common import Array, Record, with_absent
 
 
 def _along(tensor: Any, axis: int) -> Any:
@@ -26,7 +26,7 @@ def _translator(op: str, source: str, result: str) -> Callable[..., None]:
     def translate(
         record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
     ) -> None:
-        x, scale, zero = inputs + [None] * (3 - len(inputs))
+        x, scale, zero = with_absent(inputs, 3)
         axis, block = attributes.get("axis", 1), attributes.get("block_size", 0)
         if block:
             x, y, scale, zero = (_along(t, axis) for t in (x, outputs[0], scale, zero))

@@ -1,7 +1,6 @@
 """Signatures and references of quantising and dequantising."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import ml_dtypes
@@ -9,12 +8,9 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array, Shape, present
+from opcase_kernels.common import FLOATS_TO_32, Array, Outputs, Shape, present
 from opcase_kernels.quantization import blocks
 
-Outputs = Mapping[str, Array]
-
-_FLOATS = ("float32", "float16", "bfloat16")
 _CODES = (*blocks.INTEGER_CODES, *blocks.MX_CODES, *blocks.FNUZ_CODES)
 _MX_BLOCK, _NV_BLOCK = (1, 32), (1, 16)
 
@@ -75,7 +71,7 @@ _BLOCKED: dict[str, Any] = {
 @opcase.op(
     inputs={"x": Tensor("F[rows, cols]", data=_within_scale, special=[0]), **_SCALING},
     outputs={"q": "Q[rows, cols]"},
-    dtypes={"F": _FLOATS, "S": blocks.SCALES, "Q": _CODES},
+    dtypes={"F": FLOATS_TO_32, "S": blocks.SCALES, "Q": _CODES},
     where=[_BLOCK_RULE, _ZERO_POINT_RULE],
     invariants=[saturates],
     **_BLOCKED,
@@ -101,7 +97,7 @@ def quantize(
 @opcase.op(
     inputs={"q": _Q, **_SCALING, "global_scale": Tensor("float32[]?", data=blocks.random_scales)},
     outputs={"y": "F[rows, cols]"},
-    dtypes={"Q": _CODES, "S": blocks.SCALES, "F": _FLOATS},
+    dtypes={"Q": _CODES, "S": blocks.SCALES, "F": FLOATS_TO_32},
     where=[_BLOCK_RULE, _ZERO_POINT_RULE],
     **_BLOCKED,
 )
@@ -129,7 +125,7 @@ def dequantize(
         "q": "Q[rows, cols]",
         "scale": Tensor("float32[row_blocks, col_blocks]", accept=_scale_of_zeros),
     },
-    dtypes={"F": _FLOATS, "Q": blocks.SYMMETRIC_CODES},
+    dtypes={"F": FLOATS_TO_32, "Q": blocks.SYMMETRIC_CODES},
     where=[_BLOCK_RULE],
     invariants=[saturates],
     **_BLOCKED,
@@ -172,7 +168,7 @@ def _mx_scale_of_zeros(x: Array, out: Outputs) -> Array:
         "q": Tensor("Q[rows, cols]", accept=_under_nan),
         "scale": Tensor("float8_e8m0fnu[rows, cols // 32]", accept=_mx_scale_of_zeros),
     },
-    dtypes={"F": _FLOATS, "Q": blocks.MX_CODES},
+    dtypes={"F": FLOATS_TO_32, "Q": blocks.MX_CODES},
     defaults={"rows": 5, "cols": 96},
     where=["cols % 32 == 0"],
     invariants=[saturates],
@@ -215,7 +211,7 @@ def _nv_scale_of_zeros(x: Array, out: Outputs) -> Array:
         "q": "float4_e2m1fn[rows, cols]",
         "scale": Tensor("float8_e4m3fn[rows, cols // 16]", accept=_nv_scale_of_zeros),
     },
-    dtypes={"F": _FLOATS},
+    dtypes={"F": FLOATS_TO_32},
     defaults={"rows": 5, "cols": 48},
     where=["cols % 16 == 0"],
     work="2 * rows * cols",

@@ -4,10 +4,8 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import Array, Shape, present
+from opcase_kernels.common import FLOATS_TO_32, Array, Shape, present
 from opcase_kernels.quantization import blocks
-
-_FLOATS = ("float32", "float16", "bfloat16")
 
 
 def _codes(rng: opcase.Rng, shape: Shape, dtype: str) -> Array:
@@ -31,7 +29,7 @@ def _codes(rng: opcase.Rng, shape: Shape, dtype: str) -> Array:
         "A": blocks.SYMMETRIC_CODES,
         "B": blocks.SYMMETRIC_CODES,
         "S": blocks.SCALES,
-        "F": _FLOATS,
+        "F": FLOATS_TO_32,
     },
     derived={f"{n}_blocks": blocks.count(n.upper(), f"block_{n}") for n in "mnk"},
     defaults={"B": lambda A: A, "M": 5, "N": 16, "K": 96},
@@ -71,7 +69,7 @@ def scaled_matmul(
         "zero_point": "W[groups, N]?",
     },
     outputs={"y": "F[M, N]"},
-    dtypes={"F": _FLOATS, "W": ("uint4", "int4")},
+    dtypes={"F": FLOATS_TO_32, "W": ("uint4", "int4")},
     derived={"groups": blocks.count("K", "group_size")},
     defaults={"M": 5, "N": 16, "K": 96},
     where=["group_size >= 0"],

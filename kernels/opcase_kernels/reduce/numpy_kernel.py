@@ -20,10 +20,9 @@ def _extremes(rows: Array, kind: str, propagate: bool) -> tuple[Array, Array | N
     count, length = rows.shape
     is_float = rows.dtype.kind == "f"
     if length == 0:
-        ends = (
-            (np.inf, -np.inf) if is_float else (np.iinfo(rows.dtype).max, np.iinfo(rows.dtype).min)
-        )
-        return np.full(count, ends[largest], rows.dtype), None
+        high = np.inf if is_float else np.iinfo(rows.dtype).max
+        low = -np.inf if is_float else np.iinfo(rows.dtype).min
+        return np.full(count, low if largest else high, rows.dtype), None
     ordered = rows[:, ::-1] if last else rows
     find = np.argmax if largest else np.argmin
     found = find(ordered, axis=1)

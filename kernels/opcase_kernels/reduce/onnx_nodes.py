@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opcase_kernels.common import Record
+from opcase_kernels.common import Record, with_absent
 from opcase_kernels.reduce.axes import PREFIX
 
 
 def _reduce(
     kind: str, record: Record, inputs: list[Any], outputs: list[Any], attributes: dict[str, Any]
 ) -> None:
-    x, listed = inputs[0], inputs[1] if len(inputs) > 1 else None
+    x, listed = with_absent(inputs, 2)
     axes = attributes.get("axes", []) if listed is None else listed.tolist()
     if not axes and attributes.get("noop_with_empty_axes"):
         x, axes = x[..., None], [-1]

@@ -83,8 +83,8 @@ def _extreme(x: Array, axes: Shape, kind: str, nan_prop: str, dtype: str) -> Arr
         low, high = (-np.inf, np.inf) if dtype in FLOATS else _integer_range(dtype)
         shape = [1 if i in axes else n for i, n in enumerate(x.shape)]
         return np.full(shape, low if largest else high, x.dtype)
-    picks = (np.minimum, np.maximum) if nan_prop == "PROPAGATE_NAN" else (np.fmin, np.fmax)
-    return np.asarray(picks[largest].reduce(x, axes, keepdims=True))
+    least, most = (np.minimum, np.maximum) if nan_prop == "PROPAGATE_NAN" else (np.fmin, np.fmax)
+    return np.asarray((most if largest else least).reduce(x, axes, keepdims=True))
 
 
 def _integer_range(dtype: str) -> tuple[int, int]:
@@ -92,12 +92,16 @@ def _integer_range(dtype: str) -> tuple[int, int]:
 
 
 def _fold(x: Array, axes: Shape, kind: str, p: float) -> Array:
+    count = math.prod(x.shape[i] for i in axes)
     match kind:
         case "ADD":
             y = x.sum(axes)
+        case "AVG" if x.dtype.kind == "f":
+            y = x.sum(axes) / count
         case "AVG":
-            y, count = x.sum(axes), math.prod(x.shape[i] for i in axes)
-            y = y / count if x.dtype.kind == "f" else (y - np.fmod(y, count or 1)) // (count or 1)
+            # Taking the remainder off first makes the division truncate toward zero.
+            total, divisor = x.sum(axes), max(count, 1)
+            y = (total - np.fmod(total, divisor)) // divisor
         case "MUL":
             y = x.prod(axes)
         case "AND" | "OR":
@@ -108,8 +112,10 @@ def _fold(x: Array, axes: Shape, kind: str, p: float) -> Array:
             y = (x * x).sum(axes)
         case "NORM2":
             y = np.sqrt((x * x).sum(axes))
+        case "NORMP" if p == 0:
+            y = (x != 0).sum(axes).astype(x.dtype)
         case _:
-            y = (np.abs(x) ** p).sum(axes) ** (1 / p) if p else (x != 0).sum(axes).astype(x.dtype)
+            y = (np.abs(x) ** p).sum(axes) ** (1 / p)
     return np.asarray(y)
 
 

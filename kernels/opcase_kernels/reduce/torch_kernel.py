@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import opcase
-from opcase_kernels.common import Shape, torch_kernel
+from opcase_kernels.common import Shape, torch_kernel, torch_working
 from opcase_kernels.reduce.axes import EXTREMES, PREFIX, reduced_axes, result_shape
 
 
@@ -60,10 +60,8 @@ def reduce(
     beta: float,
 ) -> tuple[Tensor | None, Tensor | None]:
     kind, shape, dtype = mode.removeprefix(PREFIX), result_shape(spec), x.dtype
-    x = x if x.dim() else x[None]
+    x = torch_working(x if x.dim() else x[None])
     axes = reduced_axes(x.dim(), axis, axises)
-    if x.is_floating_point():
-        x = x.to(torch.promote_types(dtype, torch.float32))
     if kind in EXTREMES:
         y = _extremes(x, axes, kind, nan_prop == "PROPAGATE_NAN")
     else:

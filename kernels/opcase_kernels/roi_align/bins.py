@@ -59,7 +59,8 @@ def upright(rois: Array, p: Params) -> Grid:
         sizes = ends[:, 2:] - ends[:, :2]
         return ends[:, :2], sizes if aligned else np.maximum(sizes, 1)
 
-    (corners, sizes), (_, single) = map(corner_and_size, (rois, np.asarray(rois, np.float32)))
+    corners, sizes = corner_and_size(rois)
+    _, single = corner_and_size(np.asarray(rois, np.float32))
     grid = _from_corner(sizes, single, p["sampling_ratio"], p)
     return grid._replace(at=corners[grid.regions] + grid.at)
 
@@ -88,7 +89,8 @@ def deformed(rois: Array, offset: Array | None, p: Params) -> Grid:
 
 def regions(rng: opcase.Rng, shape: Shape, N: int, H: int, W: int, **p: Any) -> Array:
     """Some are under a pixel, and some hang over the map's far edges."""
-    (K, width), is_rotated = shape, shape[1] == 6
+    K, width = shape
+    is_rotated = width == 6
 
     def draw() -> Array:
         start, size = rng.uniform(0, np.array([W, H]), (2, K, 2))

@@ -8,7 +8,7 @@ import numpy as np
 import opcase
 from opcase import Tensor
 from opcase_kernels.bilinear import Taps, clamped_samples
-from opcase_kernels.common import Array, Shape, present
+from opcase_kernels.common import Array, Outputs, Shape, present
 from opcase_kernels.declaring import floats, gradient_of
 from opcase_kernels.drawing import distinct
 from opcase_kernels.gathering import Sparse, first_largest, picked
@@ -24,11 +24,12 @@ _UPRIGHT = floats(_NOT_EMPTY, "pool_mode in (0, 1)", **SIZES, hints=["version"])
 def _largest(x: Array, rois: Array, grid: bins.Grid, shape: Shape) -> tuple[Array, ...]:
     values = grid.samples(images(rois, len(x)), x.shape).of(x)
     winners = first_largest(values, grid.bins, math.prod(shape[:3]))
-    results = (values, float(np.finfo(np.float32).min)), (grid.at[:, 1], -1), (grid.at[:, 0], -1)
-    return tuple(picked(each, winners, otherwise).reshape(shape) for each, otherwise in results)
+    y = picked(values, winners, float(np.finfo(np.float32).min))
+    arg_y, arg_x = picked(grid.at[:, 0], winners, -1), picked(grid.at[:, 1], winners, -1)
+    return y.reshape(shape), arg_x.reshape(shape), arg_y.reshape(shape)
 
 
-def _is_as_large(x: Array, rois: Array, expected: dict[str, Array], **p: Any) -> Array:
+def _is_as_large(x: Array, rois: Array, expected: Outputs, **p: Any) -> Array:
     """Samples in the flat rim of the map tie whatever the data is."""
     out, shape, roundoff = p["out"], expected["y"].shape, p["roundoff"]
     grid, error = bins.upright(rois, p), 4 * roundoff * max(x.shape[1:3])
@@ -90,8 +91,10 @@ def roi_align_backward(
     p["pooled_height"], p["pooled_width"] = dy.shape[1:3]  # its message has neither
     if p["pool_mode"] == 1:
         return bins.upright(rois, p).mean(images(rois, shape[0]), shape).T.times(dy, shape)
-    Y, X, image = arg_y[exists], arg_x[exists], images(rois, shape[0])[:, None, None, None]
-    samples = clamped_samples(np.where(Y == -1, -2, Y), X, image, shape, np.arange(C), C)
+    Y, X = arg_y[exists], arg_x[exists]
+    Y = np.where(Y == -1, -2, Y)  # a sample at -1 would still count, and one beyond it does not
+    image = images(rois, shape[0])[:, None, None, None]
+    samples = clamped_samples(Y, X, image, shape, np.arange(C), C)
     return samples.matrix().T.times(dy[..., None], shape)
 
 
@@ -163,7 +166,7 @@ def deform_roi_pool_backward(
     """
     grid, image = bins.deformed(rois, offset, p), images(rois, len(x))
     samples = grid.samples(image, x.shape)
-    rows, columns = map(_unclamped, samples[:2], grid.at.T)
+    rows, columns = map(_unclamped, (samples.rows, samples.columns), grid.at.T)
     samples = samples._replace(rows=rows, columns=columns)
     slopes = np.stack(samples.slopes(x, dy.reshape(-1, dy.shape[3])[grid.bins]), 1)
     by_bin = Sparse(grid.bins, np.arange(grid.bins.size), 1 / grid.counts)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opcase_kernels.common import Array, Record
+from opcase_kernels.common import Array, Record, with_absent
 
 
 def _rotary_embedding(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    x, cos, sin, positions = inputs + [None] * (4 - len(inputs))
+    x, cos, sin, positions = with_absent(inputs, 4)
     y = outputs[0]
     if x.ndim == 3:
         x, y = (t.reshape(*t.shape[:2], attributes["num_heads"], -1).swapaxes(1, 2) for t in (x, y))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import opcase
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 @torch_kernel("rotary_embedding")
@@ -20,8 +20,7 @@ def rotary_embedding(
         cos, sin = cos[positions[:, None]], sin[positions[:, None]]
     # The two members of each pair get an axis of their own.
     axis, split = (-1, (pairs, 2)) if interleaved else (-2, (2, pairs))
-    wide = torch.promote_types(x.dtype, torch.float32)
-    head = x[..., : 2 * pairs].to(wide).reshape(*x.shape[:-1], *split)
+    head = torch_working(x[..., : 2 * pairs]).reshape(*x.shape[:-1], *split)
     a, b = head.unbind(axis)
     turned = head * cos.unsqueeze(axis) + torch.stack((-b, a), axis) * sin.unsqueeze(axis)
     return torch.cat((turned.flatten(-2).to(x.dtype), x[..., 2 * pairs :]), -1)

@@ -203,8 +203,9 @@ def rotated_feature_align_backward(
 
 
 def _reassembly(x: Array, mask: Array, p: dict[str, Any]) -> tuple[Sparse, Array]:
-    """Between rows of one group's channels; and which entries of the mask are on the map."""
-    (H, W), size, groups, scale = x.shape[1:3], p["kernel_size"], p["group_size"], p["scale_factor"]
+    """The matrix from the rows of `_by_group(x)` to y's, and which mask entries are on the map."""
+    H, W = x.shape[1:3]
+    size, groups, scale = p["kernel_size"], p["group_size"], p["scale_factor"]
     n, i, j, g, a, e = np.indices((*mask.shape[:3], groups, size, size)).reshape(6, *mask.shape)
     row, column = i // scale + a - size // 2, j // scale + e - size // 2
     on_map = (row >= 0) & (row < H) & (column >= 0) & (column < W)
@@ -247,7 +248,8 @@ def carafe_forward(x: Array, mask: Array, **p: Any) -> Array:
 )
 def carafe_backward(x: Array, mask: Array, dy: Array, **p: Any) -> tuple[Array, Array]:
     """The gradients of carafe_forward, as in mmcv but with channels last."""
-    (matrix, on_map), dmask = _reassembly(x, mask, p), np.zeros_like(mask)
+    matrix, on_map = _reassembly(x, mask, p)
+    dmask = np.zeros_like(mask)
     rows, dy = _by_group(x, p["group_size"]), _by_group(dy, p["group_size"])
     dmask[on_map] = np.einsum("ec,ec->e", dy[matrix.targets], rows[matrix.sources])
     return matrix.T.times(dy, x.shape), dmask

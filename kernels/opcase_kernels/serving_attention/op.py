@@ -10,7 +10,7 @@ from opcase import Tensor
 from opcase_kernels.attention import windows
 from opcase_kernels.common import FLOATS, Array
 
-_HEADS = {"H": 4, "D": 8, "Hkv": lambda H: H // 2 if H % 2 == 0 < H else 1, "Dv": lambda D: D}
+_HEADS = {"H": 4, "D": 8, "Hkv": lambda H: H // 2 if H > 0 and H % 2 == 0 else 1, "Dv": lambda D: D}
 _RULES = ["D >= 1", "Hkv >= 1 and H % Hkv == 0", *windows.RULES]
 _SHARED: dict[str, Any] = {
     "dtypes": {"F": FLOATS, "I": ("int32", "int64")},
@@ -161,7 +161,8 @@ def paged_attention(
     block_table[b, t // page_size]. Nothing else of the cache is read, and the table's later entries
     may hold anything. A length beyond the table, or a used page outside the cache, is BAD_PARAM.
     """
-    band, results = (is_causal, window_left, window_right), []
+    band = (is_causal, window_left, window_right)
+    results = []
     for queries, table, length in zip(q, block_table, seq_lens, strict=True):
         at = _slots(k_cache, table, length)
         results.append(_one_sequence(queries, k_cache[at], v_cache[at], band, scale, softcap))

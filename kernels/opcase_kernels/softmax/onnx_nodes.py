@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opcase_kernels.common import Array, Record
+from opcase_kernels.common import Array, Record, with_absent
 
 
 def _softmax(
@@ -17,7 +17,7 @@ def _softmax(
 def _cross_entropy(
     record: Record, inputs: list[Any], outputs: list[Array], attributes: dict[str, Any]
 ) -> None:
-    scores, labels, weight = inputs + [None] * (3 - len(inputs))
+    scores, labels, weight = with_absent(inputs, 3)
     # Axes after the classes are more rows.
     logits = np.moveaxis(scores, 1, -1).reshape(labels.size, scores.shape[1])
     tensors = {"logits": logits, "target": labels.ravel()}

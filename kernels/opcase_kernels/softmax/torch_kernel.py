@@ -1,13 +1,11 @@
 """Softmax and cross-entropy from PyTorch's own functions."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 import opcase
-from opcase_kernels.common import torch_kernel
+from opcase_kernels.common import torch_kernel, torch_working
 
 
 @torch_kernel("softmax")
@@ -20,17 +18,6 @@ def softmax_backward(y: Tensor, dy: Tensor, *, axis: int) -> Tensor:
     return torch._softmax_backward_data(dy, y, axis, y.dtype)
 
 
-def _loss(logits: Tensor, target: Tensor, weight: Tensor | None, **params: Any) -> Tensor:
-    target, classes = target.long(), logits.shape[1]
-    # On a GPU, PyTorch's own check is an assertion that ruins the context.
-    if (((target < 0) | (target >= classes)) & (target != params["ignore_index"])).any():
-        raise opcase.BadParam(f"target must be in [0, {classes}) or equal ignore_index")
-    # PyTorch would round the log-probabilities, and its partial sums, to 16 bits.
-    wide = torch.promote_types(logits.dtype, torch.float32)
-    weight = None if weight is None else weight.to(wide)
-    return functional.cross_entropy(logits.to(wide), target, weight, **params).to(logits.dtype)
-
-
 @torch_kernel("cross_entropy")
 def cross_entropy(
     logits: Tensor,
@@ -41,14 +28,20 @@ def cross_entropy(
     ignore_index: int,
     label_smoothing: float,
 ) -> Tensor:
-    return _loss(
-        logits,
+    target, classes = target.long(), logits.shape[1]
+    # On a GPU, PyTorch's own check is an assertion that ruins the context.
+    if (((target < 0) | (target >= classes)) & (target != ignore_index)).any():
+        raise opcase.BadParam(f"target must be in [0, {classes}) or equal ignore_index")
+    # PyTorch would round the log-probabilities, and its partial sums, to 16 bits.
+    loss = functional.cross_entropy(
+        torch_working(logits),
         target,
-        weight,
+        None if weight is None else torch_working(weight),
         reduction=reduction,
         ignore_index=ignore_index,
         label_smoothing=label_smoothing,
     )
+    return loss.to(logits.dtype)
 
 
 @torch_kernel("cross_entropy_backward")
@@ -64,7 +57,7 @@ def cross_entropy_backward(
 ) -> Tensor:
     logits = logits.detach().requires_grad_()
     with torch.enable_grad():
-        loss = _loss(
+        loss = cross_entropy(
             logits,
             target,
             weight,

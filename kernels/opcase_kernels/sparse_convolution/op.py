@@ -79,10 +79,12 @@ def get_indice_pairs(
     tap, source = np.nonzero(((remainders == 0) & (places >= 0) & (places < space[1:])).all(-1))
     reached = np.ravel_multi_index((indices[source, 0], *places[tap, source].T), space)
     sites = np.ravel_multi_index(tuple(indices.T), space) if p["sub_m"] else np.unique(reached)
-    is_site, order = np.isin(reached, sites), np.argsort(sites)
-    tap, pairs = tap[is_site], np.full((len(taps), 2, len(indices)), -1)
-    pairs[tap, 0, ranks(tap)] = source[is_site]
-    pairs[tap, 1, ranks(tap)] = order[np.searchsorted(sites[order], reached[is_site])]
+    is_site = np.isin(reached, sites)
+    tap, source, reached = tap[is_site], source[is_site], reached[is_site]
+    order, slot = np.argsort(sites), ranks(tap)
+    pairs = np.full((len(taps), 2, len(indices)), -1)
+    pairs[tap, 0, slot] = source
+    pairs[tap, 1, slot] = order[np.searchsorted(sites[order], reached)]
     room = present(spec, "out_indices").shape[0]
     out_indices = padded(np.stack(np.unravel_index(sites, space), 1), room, -1)
     return out_indices, pairs, np.bincount(tap, minlength=len(taps))

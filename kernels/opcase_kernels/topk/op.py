@@ -1,12 +1,8 @@
-from collections.abc import Mapping
-
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape
-
-Outputs = Mapping[str, Array]
+from opcase_kernels.common import FLOATS, Array, Outputs, Shape
 
 
 def _top_shape(dims: Shape, dim: int, k: int) -> Shape:

@@ -7,17 +7,25 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels import gathering
-from opcase_kernels.common import Array, Shape, present
+from opcase_kernels.common import Array, Outputs, Shape, present
 from opcase_kernels.declaring import floats
 from opcase_kernels.drawing import clear_of_jumps, distinct, gap_to_whole
-from opcase_kernels.gathering import Sparse, check_indices, first_largest, padded, past, picked
+from opcase_kernels.gathering import (
+    Sparse,
+    check_indices,
+    first_largest,
+    padded,
+    past,
+    picked,
+    ranks,
+    scattered,
+)
 
 
 def _listed(dtype: str, *dims: Any) -> Tensor:
     """An output with a row for each voxel, and spare rows."""
 
-    def spare(expected: dict[str, Array]) -> Array:
+    def spare(expected: Outputs) -> Array:
         return past(expected["total"], (len(expected["counts"]), *dims[1:]))
 
     return Tensor(f"{dtype}[{', '.join(map(str, dims))}]", unspecified=spare)
@@ -39,7 +47,7 @@ def _extent(rng: opcase.Rng, voxel_size: Array) -> Array:
     return np.concatenate([low, low + voxel_size * [3.7, 3.3, 2]])
 
 
-def _unfilled(expected: dict[str, Array], max_points: int) -> Array:
+def _unfilled(expected: Outputs, max_points: int) -> Array:
     return np.asarray(np.arange(max_points) >= expected["counts"][:, None])[..., None]
 
 
@@ -75,10 +83,13 @@ def voxelization(
     if not (np.isfinite(places).all() and np.isfinite(grid).all() and (voxel_size > 0).all()):
         raise opcase.BadParam("coordinates must be finite, and voxel_size positive")
     inside = np.flatnonzero(((places >= 0) & (places < grid)).all(1) & (max_points > 0))
-    coors, firsts, owners = np.unique(places[inside].astype(np.int64), True, True, axis=0)
+    occupied = places[inside].astype(np.int64)
+    coors, firsts, owners = np.unique(occupied, return_index=True, return_inverse=True, axis=0)
+    # Voxels are numbered in the order of their first points.
     order = np.argsort(firsts)
-    voxel, slot = np.argsort(order)[owners.ravel()], gathering.ranks(owners.ravel())
-    fits, coors = (voxel < max_voxels) & (slot < max_points), coors[order[:max_voxels], ::-1]
+    voxel, slot = np.argsort(order)[owners.ravel()], ranks(owners.ravel())
+    fits = (voxel < max_voxels) & (slot < max_points)
+    coors = coors[order[:max_voxels], ::-1]
     voxels = np.zeros_like(points, shape=(max_voxels, max_points, points.shape[1]))
     voxels[voxel[fits], slot[fits]] = points[inside[fits]]
     counts = np.bincount(voxel[fits], minlength=max_voxels)
@@ -101,7 +112,8 @@ def _voxels_of(coords: Array) -> tuple[Array, Array]:
 
 
 def _largest(feats: Array, owners: Array, V: int) -> Array:
-    return picked(feats[owners >= 0], first_largest(feats[owners >= 0], owners[owners >= 0], V), 0)
+    is_kept = owners >= 0
+    return picked(feats[is_kept], first_largest(feats[is_kept], owners[is_kept], V), 0)
 
 
 def _counts(owners: Array, V: int) -> Array:
@@ -133,7 +145,8 @@ def dynamic_point_to_voxel_forward(
     Voxels come in rising order of those. A point with a negative one is dropped, and its owner is
     -1. It is mmcv's DynamicScatter without the sum, and with a capacity V that the case chooses.
     """
-    (sites, owners), shape = _voxels_of(coords), present(spec, "voxel_feats").shape
+    sites, owners = _voxels_of(coords)
+    shape = present(spec, "voxel_feats").shape
     voxel_coords, counts = padded(sites, shape[0]), _counts(owners, shape[0])
     if reduce_type == "REDUCE_MODE_MAX":
         reduced = _largest(feats, owners, shape[0])
@@ -169,7 +182,7 @@ def dynamic_point_to_voxel_backward(
     points = picked(kept, first_largest(matches, owners[kept], total[0]), -1)
     if (points < 0).any():
         raise opcase.BadParam("voxel_feats holds a value that none of its voxel's points has")
-    return gathering.scattered(dvoxel[: total[0]], points, feats.shape)
+    return scattered(dvoxel[: total[0]], points, feats.shape)
 
 
 _GRID = {"num_voxel_x": 4, "num_voxel_y": 3, "num_voxel_z": 2}
