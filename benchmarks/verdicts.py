@@ -32,7 +32,8 @@ BACKENDS = ("numpy", "torch", "loops")
 FLOATS = ("float64", "float32", "float16", "bfloat16")
 # These have several right answers, which would count against the rivals unfairly.
 AMBIGUOUS = ("topk", "logspace")
-GUARD_CAUSES = ("not-refused", "wrong-refusal")
+# What is wrong with a faulty kernel, by the cause of its failure, if it is not its results.
+KINDS = {"not-refused": "guards", "wrong-refusal": "guards", "memory": "memory"}
 QUICK_ZOO = ("matmul", "scan", "user_op")
 
 
@@ -110,7 +111,7 @@ def rivals_rejecting(case, backend, verdict):
         return set() if verdict.cause == "memory" else set(RIVALS)
 
 
-def may_be_news(case, backend, caught):
+def may_gain_a_catcher(case, backend, caught):
     """Whether another rival might object. One call costs far less than a test with its reruns."""
     try:
         return not case.expects_refusal and rejecting(case.expected(), case.call(backend)) - caught
@@ -121,7 +122,7 @@ def may_be_news(case, backend, caught):
 def catchers(backend, cases, sound):
     caught = set()
     for case in cases:
-        if OPCASE in caught and not may_be_news(case, backend, caught):
+        if OPCASE in caught and not may_gain_a_catcher(case, backend, caught):
             continue
         verdict = case.run(backend)
         if verdict.status == "failed":
@@ -142,22 +143,20 @@ def fails_guards(plugin, op, backend):
 
 def judge_faulty(quick):
     table = Table()
+    sys.path.append(str(ZOO))  # its plugins import a module beside them
     for plugin in sorted(ZOO.glob("*.py")):
         # Compiled kernels may crash, and these tests share one process.
         if "load_library" in plugin.read_text() or (quick and plugin.stem not in QUICK_ZOO):
             continue
         own_cases = ZOO / f"{plugin.stem}_cases"
-        for backend, (op, cause, _) in runpy.run_path(str(plugin))["EXPECTED"].items():
+        for backend, (op, cause, _) in runpy.run_path(str(plugin)).get("EXPECTED", {}).items():
             cases = opcase.load(own_cases if own_cases.is_dir() else BUNDLED / op)
             caught = catchers(backend, cases, "reference" if own_cases.is_dir() else "numpy")
             if OPCASE not in caught and fails_guards(plugin, op, backend):
                 caught.add(OPCASE)
             if OPCASE not in caught:
                 print(f"missed: {backend}", file=sys.stderr)
-            kind = (
-                "guards" if cause in GUARD_CAUSES else "memory" if cause == "memory" else "results"
-            )
-            table.add([f"wrong {kind}", "all"], caught)
+            table.add([f"wrong {KINDS.get(cause, 'results')}", "all"], caught)
     return table
 
 
@@ -170,7 +169,7 @@ def main():
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + (1 if args.quick else max(args.seeds, 1)))
     started = time.perf_counter()
-    correct = faulty = Table()
+    correct, faulty = Table(), Table()
     if args.only != "faulty":
         with tempfile.TemporaryDirectory() as folder:
             correct = judge_correct(correct_cases(seeds, args.quick, Path(folder)))

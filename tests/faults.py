@@ -20,7 +20,8 @@ class Fault(NamedTuple):
         return own if own.is_dir() else ZOO.parent.parent / "cases" / self.op
 
 
-def _expected(plugin):
+def expected_in(plugin):
+    """The value of its EXPECTED."""
     for statement in ast.parse(plugin.read_text()).body:
         if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "EXPECTED":
             return ast.literal_eval(statement.value)
@@ -30,5 +31,5 @@ def _expected(plugin):
 FAULTS = [
     Fault(backend, plugin, *expected)
     for plugin in sorted(ZOO.glob("*.py"))
-    for backend, expected in _expected(plugin).items()
+    for backend, expected in expected_in(plugin).items()
 ]

@@ -2,6 +2,7 @@
 
 import os
 import random
+from functools import cache
 
 import pytest
 
@@ -14,68 +15,94 @@ from opcase.workflows.discovery import case_files
 pytestmark = pytest.mark.slow
 
 PLUGINS = sorted({fault.plugin for fault in FAULTS})
+# For faults that few cases show: part of the name of those that do. They are tried first, and the
+# others after them, so a stale entry only costs time.
+LIKELY_CASES = {
+    "attention_causal_off_by_one": "decoding",
+    "attention_finite_mask_value": "no_keys",
+    "conv_channel_tail": "_C33_",
+    "conv_dw_empty_batch": "_N0_",
+    "conv_gemm_unguarded": "gemm_filter_sizes_rank_down",
+    "conv_same_pads_before": "PAD_SAME",
+    "conv_sizes_as_int32": "shapes_groups",
+    "conv_winograd_edge": "winograd_float16_I",
+    "fft_odd_length_nyquist": "resized",
+    "mi_always_overwrites": "no_overwrite_ans_grad",
+    "mi_biased_exp_when_long": "long_square",
+    "mi_cleared_before_refusing": "refusals",
+    "mi_inverted_ans_unwritten": "inverted",
+    "mi_no_range_guard": "out_of_range",
+    "mi_range_checked_in_32_bits": "out_of_range",
+}
+# The plugins whose ops have thousands of cases. Their sound kernels run every seventh.
+SAMPLED = [ZOO / f"{name}.py" for name in ("compiled", "convolution", "mutual_information")]
 
 
 def test_the_zoo_is_large_and_its_names_are_distinct():
-    assert len({fault.backend for fault in FAULTS}) == len(FAULTS) >= 40
+    backends = {fault.backend for fault in FAULTS}
+    assert len(backends) == len(FAULTS) >= 40
+    assert backends >= LIKELY_CASES.keys()
 
 
 @pytest.fixture(scope="module")
-def pool_for():
+def pool():
     """A pool, rather than the command, so that a run can stop at the right failure."""
-    pools = {}
+    options = Options(
+        plugins=tuple(map(str, PLUGINS)),
+        backends=tuple(fault.backend for fault in FAULTS),
+        unchecked=frozenset(["gradient", "weak"]),
+    )
+    with Pool(options, Schedule()) as pool:
+        yield pool
 
-    def of(plugin):
-        if plugin not in pools:
-            while pools:
-                pools.popitem()[1].close()
-            backends = tuple(fault.backend for fault in FAULTS if fault.plugin == plugin)
-            unchecked = frozenset(["gradient", "weak"])
-            options = Options(plugins=(str(plugin),), backends=backends, unchecked=unchecked)
-            pools[plugin] = Pool(options, Schedule())
-        return pools[plugin]
 
-    yield of
-    for pool in pools.values():
-        pool.close()
+@cache
+def listed(pool, task, *targets):
+    tests, _ = pool.list_tests(targets, task)
+    return tests
+
+
+def candidates_for(pool, fault):
+    """The tests of a fault's kernel, with those first that are likely to catch it."""
+    cases = listed(pool, "run", *case_files([str(fault.cases)]))
+    tests = [test for test in cases if test.backend == fault.backend]
+    random.Random(0).shuffle(tests)  # a sweep's neighbours tend to pass together
+    tests.sort(key=lambda test: "conv3d" in test.file)
+    if fault.cause in ("refused", "not-refused", "wrong-refusal"):
+        guards = [test for test in listed(pool, "guard", fault.op) if test.backend == fault.backend]
+        tests = guards + sorted(tests, key=lambda test: "refusals" not in test.file)
+    likely = LIKELY_CASES.get(fault.backend, "")
+    return sorted(tests, key=lambda test: likely not in test.case)
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.backend)
-def test_a_fault_is_caught(pool_for, fault):
-    pool, seen = pool_for(fault.plugin), []
-
-    def tests(target, task):
-        tests, _ = pool.list_tests(target, task)
-        return [test for test in tests if test.backend == fault.backend]
-
-    cases = tests(case_files([str(fault.cases)]), "run")
-    random.Random(0).shuffle(cases)  # a sweep's neighbours tend to pass together
-    cases.sort(key=lambda test: "conv3d" in test.file)
-    if "refus" in fault.cause + fault.words or fault.words == "untouched":
-        cases.sort(key=lambda test: "refusals" not in test.file)
-    for test in [*(tests([fault.op], "guard") if "refus" in fault.cause else []), *cases]:
+def test_a_fault_is_caught(pool, fault):
+    seen = []
+    for test in candidates_for(pool, fault):
         result = pool.run_one(test)
         if result.cause == fault.cause and fault.words in result.message:
             return
-        seen += [result.message] * (result.status == "failed")
+        if result.status == "failed":
+            seen.append(result.message)
     pytest.fail(f"not caught as {fault.cause} with {fault.words!r}; other failures: {seen[:3]}")
 
 
-@pytest.mark.parametrize("plugin", PLUGINS, ids=lambda plugin: plugin.stem)
-def test_the_sound_kernels_pass(cli, plugin):
-    listed = cli("ops", "--plugin", plugin).out
-    words = listed.replace(",", " ").replace("[", " ").replace("]", " ").split()
-    backends = [
-        f"--backend={name}" for name in sorted({w for w in words if w.startswith("sound_")})
-    ]
-    cases = sorted({fault.cases for fault in FAULTS if fault.plugin == plugin})
-    assert backends
-    sample = ["--gtest_total_shards=7", "--gtest_shard_index=0"]
-    is_large = plugin.stem in ("mutual_information", "convolution", "compiled")
-    run = cli(
-        "run", *cases, "--plugin", plugin, *backends, "--no-check=gradient", *sample * is_large
-    )
+def assert_sound_kernels_pass(cli, plugins, *flags):
+    cases = sorted({fault.cases for fault in FAULTS if fault.plugin in plugins})
+    loading = [f"--plugin={plugin}" for plugin in plugins]
+    run = cli("run", *cases, *loading, "--gtest_filter=*/sound_*", "--no-check=gradient", *flags)
     assert (run.code, run.failures) == (0, {})
+    backends = {name.rpartition("/")[2] for name in run.passed}
+    assert backends >= {f"sound_{plugin.stem}" for plugin in plugins}
+
+
+def test_the_sound_kernels_pass(cli):
+    assert_sound_kernels_pass(cli, [plugin for plugin in PLUGINS if plugin not in SAMPLED])
+
+
+@pytest.mark.parametrize("plugin", SAMPLED, ids=lambda plugin: plugin.stem)
+def test_the_sound_kernels_of_large_sweeps_pass_a_sample(cli, plugin):
+    assert_sound_kernels_pass(cli, [plugin], "--gtest_total_shards=7", "--gtest_shard_index=0")
 
 
 @pytest.mark.parametrize("backend", ["mi_tile_tail_dropped", "mi_no_batch_guard"])

@@ -1,18 +1,10 @@
 """Each kind of bug that needs a particular call is caught, and its sound twin passes."""
 
-import ast
-
 import pytest
 
-from faults import ZOO
+from faults import ZOO, expected_in
 
 PLUGINS = ZOO / "production"
-
-
-def expected_of(name):
-    module = ast.parse((PLUGINS / f"{name}.py").read_text())
-    assignments = (each for each in module.body if isinstance(each, ast.Assign))
-    return ast.literal_eval(next(assignments).value)
 
 
 def by_backend(run):
@@ -32,7 +24,7 @@ def assert_twins_are_told_apart(run, words_by_fault):
 
 @pytest.mark.slow
 def test_one_small_case_finds_faults_of_placement_history_and_range(cli, write):
-    expected = expected_of("defaults")
+    expected = expected_in(PLUGINS / "defaults.py")
     for fault, (case, _) in expected.items():
         write(f"cases/{fault}.prototxt", case)
     chosen = ":".join(f"*.{fault}/*{fault}" for fault in expected)
@@ -42,7 +34,7 @@ def test_one_small_case_finds_faults_of_placement_history_and_range(cli, write):
 
 @pytest.mark.slow
 def test_thorough_finds_what_a_small_case_does_not(cli, write):
-    expected = expected_of("thorough")
+    expected = expected_in(PLUGINS / "thorough.py")
     for op, _, _ in expected.values():
         write(f"cases/{op}/small.prototxt", f'op_name: "{op}"')
     command = ["run", "--plugin", PLUGINS / "thorough.py", "--no-check=history"]

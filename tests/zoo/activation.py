@@ -1,15 +1,9 @@
 """Activation kernels with one bug each."""
 
 import math
-from functools import partial
 
 import numpy as np
-
-import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
+from planting import register, wide
 
 
 def gelu(bug, x, *, approximate):
@@ -35,11 +29,6 @@ def silu(bug, x):
 def swiglu(bug, gate, up):
     gating = up if bug == "swiglu_halves_swapped" else gate
     return np.asarray(wide(gate) * sigmoid(bug, wide(gating)) * wide(up), gate.dtype)
-
-
-def register(backend, *kernels):
-    for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
 
 
 register("sound_activation", gelu, silu, swiglu)

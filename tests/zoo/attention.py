@@ -1,15 +1,9 @@
 """Attention kernels with one bug each."""
 
 import math
-from functools import partial
 
 import numpy as np
-
-import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
+from planting import register, wide
 
 
 def scale_of(bug, q, v, scale):
@@ -64,11 +58,6 @@ def attention_backward(bug, q, k, v, mask, kv_lengths, dy, *, is_causal, scale, 
         dk[b, g] += ds.T @ wide(q[b, h])
         dv[b, g] += p.T @ wide(dy[b, h])
     return tuple(x.astype(q.dtype) for x in (dq, dk, dv))
-
-
-def register(backend, *kernels):
-    for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
 
 
 register("sound_attention", attention, attention_backward)

@@ -3,12 +3,9 @@
 import math
 
 import numpy as np
+from planting import wide
 
 import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
 
 
 def local_stats(bug):

@@ -219,15 +219,15 @@ def masking(bug):
 
 
 EXPECTED = {
-    "iou_turns_the_other_way": ("box_iou_rotated", "values", "iou"),
-    "nms_dead_boxes_suppress": ("nms", "values", "result"),
-    "align_counts_samples_inside": ("roi_align_rotated_forward", "values", "y"),
-    "pool_backward_overwrites": ("roi_pooling_backward", "values", "dx"),
-    "border_misses_the_last_point": ("border_align_forward", "values", "y"),
-    "attention_drops_the_rim": ("ms_deform_attn_forward", "values", "y"),
-    "ball_pads_with_the_last": ("ball_query", "values", "idx"),
-    "voxel_grid_rounds_down": ("voxelization", "values", "coors"),
-    "sparse_filter_is_mirrored": ("indice_convolution_forward", "values", "y"),
-    "moe_spills_into_the_next_expert": ("moe_dispatch_forward", "values", "dispatch"),
-    "psamask_centres_even_masks_late": ("psamask_forward", "values", "y"),
+    "iou_turns_the_other_way": ("box_iou_rotated", "values", "iou: "),
+    "nms_dead_boxes_suppress": ("nms", "values", "result: "),
+    "align_counts_samples_inside": ("roi_align_rotated_forward", "values", "y: "),
+    "pool_backward_overwrites": ("roi_pooling_backward", "values", "dx: "),
+    "border_misses_the_last_point": ("border_align_forward", "values", "y: "),
+    "attention_drops_the_rim": ("ms_deform_attn_forward", "values", "y: "),
+    "ball_pads_with_the_last": ("ball_query", "values", "idx: "),
+    "voxel_grid_rounds_down": ("voxelization", "values", "coors: "),
+    "sparse_filter_is_mirrored": ("indice_convolution_forward", "values", "y: "),
+    "moe_spills_into_the_next_expert": ("moe_dispatch_forward", "values", "dispatch: "),
+    "psamask_centres_even_masks_late": ("psamask_forward", "values", "y: "),
 }

@@ -34,6 +34,6 @@ opcase.kernel("matmul", "matmul_drops_last_tile")(tiled("tail"))
 opcase.kernel("matmul", "matmul_narrow_accumulator")(tiled("accumulator"))
 
 EXPECTED = {
-    "matmul_drops_last_tile": ("matmul", "values", "d"),
-    "matmul_narrow_accumulator": ("matmul", "values", "d"),
+    "matmul_drops_last_tile": ("matmul", "values", "d: "),
+    "matmul_narrow_accumulator": ("matmul", "values", "d: "),
 }

@@ -237,7 +237,7 @@ EXPECTED = {
     "mi_range_checked_in_32_bits": ("mutual_information_forward", "not-refused", "BAD_PARAM"),
     "mi_one_status_for_all": ("mutual_information_forward", "wrong-refusal", "gave BAD_PARAM"),
     "mi_cleared_before_refusing": ("mutual_information_backward", "memory", "untouched"),
-    "rnnt_label_after_last_frame": ("rnnt_loss", "values", "loss"),
+    "rnnt_label_after_last_frame": ("rnnt_loss", "values", "loss: "),
 }
 
 for name in (FORWARD, BACKWARD, "rnnt_loss"):

@@ -1,14 +1,7 @@
 """Layer and RMS normalisation kernels with one bug each."""
 
-from functools import partial
-
 import numpy as np
-
-import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
+from planting import register, wide
 
 
 def standardised(bug, x, eps, centre):
@@ -58,11 +51,6 @@ def layer_norm_backward(bug, x, weight, bias, dy, *, eps, centre=True):
 
 def rms_norm_backward(bug, x, weight, dy, *, eps):
     return layer_norm_backward(bug, x, weight, None, dy, eps=eps, centre=False)[:2]
-
-
-def register(backend, *kernels):
-    for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
 
 
 register("sound_normalization", layer_norm, layer_norm_backward, rms_norm, rms_norm_backward)

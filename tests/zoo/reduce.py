@@ -42,6 +42,6 @@ for backend, bug in {
     opcase.kernel("reduce", backend, params={"mode": MODES})(running(bug))
 
 EXPECTED = {
-    "reduce_starts_from_zero": ("reduce", "values", "y"),
-    "reduce_keeps_last_tie": ("reduce", "values", "indices"),
+    "reduce_starts_from_zero": ("reduce", "values", "y: "),
+    "reduce_keeps_last_tie": ("reduce", "values", "indices: "),
 }

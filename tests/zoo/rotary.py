@@ -1,14 +1,7 @@
 """Rotary embedding kernels with one bug each."""
 
-from functools import partial
-
 import numpy as np
-
-import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
+from planting import register, wide
 
 
 def rotary_embedding(bug, x, cos, sin, positions, *, interleaved):
@@ -28,11 +21,6 @@ def rotary_embedding(bug, x, cos, sin, positions, *, interleaved):
             a = y[item, ..., first]
         y[item, ..., second] = a * s + b * c
     return y.astype(x.dtype)
-
-
-def register(backend, *kernels):
-    for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
 
 
 register("sound_rotary", rotary_embedding)

@@ -51,6 +51,6 @@ opcase.kernel("logcumsumexp", "sound_scan")(shifted_logcumsumexp(None))
 opcase.kernel("logcumsumexp", "logcumsumexp_global_shift")(shifted_logcumsumexp("global_shift"))
 
 EXPECTED = {
-    "cumsum_carries_one_block": ("cumsum", "values", "y"),
+    "cumsum_carries_one_block": ("cumsum", "values", "y: "),
     "logcumsumexp_global_shift": ("logcumsumexp", "values", "-inf"),
 }

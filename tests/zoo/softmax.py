@@ -1,14 +1,7 @@
 """Softmax and cross-entropy kernels with one bug each."""
 
-from functools import partial
-
 import numpy as np
-
-import opcase
-
-
-def wide(x):
-    return x.astype(np.float32) if x.dtype.itemsize == 2 else x
+from planting import register, wide
 
 
 def probabilities(bug, x, axis):
@@ -69,11 +62,6 @@ def cross_entropy_backward(bug, logits, target, weight, dloss, *, reduction, ign
     if bug != "loss_ignores_incoming_gradient":
         factors = factors * wide(dloss)
     return (gradient * factors[:, None]).astype(logits.dtype)
-
-
-def register(backend, *kernels):
-    for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
 
 
 register("sound_softmax", softmax, softmax_backward, cross_entropy, cross_entropy_backward)

@@ -32,6 +32,6 @@ opcase.kernel("topk", "topk_marks_with_minus_inf")(selecting("sentinel"))
 opcase.kernel("topk", "topk_skips_equal_values")(selecting("strikes_value"))
 
 EXPECTED = {
-    "topk_marks_with_minus_inf": ("topk", "values", "indices"),
-    "topk_skips_equal_values": ("topk", "values", "values"),
+    "topk_marks_with_minus_inf": ("topk", "values", "indices: "),
+    "topk_skips_equal_values": ("topk", "values", "values: "),
 }

@@ -121,16 +121,16 @@ for backend, bug in {
     opcase.kernel("ragged_pool", backend, guards=True)(pooling(bug))
 
 EXPECTED = {
-    "pool_int64_as_int32": ("ragged_pool", "values", "y"),
-    "pool_one_step_too_many": ("ragged_pool", "values", "y"),
-    "pool_drops_last_tile": ("ragged_pool", "values", "y"),
-    "pool_ignores_strides": ("ragged_pool", "values", "y"),
+    "pool_int64_as_int32": ("ragged_pool", "values", "lengths as int64"),
+    "pool_one_step_too_many": ("ragged_pool", "values", "y: "),
+    "pool_drops_last_tile": ("ragged_pool", "values", "y: "),
+    "pool_ignores_strides": ("ragged_pool", "values", "with strided buffers"),
     "pool_leaves_empty_unwritten": ("ragged_pool", "values", "never written"),
     "pool_divides_by_zero": ("ragged_pool", "values", "nan"),
-    "pool_eps_outside_root": ("ragged_pool", "values", "y"),
-    "pool_narrow_accumulator": ("ragged_pool", "values", "y"),
-    "pool_zeroes_the_padding": ("ragged_pool", "memory", "x"),
+    "pool_eps_outside_root": ("ragged_pool", "values", "y: "),
+    "pool_narrow_accumulator": ("ragged_pool", "values", "y: "),
+    "pool_zeroes_the_padding": ("ragged_pool", "memory", "the input x was modified"),
     "pool_stores_whole_vectors": ("ragged_pool", "memory", "overrun"),
-    "pool_caches_the_gain": ("ragged_pool", "values", "other"),
+    "pool_caches_the_gain": ("ragged_pool", "values", "other data at the same addresses"),
     "pool_without_guards": ("ragged_pool", "not-refused", "BAD_PARAM"),
 }

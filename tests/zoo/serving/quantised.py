@@ -64,8 +64,6 @@ def quantize(bug):
     def kernel(x, scale, zero_point, *, block_rows, block_cols, spec):
         block = block_rows, block_cols
         ratio = x.astype(f32) * reciprocal(per_element(scale, x.shape, block, bug))
-        if bug == "halves_away" and spec["q"].dtype in INTEGER_RANGES:
-            ratio = np.trunc(ratio + np.copysign(f32(0.5), ratio))
         if zero_point is not None:
             ratio = np.rint(ratio) + per_element(zero_point, x.shape, block)
         return encoded(ratio, spec["q"], bug)
