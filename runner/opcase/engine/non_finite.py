@@ -5,13 +5,15 @@ with stand-ins for those values, and an element of an output is held only to thi
 
 - An infinity has a meaning where the reference agrees with its own result on a huge stand-in.
   NaN passes too where it may be 0 times infinity: if the infinity's factor can round to 0, or if
-  the reference ignores another infinity, which a mask may have multiplied.
+  the reference ignores another infinity, which a mask may have multiplied. It also passes where
+  the factor is a sum of terms of both signs, as x - mean is, since each may be multiplied apart.
 - NaN has a meaning where the element depends on it and the reference passes it on: the kernel
   must not give a finite value. In a type that has no NaN, it may give anything there.
 - An infinite incoming gradient is an overflow, which a kernel must pass on, as either.
 - An element that depends on neither is right, or is NaN, as when a mask multiplies.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +24,7 @@ from opcase.judge.evidence import BROAD
 from opcase.judge.tolerance import STEPWISE, Tolerance
 from opcase.ops.dtypes import INTEGERS, PACKED, Array, are_equal, name_of, narrowed, widened
 from opcase.ops.reference import Tensors
+from opcase.ops.rng import Rng
 
 # Far beyond what any input holds, with room for a few products of it in float64.
 _HUGE = 1e60
@@ -29,6 +32,9 @@ _HUGE = 1e60
 _ORDINARY = (0.375, -0.625, 500.0, -700.0)
 # So many of an input's infinities are tried, to find one that the reference ignores.
 _MOST_TRIED = 16
+# To find a factor of mixed signs, the inputs are scaled so often, by up to this either way.
+_SCALED_RUNS = 8
+_MOST_SCALE = 16.0
 
 
 def meaningful_parts(problem: Problem, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
@@ -111,8 +117,26 @@ class _Meaning:
             return np.asarray(has_meaning & np.isfinite(got))
         is_nan = has_meaning & np.isnan(got)
         if is_nan.any() and not self._ignores_an_infinity():
-            is_nan = self._may_round_to_zero(name, is_nan & np.isinf(true))
+            is_nan = is_nan & np.isinf(true)
+            if not self._has_factor_of_mixed_signs(name, has_meaning & np.isinf(true)):
+                is_nan = self._may_round_to_zero(name, is_nan)
         return np.asarray(has_meaning & ~is_nan)
+
+    def _has_factor_of_mixed_signs(self, name: str, infinite: Array) -> bool:
+        """Whether positive scales on the inputs can turn an infinity round, as no product's can."""
+        if self._limit is None or not infinite.any():
+            return False
+        oracle = self._limit.oracle
+        signs = np.sign(oracle.expected[name][infinite])
+        for run in range(_SCALED_RUNS):
+            inputs = oracle.copies()
+            for each in oracle.floats:
+                powers = Rng("signs", each, run).uniform(-1, 1, inputs[each].shape)
+                inputs[each] *= _MOST_SCALE**powers
+            scaled = oracle.run(inputs).get(name)
+            if scaled is not None and (signs * scaled[infinite] < -math.sqrt(_HUGE)).any():
+                return True
+        return False
 
     def _may_round_to_zero(self, name: str, among: Array) -> Array:
         """The elements for which 0 is within the bound, on every finite stand-in."""
