@@ -10,30 +10,32 @@ import opcase
 CASES = Path(__file__).parent.parent / "cases"
 
 
-@pytest.mark.parametrize(
-    "backend",
-    [
-        "numpy",
-        pytest.param("native", marks=pytest.mark.slow),
-        pytest.param("reference", marks=pytest.mark.slow),
-        pytest.param("torch", marks=pytest.mark.extras),
-    ],
-)
-def test_cases_and_guards_pass(cli, backend):
-    # The gradient check is of the op, so it runs on the one backend that every op has. Reruns are
-    # kept for the kernels that handle their own memory.
-    unchecked = {"reference": "reruns", "torch": "gradient,reruns"}.get(backend, "gradient")
-    flags = ["--backend", backend, f"--no-check={unchecked}"]
-    # The largest sweep varies only what the others do too, and the generated guards come from the
-    # signature, which is the reference's own guard.
-    left_out = {"torch": "*.conv3d_dilated*", "reference": "*.conv3d_dilated*:*.refusals_guard_*"}
-    fewer = f"--gtest_filter=*-{left_out.get(backend, '')}"
-    run = cli("run", CASES, "--fail-on-weak", *flags, fewer, timeout=1800)
+def assert_cases_and_guards_pass(cli, backends, unchecked, left_out=""):
+    """The backends of one run share each case's inputs and reference outputs."""
+    flags = [*(f"--backend={backend}" for backend in backends), f"--no-check={unchecked}"]
+    run = cli("run", CASES, "--fail-on-weak", *flags, f"--gtest_filter=*-{left_out}", timeout=1800)
     assert (run.code, run.failures) == (0, {})
     assert all("the fault is in an output" in str(run.tests[name]) for name in run.skipped)
-    # The cases have had their like.
+    # The bundled refusal cases generate the other guards, so two kinds are enough for the command.
     guards = cli("guards", *flags, "--fail-on-skip", "--gtest_filter=*_valid/*:*_rank_up/*")
     assert (guards.code, guards.failures) == (0, {})
+    for done in (run, guards):
+        assert {name.rpartition("/")[2] for name in done.passed} == set(backends)
+
+
+@pytest.mark.slow
+def test_numpy_and_native_pass_with_every_rerun(cli):
+    # The gradient check is of the op, so it runs with the one backend that every op has.
+    assert_cases_and_guards_pass(cli, ["numpy", "native"], unchecked="gradient")
+
+
+@pytest.mark.slow
+@pytest.mark.extras
+def test_torch_and_the_references_pass_with_the_gradient_check(cli):
+    # Reruns are for the kernels that handle their own memory. The largest sweep varies only what
+    # the others do too. The generated guards come from the signature, which guards the reference.
+    left_out = "*.conv3d_dilated*:*.refusals_guard_*/reference"
+    assert_cases_and_guards_pass(cli, ["torch", "reference"], "reruns", left_out)
 
 
 @pytest.mark.slow
@@ -73,4 +75,5 @@ def test_a_ten_line_softmax_is_tested_from_any_folder(cli, write):
     assert run.code == 0 and len(run.passed) > 20
     assert all(name.startswith("softmax.") for name in run.tests)
     unshifted = source.replace(" - wide.max(-1, keepdims=True, initial=-np.inf)", "")
-    assert cli("run", CASES / "softmax", "--plugin", write("wrong.py", unshifted)).code == 1
+    flags = ["--plugin", write("wrong.py", unshifted), "--gtest_fail_fast"]
+    assert cli("run", CASES / "softmax", *flags).code == 1

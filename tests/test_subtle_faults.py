@@ -33,22 +33,29 @@ def cases_of(op, dtype):
     return [case for case in cases if next(iter(case.spec.values())).dtype == dtype]
 
 
-def fails(op, dtype, backend):
-    verdicts = (case.run(backend) for case in cases_of(op, dtype))
-    failure = next((verdict for verdict in verdicts if verdict.status == "failed"), None)
-    assert failure is None or failure.cause in ("values", "drift"), failure.message
-    return failure is not None
+def passing(op, dtype, backends):
+    """Those that fail no case. They take each case in turn, so that they share its reference."""
+    for case in cases_of(op, dtype):
+        backends = [backend for backend in backends if not fails(case, backend)]
+    return backends
+
+
+def fails(case, backend):
+    verdict = case.run(backend)
+    assert verdict.status != "failed" or verdict.cause in ("values", "drift"), verdict.message
+    return verdict.status == "failed"
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_nine_in_ten_are_caught_and_the_rest_if_the_kernel_rounds_once(planted, dtype):
+    """The sound formulas pass meanwhile, although they too declare that they round once."""
     faults = [(op, backend) for each, op, backend in planted if each == dtype]
-    missed = [(op, backend) for op, backend in faults if not fails(op, dtype, backend)]
+    sound, missed = "subtle_sound_once", []
+    for op in dict.fromkeys(op for op, _ in faults):
+        own = [backend for its_op, backend in faults if its_op == op]
+        survivors = passing(op, dtype, [*own, sound])
+        assert sound in survivors, f"a false alarm for {op}"
+        survivors.remove(sound)
+        assert passing(op, dtype, [f"{backend}_once" for backend in survivors]) == [], op
+        missed += [(op, backend) for backend in survivors]
     assert len(faults) > 50 and len(missed) <= (1 - TARGET) * len(faults), missed
-    assert [fault for fault in missed if not fails(fault[0], dtype, f"{fault[1]}_once")] == []
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_the_sound_formulas_pass_even_so(planted, dtype):
-    ops = {op for _, op, _ in planted}
-    assert [op for op in ops if fails(op, dtype, "subtle_sound_once")] == []

@@ -143,14 +143,15 @@ def test_bad_data_files(read, write, name, content, words):
         read("FLOAT", "dims: [2, 3]", f'path: "{name}"')
 
 
-@pytest.mark.parametrize("path", ["../x.bin", "link.bin", "{outside}"])
-def test_a_data_path_stays_in_the_cases_folder(cli, write, toy_plugin, path):
+def test_a_data_path_stays_in_the_cases_folder(cli, write, toy_plugin, tmp_path):
     outside = write("x.bin", RAW)
-    tensor = f'id: "x" shape {{ dims: [2, 3] }} path: "{path.format(outside=outside)}"'
-    case = write("suite/a.prototxt", f'op_name: "affine" input {{ {tensor} }}')
-    case.with_name("link.bin").symlink_to(outside)
-    assert "outside the case's folder" in cli("run", case, toy_plugin).out
-    assert cli("run", case, toy_plugin, "--allow-outside-paths").code == 0
+    for name, path in {"above": "../x.bin", "linked": "link.bin", "absolute": outside}.items():
+        tensor = f'id: "x" shape {{ dims: [2, 3] }} path: "{path}"'
+        write(f"cases/{name}.prototxt", f'op_name: "affine" input {{ {tensor} }}')
+    (tmp_path / "cases/link.bin").symlink_to(outside)
+    failures = cli("run", toy_plugin).failures.values()
+    assert ["outside the case's folder" in failure for failure in failures] == [True] * 3
+    assert len(cli("run", toy_plugin, "--allow-outside-paths").passed) == 3
 
 
 def test_tensors_bind_by_position_and_null_is_absent(load):

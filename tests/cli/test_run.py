@@ -2,13 +2,13 @@ import json
 import os
 import pty
 import re
-import resource
-import shlex
 import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+
+from rerun_lines import rerun_arguments
 
 AFFINE = 'op_name: "affine"'
 
@@ -86,9 +86,9 @@ def test_names_grow_only_where_they_collide_and_reruns_find_their_test(cli, writ
     assert run.failed == [f"stunt.{stem}/toy" for stem in stems]
     for name, file in zip(run.failed, files, strict=True):
         assert run.tests[name]["file"] == f"cases/{file}"
-        command = shlex.split(run.failures[name].partition("rerun: ")[2])
-        assert list(cli(*command[1:]).tests) == [name]
-        assert "cases/a/same.prototxt" not in command  # which is of another op
+        rerun = rerun_arguments(run.failures[name])
+        assert list(cli(*rerun).tests) == [name]
+        assert "cases/a/same.prototxt" not in rerun  # which is of another op
 
 
 def test_the_configuration_gives_cases_and_plugins_from_any_subfolder(cli, write, repo):
@@ -106,9 +106,7 @@ def test_the_configuration_gives_cases_and_plugins_from_any_subfolder(cli, write
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "gbk"])
 def test_lists_and_flag_files_as_people_save_them(cli, write, toy_plugin, encoding):
     for name in "abc":
-        write(
-            f"suite/{name} 1.prototxt", f"# 注释\r{AFFINE}\r".replace("# ", "#  ").encode(encoding)
-        )
+        write(f"suite/{name} 1.prototxt", f"#  注释\r{AFFINE}\r".encode(encoding))
     write("list.txt", '"suite/a 1.prototxt"\r\n\r\nsuite\\b 1.prototxt \r\n'.encode(encoding))
     write(
         "flags.txt", '# flags\r\n--cases_list=list.txt\r\n--gtest_filter="*b*"\r\n'.encode(encoding)
@@ -189,6 +187,7 @@ def test_a_terminal_gets_progress_and_a_table(
         with pytest.raises(OSError, match="Input/output"):  # how a terminal ends
             while True:
                 shown += os.read(ours, 4096)
+    os.close(ours)
     assert bool(re.search(rb"\x1b\[[0-9;]*3\dm", shown)) != bool(no_color)
     text = re.sub(r"\x1b\[[0-9;?]*\w", "", shown.decode())
     assert re.search(r"\d+/61 \d+ passed.* left", text)
@@ -197,35 +196,38 @@ def test_a_terminal_gets_progress_and_a_table(
     assert text.index("stunt.s_7/toy") < text.index("59 passed, 1 failed ") and "RUN" not in text
 
 
-@pytest.mark.parametrize(
-    ("text", "flag"),
-    [
-        (AFFINE + ' size { name: "rows" ints: 1000000000000 }', "--max-memory"),
-        (
-            AFFINE + ' input { id: "x" shape { dims: [2, 2] dim_stride: [1000000000000, 1] } }',
-            "--max-memory",
-        ),
-        (AFFINE + ' sweep { name: "rows" range { stop: 1000000000000 } }', "--max-points"),
-        (AFFINE + " variant {" * 100_000, "--max-depth"),
-        (AFFINE + f' where: "{"(" * 100_000}"', "--max-expression"),
-    ],
-    ids=["memory", "strides", "points", "depth", "expression"],
-)
-def test_limits_refuse_under_a_small_memory_cap(
-    executable, write, toy_plugin, tmp_path, text, flag
-):
-    write("cases/a.prototxt", text)
+def run_limited(limit, command, cwd, **env):
+    """`limit` is for bash's ulimit, which counts in KiB."""
+    limited = ["bash", "-c", f'ulimit {limit} && exec "$@"', "bash", *command]
+    return subprocess.run(limited, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+
+
+# By a case's name: its text, and the limit that it passes.
+EXCESSIVE = {
+    "memory": ('size { name: "rows" ints: 1000000000000 }', "--max-memory"),
+    "strides": (
+        'input { id: "x" shape { dims: [2, 2] dim_stride: [1000000000000, 1] } }',
+        "--max-memory",
+    ),
+    "points": ('sweep { name: "rows" range { stop: 1000000000000 } }', "--max-points"),
+    "depth": ("variant { " * 100_000, "--max-depth"),
+    "expression": (f'where: "{"(" * 100_000}"', "--max-expression"),
+}
+
+
+def test_limits_refuse_under_a_small_memory_cap(executable, write, toy_plugin, tmp_path):
+    for name, (text, _) in EXCESSIVE.items():
+        write(f"cases/{name}.prototxt", f"{AFFINE} {text}")
     with write("cases/huge.pb", b"").open("wb") as sparse:
         sparse.truncate(3 << 30)
-    done = subprocess.run(
-        [executable, "run", toy_plugin],
-        cwd=tmp_path,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)),
-    )
-    assert done.returncode == 1 and flag in done.stdout and "--max-file-size" in done.stdout
+    command = [executable, "run", toy_plugin, "--gtest_output=xml:r.xml"]
+    done = run_limited(f"-v {1 << 20}", command, tmp_path, OPENBLAS_NUM_THREADS="1")
+    assert done.returncode == 1, done.stderr
+    tests = ElementTree.parse(tmp_path / "r.xml").iter("testcase")
+    failures = {test.get("name").removesuffix("/toy"): test.findtext("failure") for test in tests}
+    assert "--max-file-size" in failures["huge"]
+    for name, (_, flag) in EXCESSIVE.items():
+        assert flag in failures[name]
 
 
 def test_limits_have_flags(cli, write, toy_plugin):
@@ -257,15 +259,9 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(
 ):
     stunts(3)
     report = write("r.html", "the earlier report")
-    done = subprocess.run(
-        [executable, "run", toy_plugin, "--html=r.html"],
-        cwd=tmp_path,
-        # Under the limit, Python would leave cut bytecode in the checkout.
-        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
-    )
+    command = [executable, "run", toy_plugin, "--html=r.html"]
+    # Under the limit, Python would leave cut bytecode in the checkout.
+    done = run_limited("-f 4", command, tmp_path, PYTHONDONTWRITEBYTECODE="1")
     assert done.returncode == 2 and "cannot write r.html" in done.stderr
     assert report.read_text() == "the earlier report" and not list(tmp_path.glob(".*.partial"))
 

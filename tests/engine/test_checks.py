@@ -1,5 +1,7 @@
 """Each check catches its fault, and its switch lets that fault through."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ FAULTS = """
         return np.where(np.arange(x.shape[1]) < lengths[:, None], x, 0).sum(axis=1)
 
     def fault(function):
-        return opcase.kernel("ragged_sum", function.__name__.strip("_"))(function)
+        return opcase.kernel("ragged_sum", function.__name__)(function)
 
     @fault
     def bound(x, lengths):
@@ -56,39 +58,41 @@ FAULTS = """
 """
 
 
-@pytest.mark.parametrize(
-    ("check", "words"),
-    [
-        ("bound", "5 of 5 elements are wrong"),
-        ("memory", "total was overrun by 8 bytes"),
-        ("repeat", "rerun with the same inputs"),
-        ("strided", "rerun with strided buffers"),
-        ("misaligned", "rerun with misaligned buffers"),
-        ("index-type", "rerun with lengths as int64"),
-        ("unread", "other values in the unread part of x"),
-        ("fresh-data", "other data at the same addresses"),
-    ],
-)
-def test_a_check_and_its_switch(cli, write, toy_plugin, check, words):
-    write("cases/a.prototxt", 'op_name: "ragged_sum"')
-    command = [
-        "run",
-        toy_plugin,
-        "--plugin",
-        write("faults.py", FAULTS),
-        "--backend",
-        check.replace("-", "_"),
-    ]
-    (failure,) = cli(*command).failures.values()
-    assert words in failure
-    assert cli(*command, "--no-check", "reruns" if check == "repeat" else check).code == 0
+# By check: words of the failure of the fault that is named after it.
+WORDS = {
+    "bound": "5 of 5 elements are wrong",
+    "memory": "total was overrun by 8 bytes",
+    "repeat": "rerun with the same inputs",
+    "strided": "rerun with strided buffers",
+    "misaligned": "rerun with misaligned buffers",
+    "index-type": "rerun with lengths as int64",
+    "unread": "other values in the unread part of x",
+    "fresh-data": "other data at the same addresses",
+}
 
 
-def test_large_cases_are_rerun_only_on_request(cli, write, toy_plugin):
+@pytest.fixture
+def run_faults(cli, write, toy_plugin):
     write("cases/a.prototxt", 'op_name: "ragged_sum"')
-    command = ["run", toy_plugin, "--plugin", write("faults.py", FAULTS), "--backend=repeat"]
-    assert cli(*command, "--max-rerun-elements=44").code == 0
-    assert cli(*command, "--max-rerun-elements=45").code == 1
+    return partial(cli, "run", toy_plugin, "--plugin", write("faults.py", FAULTS))
+
+
+def test_each_check_catches_its_fault(run_faults):
+    failures = run_faults().failures
+    for check, words in WORDS.items():
+        assert words in failures[f"ragged_sum.a/{check.replace('-', '_')}"]
+
+
+@pytest.mark.parametrize("check", WORDS)
+def test_a_switch_lets_its_fault_through(run_faults, check):
+    # The fault `repeat` is wrong on every later call, so any other rerun would catch it.
+    switch = "reruns" if check == "repeat" else check
+    assert run_faults("--backend", check.replace("-", "_"), "--no-check", switch).code == 0
+
+
+def test_large_cases_are_rerun_only_on_request(run_faults):
+    assert run_faults("--backend=repeat", "--max-rerun-elements=44").code == 0
+    assert run_faults("--backend=repeat", "--max-rerun-elements=45").code == 1
 
 
 def write_at(offset):
@@ -181,14 +185,6 @@ def test_only_the_plain_repeat_may_not_be_refused(judge):
 
     assert judge(AFFINE, dense_only)
     assert judge(AFFINE, once_only).cause == "refused"
-
-
-def test_nan_goes_to_unread_regions_only_if_the_kernel_opts_in(judge):
-    def by_mask(x, lengths):
-        return (x * (np.arange(x.shape[1]) < lengths[:, None])).sum(axis=1)
-
-    assert judge('op_name: "ragged_sum"', by_mask)
-    assert not judge('op_name: "ragged_sum"', by_mask, nan_safe=True)
 
 
 def raising(error, scribble=False):

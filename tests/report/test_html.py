@@ -8,26 +8,32 @@ pytestmark = pytest.mark.extras
 ATTACK = "</script><img src=x onerror=document.title='ran'>"
 
 
-@pytest.fixture
-def show(tmp_path):
-    """Opens a report offline in a real browser. A script error or a request fails the test."""
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
-    problems = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_context(offline=True).new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
-
-        def open_report():
-            page.goto((tmp_path / "r.html").as_uri(), timeout=120_000)
-            return page
-
-        yield open_report
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report offline in a real browser. A script error or a request fails the test."""
+    problems, context = [], browser.new_context(offline=True)
+    page = context.new_page()
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda sent: sent.url.startswith("file:") or problems.append(sent.url))
+
+    def open_report():
+        page.goto((tmp_path / "r.html").as_uri(), timeout=120_000)
+        return page
+
+    yield open_report
+    context.close()
     assert problems == []
 
 
