@@ -48,13 +48,9 @@ def shrink(fault):
         is_least = "time budget" not in out and "passes at" in out
         replays = opcase(folder, "run", "shrunk", *flags)[0] == 1
     is_good = replays and seconds < SHRINK_SECONDS and (elements < SMALL or is_least)
-    return (
-        is_good,
-        seconds,
-        ""
-        if is_good and elements < SMALL
-        else f"{elements} elements, {'the least' if is_good else 'MISSED'}",
-    )
+    if not is_good:
+        return False, seconds, f"{elements} elements, MISSED"
+    return True, seconds, "" if elements < SMALL else f"{elements} elements, the least"
 
 
 def fuzzed(op, *flags):
@@ -80,6 +76,7 @@ def our_kernels():
 
 
 def measure(title, trial, subjects):
+    """`trial` gives whether it succeeded on a subject, its seconds, and a remark to print."""
     with ThreadPoolExecutor(2) as threads:
         outcomes = []
         for subject, outcome in zip(subjects, threads.map(trial, subjects), strict=True):

@@ -14,6 +14,8 @@ from waiting import wait_until
 # The tests run side by side, so thread pools in each would only fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+_backend_numbers = itertools.count()
+
 
 @dataclass
 class Run:
@@ -97,6 +99,21 @@ def cli(tmp_path, executable):
 
 
 @pytest.fixture
+def run_pytest(tmp_path):
+    """Runs pytest in the test's own folder, and returns its exit status and output."""
+
+    def run(*arguments, cwd=tmp_path):
+        # That plugin only warns, and its rounds of garbage collection take a fifth of a short run.
+        command = [sys.executable, "-m", "pytest", "-rA", "-p", "no:unraisableexception"]
+        done = subprocess.run(
+            [*command, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=300
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture
 def write(tmp_path):
     """Writes text or bytes to a file in the test's own folder."""
 
@@ -137,9 +154,6 @@ def toy_plugin():
     return f"--plugin={Path(__file__).with_name('toy.py')}"
 
 
-_backend_numbers = itertools.count()
-
-
 @pytest.fixture
 def stunts(write):
     """Writes a sweep of numbered tests of the toy op `stunt`, some of which act up."""
@@ -164,13 +178,14 @@ def background(tmp_path, executable):
 
     def start(*arguments, calls):
         log = tmp_path / "calls.log"
-        process = subprocess.Popen(
-            [executable, *map(str, arguments)],
-            cwd=tmp_path,
-            env={**os.environ, "TOY_LOG": str(log)},
-            stdout=(tmp_path / "output.txt").open("w"),
-            stderr=subprocess.STDOUT,
-        )
+        with (tmp_path / "output.txt").open("w") as output:
+            process = subprocess.Popen(
+                [executable, *map(str, arguments)],
+                cwd=tmp_path,
+                env={**os.environ, "TOY_LOG": str(log)},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
         started.append(process)
         wait_until(lambda: log.exists() and log.read_text().count("\n") >= calls)
         return process

@@ -25,9 +25,9 @@ def test_examples(page, tmp_path, write, executable):
     for language, title, body in BLOCK.findall(page.read_text()):
         if title:
             write(title, body)
-        for step in (
-            re.split(r"^\$ ", body, flags=re.MULTILINE)[1:] if language == "console" else ()
-        ):
+        if language != "console":
+            continue
+        for step in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:]:
             command, *expected = step.splitlines()
             done = subprocess.run(
                 command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True

@@ -1,10 +1,9 @@
-"""Each example passes under the command that its README gives, and fails once a bug is planted."""
+"""The examples pass, most under the command that their README gives, and fail with a bug."""
 
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from ctypes.util import find_library
 from importlib.util import find_spec
 
@@ -99,19 +98,10 @@ def test_the_example_passes_on_a_gpu(cli, repo, name, passed):
 
 @pytest.mark.slow
 @needs("torch", "triton", "liger_kernel")
-def test_ligers_kernels_agree_but_for_the_gradient_of_strided_logits(repo, tmp_path):
+def test_ligers_kernels_agree_but_for_the_gradient_of_strided_logits(repo, run_pytest, tmp_path):
     folder = shutil.copytree(repo / "examples/liger", tmp_path / "liger")
     shutil.copy(repo / "tests/agreement/more_liger.py", folder / "test_more.py")
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--runxfail",
-        "--tb=short",
-        "-k",
-        "bfloat16 or group",
-    ]
-    out = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    _, out = run_pytest("--runxfail", "--tb=short", "-k", "bfloat16 or group", cwd=folder)
     assert "1 failed, 7 passed" in out, out
     assert "FAILED test_liger.py::test_cross_entropy" in out
     assert re.search(r"on the rerun with strided buffers:\nE +dinput: ", out)

@@ -1,8 +1,6 @@
 """`assert_agrees` on NumPy's arrays, and what it does the same in every framework."""
 
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -64,6 +62,7 @@ def test_a_failure_says_why_and_leaves_the_input(candidate, words):
     assert np.array_equal(x, normal(5, 33))
 
 
+@pytest.mark.filterwarnings("ignore:opcase")
 def test_a_remembered_answer_fails():
     answers = {}
     with pytest.raises(AssertionError, match="the first call was right"):
@@ -121,6 +120,7 @@ def test_a_size_may_depend_on_the_data():
     assert_agrees(lambda x: np.extract(x > 0.5, x), lambda x: x[x > 0.5], normal(50))
 
 
+@pytest.mark.filterwarnings("ignore:opcase")
 def test_a_reference_that_casts_down_still_judges():
     def reference(x):
         return softmax(x.astype(np.float32)).astype(x.dtype)
@@ -173,7 +173,7 @@ def test_the_random_state_is_left_as_it_was():
     )
 
 
-def test_a_failure_under_pytest_can_be_saved_and_shrunk(write, cli, tmp_path):
+def test_a_failure_under_pytest_can_be_saved_and_shrunk(write, cli, run_pytest):
     write(
         "test_sum.py",
         """
@@ -188,8 +188,7 @@ def test_a_failure_under_pytest_can_be_saved_and_shrunk(write, cli, tmp_path):
             opcase.assert_agrees(in_tiles, lambda x: x.sum(1), x, save="cases/row_sum.prototxt")
         """,
     )
-    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)
-    out = done.stdout.decode()
+    _, out = run_pytest()
     assert "AssertionError: in_tiles does not agree with the reference on x float32[7, 50]" in out
     assert "asserting.py" not in out
     command = out.partition("to shrink it: opcase ")[2].splitlines()[0]

@@ -12,7 +12,9 @@ torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 pytestmark = [pytest.mark.extras, pytest.mark.filterwarnings("ignore:opcase")]
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/agreement.py"))
-DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+each_dtype = pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str
+)
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +67,7 @@ def square(slope):
     return Square
 
 
-@DTYPES
+@each_dtype
 @pytest.mark.parametrize("wrong", [lambda x, dy: 2 * x, lambda x, dy: 2.04 * x * dy])
 def test_a_wrong_gradient_is_found_only_with_grad(dtype, wrong):
     x = torch.randn(5, 40, dtype=dtype)
@@ -128,7 +130,7 @@ def test_gradients_are_checked_whatever_mode_the_caller_is_in(mode):
             assert_agrees(square(lambda x, dy: x * dy), torch.square, x, grad=True)
 
 
-@DTYPES
+@each_dtype
 def test_a_module_may_stand_beside_a_function(dtype):
     module, x = nn.Linear(16, 5).to(dtype), torch.randn(4, 16, dtype=dtype)
     assert_agrees(lambda x: x @ module.weight.T + module.bias, module, x, grad=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opcase
+import toy  # noqa: F401
 
 PLAIN = 'op_name: "affine"\n'
 WITH_DATA = PLAIN + 'input { id: "x" shape { dims: [1, 2] } path: "data/x.bin" }\n'
@@ -81,7 +82,7 @@ def test_an_error_in_a_variant_has_its_own_line(load):
     assert [message.partition(".prototxt:")[2][0] for message in messages] == ["3", "6", "8"]
 
 
-def test_data_is_found_through_a_tree_of_links(load, write, tmp_path):
+def test_data_is_found_through_a_tree_of_links(write, tmp_path):
     write("source/data/x.bin", VALUES.tobytes())
     write("source/a.prototxt", WITH_DATA)
     (tmp_path / "runfiles/data").mkdir(parents=True)
@@ -96,7 +97,7 @@ def test_data_is_found_through_a_tree_of_links(load, write, tmp_path):
         opcase.load(tmp_path / "runfiles")[0].inputs()
 
 
-def test_convert_takes_the_data_files_along(cli, load, write, tmp_path):
+def test_convert_takes_the_data_files_along(cli, write, tmp_path):
     write("old/data/x.bin", VALUES.tobytes())
     write("old/a.prototxt", WITH_DATA)
     assert cli("convert", "old/a.prototxt", "new/a.pb").code == 0

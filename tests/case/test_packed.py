@@ -193,8 +193,8 @@ def test_a_saved_case_has_the_same_bytes(tmp_path, dtype, n):
     case.save(tmp_path / "saved.prototxt")
     (again,) = opcase.load(tmp_path / "saved.prototxt")
     assert again.inputs()["q"].tobytes() == case.inputs()["q"].tobytes()
-    for file in tmp_path.glob("*.bin"):
-        assert file.read_bytes() == case.inputs()["q"].tobytes()
+    files = [file.read_bytes() for file in tmp_path.glob("*.bin")]
+    assert files == ([] if n == 8 else [case.inputs()["q"].tobytes()])
 
 
 def test_data_files_hold_bytes_or_values(load, write, tmp_path):

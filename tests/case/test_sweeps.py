@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -162,8 +163,7 @@ def test_a_bad_case_is_one_failure_with_its_line(load, line, words):
     (case,) = load(f'op_name: "tunable"\n# a comment\n{line}\n')
     verdict = case.run("reference")
     assert verdict.cause == "case"
-    with pytest.raises(AssertionError, match=f"case.prototxt:3: .*{words}"):
-        raise AssertionError(verdict.message)
+    assert re.search(f"case.prototxt:3: .*{words}", verdict.message), verdict.message
 
 
 def test_settings_apply_by_backend_and_point(cli, write, toy_plugin):

@@ -24,36 +24,13 @@ VALUES = {
     "value_ul": st.integers(0, 2**64 - 1).map(str),
     "value_h": st.integers(0, 2**32 - 1).map(lambda word: f'"{word:x}"'),
 }
+MARKS = ["#", "# it's", '"', "'", "\n", " ", ",", ";", "}", "{", "[", "]", ":", "-", *"0ef."]
 NOISE = [
-    *(
-        "#",
-        "# it's",
-        '"',
-        "'",
-        "\n",
-        " ",
-        ",",
-        ";",
-        "}",
-        "{",
-        "[",
-        "]",
-        ":",
-        "-",
-        "0",
-        "e",
-        "f",
-        ".",
-    ),
-    *(
-        "value_f: 1.5f ",
-        "value_f: 010 ",
-        "value_i: 0x1F ",
-        "value_i: 99999999999 ",
-        "value_f: 1e99 ",
-    ),
-    *('value_h: "a" "b" ', "shape { ", "} input { ", "bogus: ", "random_data { ", "\\", "\t", "é"),
-    *("value_f: 3.4028235e38 ", "value_f: -nan ", "value_ul: -1 ", 'id: "value_f: 1" ', "\x0c"),
+    *MARKS,
+    *("value_f: 1.5f ", "value_f: 010 ", "value_i: 0x1F ", "value_i: 99999999999 "),
+    *("value_f: 1e99 ", 'value_h: "a" "b" ', "shape { ", "} input { ", "bogus: ", "random_data { "),
+    *("\\", "\t", "é", "value_f: 3.4028235e38 ", "value_f: -nan ", "value_ul: -1 "),
+    *('id: "value_f: 1" ', "\x0c"),
 ]
 
 

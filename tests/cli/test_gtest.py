@@ -107,15 +107,11 @@ def frame(output):
 )
 def test_console_and_exit_status(both, flags, env):
     real, ours, _ = both(*flags.split(), env=env)
-
-    def without_environments(lines):  # GoogleTest 1.12 and later releases differ on repeats
-        return [
-            line
-            for line in lines
-            if "Global" not in line or "repeat" not in flags.replace("flagfile", "repeat")
-        ]
-
-    assert without_environments(frame(ours.out)) == without_environments(frame(real.stdout))
+    got, expected = frame(ours.out), frame(real.stdout)
+    # GoogleTest's releases differ on whether each iteration sets up the global environment.
+    if any(line.startswith("Repeating") for line in expected):
+        got, expected = ([x for x in lines if "Global" not in x] for lines in (got, expected))
+    assert got == expected
     assert ours.code == real.returncode
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from opcase.errors import UsageError
 from opcase.workflows.keywords import keyword_matcher
+from rerun_lines import rerun_arguments
 
 WRONG_ABS = 'import opcase\nopcase.kernel("abs", "mine")(lambda x: x + 0)\n'
 
@@ -40,9 +41,10 @@ def test_an_unreadable_case_is_not_lost_by_naming_an_op(cli, two_ops, write):
 def test_a_bundled_failure_has_a_short_rerun_line(cli, write):
     write("mine.py", WRONG_ABS)
     run = cli("run", "abs", "--plugin=mine.py", "--gtest_fail_fast")
-    line = run.failures[run.failed[0]].rpartition("rerun: ")[2]
-    assert line.startswith("opcase run abs --bundled --backend=mine") and len(line) < 150
-    assert cli(*shlex.split(line)[1:]).failed == run.failed
+    rerun = rerun_arguments(run.out)
+    assert rerun[:4] == ["run", "abs", "--bundled", "--backend=mine"]
+    assert len(shlex.join(["opcase", *rerun])) < 150
+    assert cli(*rerun).failed == run.failed
 
 
 def test_keywords_agree_with_python_or_are_refused():
@@ -69,11 +71,10 @@ def test_a_malformed_expression_is_misuse(expression):
 def test_paths_may_start_with_a_dash(cli, write):
     write("-a.prototxt", 'op_name: "abs"')
     write("-mine.py", WRONG_ABS)
-    run = cli(
-        "run", "--gtest_output=json:cli-report.json", "--plugin=-mine.py", "--", "-a.prototxt"
-    )
-    line = run.failures["abs._a/mine"].rpartition("rerun: ")[2]
-    assert cli(*shlex.split(line)[1:]).failed == run.failed
+    # The fixture would put its flag for the report last, where it would be a path.
+    report = "--gtest_output=json:cli-report.json"
+    run = cli("run", report, "--plugin=-mine.py", "--", "-a.prototxt")
+    assert cli(*rerun_arguments(run.failures["abs._a/mine"])).failed == run.failed
 
 
 def test_a_source_file_may_start_with_a_dash(cli, write, repo):

@@ -1,13 +1,10 @@
 """Failures that need earlier calls, and neighbouring calls that go wrong."""
 
-import shlex
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 import opcase
+from rerun_lines import rerun_arguments
 
 REMEMBERING = """
 import opcase
@@ -36,7 +33,7 @@ def test_the_earlier_test_is_named_and_the_rerun_line_fails(cli, write):
     run = cli("run", "--plugin=mine.py")
     words = "it passes alone in a fresh process, and fails after copy.sizes_n4/mine\n"
     assert words in run.out
-    again = cli(*shlex.split(run.out.partition("rerun: opcase ")[2].splitlines()[0]))
+    again = cli(*rerun_arguments(run.out))
     assert (again.passed, again.failed) == (["copy.sizes_n4/mine"], ["copy.sizes_n7/mine"])
 
 
@@ -45,15 +42,14 @@ def test_the_rerun_line_keeps_a_shuffled_order(cli, write):
     flags = ["--plugin=mine.py", "--gtest_shuffle"]
     runs = (cli("run", *flags, f"--gtest_random_seed={seed}") for seed in range(1, 20))
     run = next(run for run in runs if run.failed)
-    again = cli(*shlex.split(run.out.partition("rerun: opcase ")[2].splitlines()[0]))
+    again = cli(*rerun_arguments(run.out))
     assert (again.passed, again.failed) == (["copy.sizes_n7/mine"], ["copy.sizes_n3/mine"])
 
 
-def test_pytest_names_it_too(write, tmp_path):
+def test_pytest_names_it_too(write, run_pytest):
     remembering(write, culprit=3, victim=4)
-    command = [sys.executable, "-m", "pytest", "cases", "--opcase-plugin=mine.py"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "and fails after copy.sizes_n3/mine" in done.stdout
+    _, out = run_pytest("cases", "--opcase-plugin=mine.py")
+    assert "and fails after copy.sizes_n3/mine" in out
 
 
 def test_a_failure_of_its_own_is_not_blamed_on_another_test(cli, write):

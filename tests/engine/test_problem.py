@@ -35,6 +35,7 @@ def test_a_right_kernel_passes():
     assert registry.op("unregistered") is None
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_failure_is_data():
     def ignores_strides(x, gain):
         return np.float32(gain) * np.lib.stride_tricks.as_strided(x, x.shape, (4,)) ** 3

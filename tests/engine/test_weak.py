@@ -19,7 +19,7 @@ def test_weak_cases_warn_and_can_fail(cli, write, reference):
     for word, text in WEAK.items():
         write(f"cases/{word}.prototxt", text)
     run = cli("run", *reference)
-    assert run.code == 0
+    assert (run.code, len(run.tests)) == (0, len(WEAK)) and "weak case" in run.out
     for test in run.tests.values():
         assert test["file"].removesuffix(".prototxt").removeprefix("cases/") in test["warnings"]
     assert len(cli("run", *reference, "--fail-on-weak").failed) == len(WEAK)

@@ -66,6 +66,7 @@ def test_one_rounded_row_sum_moves_a_whole_row_and_is_no_drift():
     for seed in range(12):
         trial = Trial(rms_norm, normal((1, 4096), BFLOAT16, sigma=0.9, seed=seed))
         assert trial.passes(stepwise)
+    # Some rows look like a drift, and take further calls to clear.
     assert 12 + 4 < len(calls) < 12 * 8
 
 

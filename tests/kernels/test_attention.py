@@ -2,14 +2,11 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcase_kernels.attention import op
 from opcase_kernels.attention.torch_calls import CALLS
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
+from seeded import normal
+from translated_calls import Translated
 
 
 def close(got, expected):
@@ -58,37 +55,25 @@ def test_a_ragged_batch_matches_each_sequence_on_its_own(align):
     assert not dk[0, :, 2:].any() and not dv[0, :, 2:].any()
 
 
-class Replay(TorchDispatchMode):
-    """Runs the reference on each call that the translators record."""
-
-    def __init__(self):
-        super().__init__()
-        self.results = {}
-
-    def record(self, name, inputs, params):
-        arrays = {"mask": None} | {key: tensor.detach().numpy() for key, tensor in inputs.items()}
-        self.results[name] = getattr(op, name)(**arrays, kv_lengths=None, **params)
-
-    def __torch_dispatch__(self, call, types, args=(), kwargs=None):
-        if translate := CALLS.get(call.overloadpacket.__name__):
-            translate(self.record, *args, **kwargs or {})
-        return call(*args, **kwargs or {})
+def replayed(call):
+    return getattr(op, call.op)(**{"mask": None} | call.inputs, kv_lengths=None, **call.params)
 
 
 @pytest.mark.parametrize("options", [{"is_causal": True, "scale": 0.9}, {"mask": normal(3, 5)}])
 def test_captured_calls_replay_to_what_torch_computed(options):
-    with Replay() as replay:
+    with Translated(CALLS) as seen:
         expected = torchs(Q, K, -K, np.cos(Q), **options)
-    close((replay.results["attention"], *replay.results["attention_backward"]), expected)
+    y, gradients = map(replayed, seen.calls)
+    close((y, *gradients), expected)
 
 
 def test_a_call_with_dropout_is_not_captured():
     q = torch.tensor(Q)
-    with torch.inference_mode(), Replay() as replay:
+    with torch.inference_mode(), Translated(CALLS) as seen:
         scaled_dot_product_attention(q, q, q, dropout_p=0.5)
-        assert not replay.results
+        assert not seen.calls
         scaled_dot_product_attention(q, q, q)
-    assert list(replay.results) == ["attention"]
+    assert [call.op for call in seen.calls] == ["attention"]
 
 
 def test_every_call_is_one_that_torch_has():

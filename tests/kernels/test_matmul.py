@@ -4,12 +4,13 @@ import torch
 
 from opcase_kernels.matmul.op import matmul
 from opcase_kernels.matmul.torch_calls import CALLS
+from seeded import normal
 
 aten = torch.ops.aten
 
 
 def draw(*shape):
-    return torch.from_numpy(np.random.default_rng(shape).normal(size=shape))
+    return torch.from_numpy(normal(*shape))
 
 
 @pytest.mark.parametrize("is_trans_a", [False, True])

@@ -5,14 +5,11 @@ from torch.nn import functional
 
 from opcase_kernels.normalization import op
 from opcase_kernels.normalization.torch_calls import CALLS
+from seeded import normal
 
 
 def close(got, expected):
     np.testing.assert_allclose(got, expected.detach(), rtol=0, atol=1e-13)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
 
 
 @pytest.mark.parametrize(

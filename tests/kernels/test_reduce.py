@@ -45,7 +45,9 @@ def test_reference_gives_what_pytorch_gave_for_a_recorded_call(name, x, argument
     del params["keep_dims"]
     dtype = str(x.dtype).removeprefix("torch.")
     results = reference(recorded.numpy(), tuple(expected[0].shape), dtype, **params)
-    for got, wanted in zip(results[name.startswith("arg") :], expected, strict=False):
+    if name.startswith("arg"):
+        results = results[1:]  # PyTorch gives the indices alone
+    for got, wanted in zip(results, expected, strict=False):
         np.testing.assert_allclose(got, wanted, atol=1e-13)
 
 

@@ -4,13 +4,10 @@ import torch
 
 import opcase
 from opcase_kernels.rotary.op import rotary_embedding
+from seeded import normal
 
 ANGLES = np.outer(np.arange(20), 100.0 ** -np.linspace(0, 1, 3))
 COS, SIN = np.cos(ANGLES), np.sin(ANGLES)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

@@ -2,31 +2,14 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import opcase
 from opcase_kernels.softmax import op
 from opcase_kernels.softmax.torch_calls import CALLS
+from seeded import normal
+from translated_calls import Translated
 
 close = np.testing.assert_allclose
-
-
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def record(self, name, inputs, params):
-        self.seen.append((name, inputs, params))
-
-    def __torch_dispatch__(self, call, types, args=(), kwargs=None):
-        if translate := CALLS.get(call.overloadpacket.__name__):
-            translate(self.record, *args, **kwargs or {})
-        return call(*args, **kwargs or {})
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
@@ -72,10 +55,10 @@ def test_a_target_that_is_no_class_is_refused():
 
 def test_captured_softmax_calls_the_last_axis_minus_one():
     x = torch.tensor(normal(2, 3), requires_grad=True)
-    with Calls() as calls:
+    with Translated(CALLS) as seen:
         x.softmax(1).sum().backward()
         x.softmax(0)
-    assert [(name, params["axis"]) for name, _, params in calls.seen] == [
+    assert [(name, params["axis"]) for name, _, params in seen.calls] == [
         ("softmax", -1),
         ("softmax_backward", -1),
         ("softmax", 0),
@@ -84,30 +67,31 @@ def test_captured_softmax_calls_the_last_axis_minus_one():
 
 def test_captured_cross_entropy_replays_to_what_torch_computed():
     logits = torch.tensor(normal(3, 5), requires_grad=True)
-    with Calls() as calls:
+    with Translated(CALLS) as seen:
         loss = functional.cross_entropy(logits, torch.tensor([1, 0, 4]), ignore_index=0)
         loss.backward()
-    for (name, inputs, params), expected in zip(calls.seen, (loss, logits.grad), strict=True):
-        arrays = {key: tensor.detach().numpy() for key, tensor in inputs.items()}
-        close(getattr(op, name)(**arrays, weight=None, **params), expected.detach(), atol=1e-14)
+    for (name, inputs, params), expected in zip(seen.calls, (loss, logits.grad), strict=True):
+        close(getattr(op, name)(**inputs, weight=None, **params), expected.detach(), atol=1e-14)
 
 
 def test_nll_loss_of_other_values_is_not_cross_entropy():
-    with Calls() as calls:
+    with Translated(CALLS) as seen:
         functional.nll_loss(torch.tensor(normal(3, 5)), torch.tensor([1, 0, 4]))
-    assert calls.seen == []
+    assert seen.calls == []
 
 
-def test_a_plain_softmax_passes_the_bundled_cases_in_every_dtype(cli, tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import numpy as np\n"
-        "import opcase\n"
-        "@opcase.kernel('softmax', backend='mine')\n"
-        "def f(x):\n"
-        "    e = np.exp(x - x.max(-1, keepdims=True))\n"
-        "    total = e.sum(-1, keepdims=True, dtype=np.promote_types(x.dtype, 'f4'))\n"
-        "    return e / total.astype(x.dtype)\n"
-    )
+def test_a_plain_softmax_passes_the_bundled_cases_in_every_dtype(cli, write):
+    source = """
+        import numpy as np
+        import opcase
+
+        @opcase.kernel("softmax", backend="mine")
+        def softmax(x):
+            e = np.exp(x - x.max(-1, keepdims=True))
+            total = e.sum(-1, keepdims=True, dtype=np.promote_types(x.dtype, "f4"))
+            return e / total.astype(x.dtype)
+    """
+    write("mine.py", source)
     run = cli("run", "--plugin", "mine.py")
     assert run.code == 0, run.out
     assert len(run.passed) >= 50

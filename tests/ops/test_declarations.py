@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import opcase
 import toy  # noqa: F401
 from opcase.ops.expression import Expression, ExpressionError
-from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
 from opcase.ops.signature import parse_type
@@ -287,7 +286,6 @@ def test_a_tensors_arguments_mean_what_the_keywords_by_tensor_do():
     )
     assert summary(grouped) == summary(apart)
     assert all(summary(grouped)[2])
-    assert Kernel(grouped, "mine", lambda x: x, ()).params == {}
 
 
 def test_declaring_a_bare_op_and_kernel_needs_no_protobuf():

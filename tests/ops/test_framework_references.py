@@ -17,7 +17,7 @@ SIGNATURE = {
     "defaults": {"rows": 6, "n": 70},
     "differentiable": ["x", "weight"],
 }
-FRAMEWORKS = pytest.mark.parametrize("framework", ["torch", "jax"])
+each_framework = pytest.mark.parametrize("framework", ["torch", "jax"])
 
 
 @opcase.op(**SIGNATURE, framework="torch")
@@ -33,7 +33,7 @@ def jax_norm(x, weight, *, eps: float = 1e-6):
     return weight * normal.astype(x.dtype)
 
 
-@FRAMEWORKS
+@each_framework
 def test_the_reference_and_its_gradients_are_float64s_closed_forms(framework):
     case = make_case(f"{framework}_norm_backward", F="float32")
     x, weight, dy = (values.astype(float) for values in case.inputs().values())
@@ -45,7 +45,7 @@ def test_the_reference_and_its_gradients_are_float64s_closed_forms(framework):
     np.testing.assert_allclose(forward.expected()["y"], weight * x * scale, rtol=1e-14)
 
 
-@FRAMEWORKS
+@each_framework
 def test_a_kernel_may_round_each_step_of_the_reference(framework):
     library = {"torch": torch, "jax": jnp}[framework]
 
@@ -123,7 +123,7 @@ def test_a_custom_vjp_is_tested_through_the_backward_op():
     assert "dx: " in case.run(kernel(1.001), framework="jax").message
 
 
-@FRAMEWORKS
+@each_framework
 def test_a_case_gives_its_inputs_in_a_framework(framework):
     case = make_case("torch_norm", F="bfloat16", rows=2)
     x = case.inputs(framework)["x"]

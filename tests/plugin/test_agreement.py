@@ -1,9 +1,10 @@
 """pytest and the command line find the same tests and give them the same verdicts."""
 
 import re
-import shlex
 
 import pytest
+
+from rerun_lines import rerun_arguments
 
 SQRT = 'op_name: "sqrt"'
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
@@ -14,10 +15,6 @@ WRONG = 'import opcase\nopcase.kernel("sqrt", "mine")(lambda x: 0 * x)\n'
 
 def named(outcome, out):
     return sorted(re.findall(rf"^{outcome} \S+::(\S+)", out, re.MULTILINE))
-
-
-def rerun_line(out):
-    return shlex.split(re.search(r"^rerun: opcase (.*)", out, re.MULTILINE)[1])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +81,7 @@ def test_colliding_stems_have_the_command_lines_names(run_pytest, cli, write):
     write("a_test.py", "def test_fails(): assert False")
     _, out = run_pytest()
     assert named("XFAIL", out) == ["sqrt.a_same/mine"]
-    assert cli(*rerun_line(out)).failed == ["sqrt.b_same/mine"]
+    assert cli(*rerun_arguments(out)).failed == ["sqrt.b_same/mine"]
     assert named("FAILED", run_pytest("--lf")[1]) == ["sqrt.b_same/mine", "test_fails"]
     by_id = run_pytest("cases/b/same.prototxt::sqrt.b_same/mine")[1]
     assert named("FAILED", by_id) == ["sqrt.b_same/mine"]
@@ -155,5 +152,5 @@ def test_cases_that_norecursedirs_hides_are_named(run_pytest, write):
 def test_the_rerun_line_of_a_conftests_kernel_runs(run_pytest, cli, write, files):
     for name, text in {**files, "cases/a.prototxt": SQRT}.items():
         write(name, text)
-    run = cli(*rerun_line(run_pytest("cases")[1]))
+    run = cli(*rerun_arguments(run_pytest("cases")[1]))
     assert (run.code, run.failed) == (1, ["sqrt.a/mine"])

@@ -1,7 +1,6 @@
 """`opcase report` and --failed account for every test."""
 
 import json
-import shlex
 import signal
 import sys
 
@@ -10,6 +9,7 @@ import pytest
 from opcase.options import Options
 from opcase.records import Test as Described
 from opcase.workflows.rerun import RerunCommands
+from rerun_lines import rerun_arguments
 
 RIGHT = 'op_name: "stunt"'
 WRONG = RIGHT + ' param { name: "act" strings: "wrong" }'
@@ -110,7 +110,7 @@ def test_a_failure_is_remembered_until_that_test_passes(run, cli, write):
     write("cases/a/same.prototxt", WRONG)
     write("cases/same/same.prototxt", WRONG)
     write("cases/c.prototxt", WRONG)
-    pasted = shlex.split(run().failures["stunt.c/toy"].partition("rerun: opcase")[2])
+    pasted = rerun_arguments(run().failures["stunt.c/toy"])
     write("cases/c.prototxt", RIGHT)
     assert cli(*pasted).code == 0
     # Without its namesake, the test has another name.

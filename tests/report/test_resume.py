@@ -9,7 +9,7 @@ import pytest
 
 SQRT = 'op_name: "sqrt"'
 RIGHT, WRONG = "FACTOR = 1\n", "FACTOR = 1000\n"
-NO_COMPILER = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 
 def plugin(factor, top="", backend="mine", before="pass"):
@@ -93,7 +93,7 @@ def test_a_module_that_failed_to_import(resume, write):
     assert resume(kept=0) == 0
 
 
-@NO_COMPILER
+@needs_cc
 @pytest.mark.parametrize("when", ["top", "before"], ids=["on import", "in the kernel"])
 def test_a_shared_library_that_a_plugin_loads(resume, write, tmp_path, when):
     def build(factor):
@@ -107,7 +107,7 @@ def test_a_shared_library_that_a_plugin_loads(resume, write, tmp_path, when):
     assert resume(kept=0) == 1
 
 
-@NO_COMPILER
+@needs_cc
 def test_a_compiled_kernel_is_kept_until_its_source_changes(resume, write, tmp_path_factory):
     source = """
         #include <opcase.h>

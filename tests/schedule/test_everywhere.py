@@ -1,7 +1,6 @@
 """One suite gives the same verdicts however it is spread out."""
 
 import subprocess
-import sys
 from collections import Counter
 
 import junitparser
@@ -56,9 +55,9 @@ def test_in_three_shards(cli, suite, tmp_path):
     assert verdicts(tmp_path / "r.xml") == EXPECTED
 
 
-def test_under_xdist(suite, tmp_path):
+def test_under_xdist(run_pytest, suite, tmp_path):
     flags = ["-n2", "--opcase-plugin=plugins/entry.py", "--opcase-workers", "--junitxml=r.xml"]
-    subprocess.run([sys.executable, "-m", "pytest", "cases", *flags], cwd=tmp_path, check=False)
+    run_pytest("cases", *flags)
     assert verdicts(tmp_path / "r.xml") == EXPECTED
 
 

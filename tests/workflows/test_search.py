@@ -1,11 +1,11 @@
-import shlex
-
 import pytest
 
 import opcase
+import toy  # noqa: F401 (declares the op of the shrunk cases)
+from rerun_lines import rerun_arguments
 
 KERNELS = """
-    import os, random, time
+    import os, time
     import numpy as np
     import opcase
 
@@ -42,9 +42,9 @@ KERNELS = """
 
     @kernel
     def flaky(x, lengths):
-        with open("count", "a") as count:
+        with open("count", "a") as count:  # it is wrong on the first call of all processes
             count.write("x")
-            return right(x, lengths) + (count.tell() % 3 == 1 and count.tell() < 3)
+            return right(x, lengths) + (count.tell() == 1)
 """
 LARGE = """op_name: "ragged_sum" size { name: "rows" ints: 32 } size { name: "cols" ints: 380 }
     input { id: "lengths" dtype: DTYPE_INT64 }"""
@@ -56,29 +56,29 @@ def flags(write, toy_plugin):
     return toy_plugin, f"--plugin={write('kernels.py', KERNELS)}", "--no-check=index-type"
 
 
-def written(tmp_path, load):
+def written(tmp_path):
     (path,) = (tmp_path / "shrunk").rglob("*.prototxt")
     return path, opcase.load(path)[0]
 
 
-def test_shrinking_finds_the_edge_and_says_so(cli, flags, tmp_path, load):
+def test_shrinking_finds_the_edge_and_says_so(cli, flags, tmp_path):
     run = cli("shrink", "ragged_sum.large/tile", *flags)
     assert run.code == 0
     assert (
         "passes at cols=32, fails at cols=33" in run.out and "only with int64 (lengths)" in run.out
     )
-    path, case = written(tmp_path, load)
+    path, case = written(tmp_path)
     assert case.spec["x"].shape == (1, 33) and not case.inputs()["x"].any()
     assert len(path.read_text().splitlines()) < 30
-    assert cli(*shlex.split(run.out.partition("rerun: ")[2])[1:]).code == 1
+    assert cli(*rerun_arguments(run.out)).code == 1
 
 
-def test_shrinking_closes_in_on_a_value_wherever_it_is(cli, flags, write, tmp_path, load):
+def test_shrinking_closes_in_on_a_value_wherever_it_is(cli, flags, write, tmp_path):
     values = [7 if at == 3 * 50 + 29 else 1 for at in range(5 * 50)]
     tensor = f'input {{ id: "x" shape {{ dims: [5, 50] }} value_f: {values} }}'
     case = write("a.prototxt", f'op_name: "ragged_sum" {tensor}')
     assert cli("shrink", case, *flags, "--backend=one_value").code == 0
-    assert written(tmp_path, load)[1].inputs()["x"].tolist() == [[7]]
+    assert written(tmp_path)[1].inputs()["x"].tolist() == [[7]]
 
 
 def test_a_slow_test_is_not_repeated_at_full_size(cli, flags, tmp_path):
@@ -87,9 +87,9 @@ def test_a_slow_test_is_not_repeated_at_full_size(cli, flags, tmp_path):
 
 
 @pytest.mark.parametrize(("backend", "cause"), [("crashes", "crash"), ("hangs", "timeout")])
-def test_crashes_and_hangs_shrink_from_a_run(cli, flags, tmp_path, load, backend, cause):
+def test_crashes_and_hangs_shrink_from_a_run(cli, flags, tmp_path, backend, cause):
     assert cli("run", *flags, "--backend", backend, "--shrink", "--timeout=0.5").code == 1
-    path, case = written(tmp_path, load)
+    path, case = written(tmp_path)
     assert case.spec["x"].shape[0] == 3 and case.spec["x"].size <= 3
     (again,) = cli("run", path, *flags, "--backend", backend, "--timeout=0.5").tests.values()
     assert again["cause"] == cause
@@ -122,11 +122,11 @@ def test_a_spent_budget_still_gives_a_failing_file(cli, flags):
     assert cli("run", "out.prototxt", *flags, "--backend=tile").code == 1
 
 
-def test_fuzzing_is_seeded_and_saves_a_shrunk_failure(cli, flags, tmp_path, load):
+def test_fuzzing_is_seeded_and_saves_a_shrunk_failure(cli, flags, tmp_path):
     command = ["fuzz", "ragged_sum", *flags, "--count=150", "--seed=3"]
     first = cli(*command, "--backend=tile")
     assert first.code == 1 and "1 distinct failure" in first.out
-    assert written(tmp_path, load)[1].spec["x"].shape == (1, 33)
+    assert written(tmp_path)[1].spec["x"].shape == (1, 33)
     assert cli(*command, "--backend=tile").out == first.out
     clean = cli(*command, "--backend=right")
     assert clean.code == 0 and "150 passed" in clean.out
