@@ -2,14 +2,13 @@
 
 import itertools
 import os
-import shlex
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import opcase
+from rerun_lines import rerun_arguments
 
 PLUGIN = """
 import numpy as np
@@ -24,6 +23,21 @@ def kernel(x):
     BODY
     return x.sum(axis=1, dtype=np.float64).astype(x.dtype)
 """
+
+
+@opcase.op(inputs={"x": "float16[n]", "dy": "float16[n]"}, outputs={"dx": "float16[n]"})
+def through_tanh(x, dy):
+    return dy * (1 - np.tanh(x) ** 2)
+
+
+@opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
+def leading_two(x):
+    return x[:, :2].sum(axis=1)
+
+
+@opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
+def first_two(x):
+    return (x * np.array([1, 1, 0], x.dtype)).sum(axis=1)
 
 
 @pytest.fixture
@@ -43,7 +57,7 @@ def listed(cli, *flags, **options):
     return [line.strip().partition("/")[0] for line in lines if line.startswith("  ")]
 
 
-def test_a_right_kernel_passes_all_of_them_in_little_memory(cli, total, executable, tmp_path):
+def test_a_right_kernel_passes_all_of_them_in_little_memory(total, executable, tmp_path):
     command = [executable, "run", total(), "--thorough", "--in-process", "--fail-on-skip"]
     process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
     out = process.stdout.read()
@@ -53,7 +67,7 @@ def test_a_right_kernel_passes_all_of_them_in_little_memory(cli, total, executab
     assert usage.ru_maxrss < 1 << 20  # in KiB
 
 
-def test_names_are_the_same_however_they_are_asked_for(cli, total, write, tmp_path):
+def test_names_are_the_same_however_they_are_asked_for(cli, run_pytest, total, write, tmp_path):
     names = listed(cli, total(), "--thorough", env={"PYTHONHASHSEED": "1"})
     assert len(names) == len(set(names)) > 50
     assert listed(cli, total()) == ["small"]
@@ -62,13 +76,8 @@ def test_names_are_the_same_however_they_are_asked_for(cli, total, write, tmp_pa
     assert listed(cli, env={"PYTHONHASHSEED": "2"}) == ["another", *names]
     (tmp_path / "pyproject.toml").unlink()
     flags = ["--opcase-plugin=mine.py", "--opcase-thorough", "--collect-only", "-q"]
-    collected = subprocess.run(
-        [sys.executable, "-m", "pytest", "cases", *flags],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    ids = [line.partition("::total.")[2] for line in collected.stdout.splitlines() if "::" in line]
+    _, collected = run_pytest("cases", *flags)
+    ids = [line.partition("::total.")[2] for line in collected.splitlines() if "::" in line]
     assert sorted(ids) == sorted(f"{name}/mine" for name in ["another", *names])
 
 
@@ -79,12 +88,12 @@ def test_they_stay_inside_what_the_kernel_declares(cli, total):
     assert not any(word in names for word in ("rows_65543", "nan", "inf", "expanded"))
 
 
-def test_a_derived_failure_has_a_rerun_line_and_shrinks(cli, total, tmp_path):
+def test_a_derived_failure_has_a_rerun_line_and_shrinks(cli, total):
     plugin = total("x = x[:, :1024]")
     run = cli("run", plugin, "--thorough", "--gtest_filter=*size_cols_4099*")
-    line = run.out.partition("rerun: opcase ")[2].splitlines()[0]
-    assert cli(*shlex.split(line)).failed == ["total.thorough_size_cols_4099/mine"]
-    shrunk = cli(*shlex.split(line), "--shrink")
+    rerun = rerun_arguments(run.out)
+    assert cli(*rerun).failed == ["total.thorough_size_cols_4099/mine"]
+    shrunk = cli(*rerun, "--shrink")
     assert "passes at cols=1024, fails at cols=1025" in shrunk.out
     assert len(cli("run", "shrunk", plugin).failed) == 1
 
@@ -195,7 +204,7 @@ def test_negative_strides_index_a_cases_values_from_their_end(load, judge):
 @pytest.mark.parametrize(
     ("values", "kernel", "passes"),
     [
-        # The reference's 0 times NaN is no meaning, and nor is a kernel's.
+        # The last column is multiplied by zero. Whether its NaN spreads is left to the kernel.
         ("[1, 2, nan]", lambda x: x[:, :2].sum(axis=1), True),
         ("[1, 2, inf]", lambda x: x[:, :2].sum(axis=1) + 0 * x[:, 2], True),
         ("[1, 2, nan]", lambda x: x[:, 0].copy(), False),
@@ -262,21 +271,6 @@ def test_a_kernel_that_declines_large_values_meets_none_in_many_short_rows(cli, 
     assert (run.code, len(run.passed)) == (0, 1), run.out
 
 
-@opcase.op(inputs={"x": "float16[n]", "dy": "float16[n]"}, outputs={"dx": "float16[n]"})
-def through_tanh(x, dy):
-    return dy * (1 - np.tanh(x) ** 2)
-
-
-@opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
-def leading_two(x):
-    return x[:, :2].sum(axis=1)
-
-
-@opcase.op(inputs={"x": "float32[rows, 3]"}, outputs={"y": "float32[rows]"})
-def first_two(x):
-    return (x * np.array([1, 1, 0], x.dtype)).sum(axis=1)
-
-
 @pytest.mark.parametrize(
     ("declared", "words"),
     [
@@ -312,3 +306,40 @@ def test_a_c_kernel_gets_thread_counts_and_reversed_tensors_and_can_decline(cli,
     run = cli("run", "--library", write("k.c", source), *flags, env={"OMP_NUM_THREADS": "1"})
     assert run.passed == ["abs.a/few"]
     assert "set the flag OPCASE_NO_THREAD_COUNTS" in run.failures["abs.a/any"]
+
+
+def test_an_output_whose_size_depends_on_the_data_meets_no_unlisted_nan(cli, write):
+    plugin = """
+        import numpy as np
+        import opcase
+
+        @opcase.op(inputs={"x": "float32[n]"}, outputs={"y": "float32[?]"})
+        def positives(x):
+            return x[x > 0]
+
+        opcase.kernel("positives", "keeps_nan")(lambda x: x[~(x <= 0)])
+    """
+    write("cases/a.prototxt", 'op_name: "positives"')
+    write(
+        "cases/b.prototxt",
+        'op_name: "positives" thorough: true input { value_f: [1, -inf, 2, 0, 3] }',
+    )
+    run = cli("run", "--plugin", write("p.py", plugin), "--thorough", "-k", "not size")
+    assert run.code == 0, run.out
+    assert "positives.thorough_x_0_prefix_row/keeps_nan" in run.passed
+
+
+@pytest.mark.parametrize(("sign", "passes"), [(-1, True), (1, False)])
+def test_infinity_times_a_difference_may_be_nan_but_not_times_a_product(judge, sign, passes):
+    def gained(x, gain):
+        return (x - x.mean() if sign < 0 else x * x.mean()) * gain
+
+    def term_by_term(x, gain):
+        with np.errstate(invalid="ignore"):
+            return x * gain - x.mean() * gain if sign < 0 else gained(x, gain) + (gain - gain)
+
+    opcase.op(inputs={"x": "float32[n]", "gain": "float32[n]"}, outputs={"y": "float32[n]"})(gained)
+    case = """op_name: "gained" thorough: true
+    input { id: "x" shape { dims: 3 } value_f: [1, 2, 6] }
+    input { id: "gain" shape { dims: 3 } value_f: [inf, 1, inf] }"""
+    assert bool(judge(case, term_by_term)) == passes
