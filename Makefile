@@ -31,7 +31,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmarks: .venv/installed-benchmarks
+benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/runner_speed.py
 	$(BIN)/python benchmarks/model_sized.py
 	$(BIN)/python benchmarks/scaling.py
@@ -39,6 +39,7 @@ benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/verdict_subtle.py
 	$(BIN)/python benchmarks/verdict_outside.py
+	$(BIN)/python benchmarks/verdict_thorough.py
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/public_reports.py
 	$(BIN)/python benchmarks/search.py
@@ -52,10 +53,6 @@ benchmarks: .venv/installed-benchmarks
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev]'
 	touch $@ .venv/installed
-
-.venv/installed-benchmarks: .venv/installed-dev
-	$(BIN)/pip install --quiet --no-compile --editable '.[benchmarks]'
-	touch $@
 
 .venv-oldest/installed: $(INPUTS) .ci/oldest.txt
 	$(OLDEST_PYTHON) -m venv .venv-oldest

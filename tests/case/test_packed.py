@@ -276,3 +276,9 @@ def test_a_c_kernel_is_shrunk_and_dumped(cli, write, tmp_path):
     assert len(run.passed) == len(run.failed) == 2
     (dumped,) = tmp_path.glob("dumps/*small*/input_q.npy")
     assert np.load(dumped).shape == (1, 2) and np.load(dumped).min() < 0
+
+
+def test_bfloat16s_limits_are_those_of_ml_dtypes():
+    info = ml_dtypes.finfo(ml_dtypes.bfloat16)
+    limits = float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)
+    assert float_limits("bfloat16") == limits

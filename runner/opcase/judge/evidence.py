@@ -26,8 +26,6 @@ LARGEST_ROUNDING = 2.0**-10
 _CANCELLING = 16
 # The term for cancellation covers a sum of up to this number squared as one step.
 _GROWTH_OF_A_STEP = 16
-# Written out, so that a float32 test need not import the library that has the type.
-_BFLOAT16_ROUNDOFF = 2.0**-8
 
 
 class Stage(NamedTuple):
@@ -74,7 +72,7 @@ class Evidence:
         self.oracle, self.name, self.declared = oracle, name, declared
         self.part, self.grid = PARTS.get(dtype, dtype), Grid.of(dtype)
         self.is_stored = stored is not None
-        self.is_code = self.grid.roundoff > _BFLOAT16_ROUNDOFF
+        self.is_code = self.grid.roundoff > Grid.of("bfloat16").roundoff
         self.narrow = self._narrow_arithmetic()
         self.expected = oracle.expected[name] if stored is None else self._repaired(widened(stored))
         self.flat = as_wide(self.expected).reshape(-1)

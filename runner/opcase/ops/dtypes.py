@@ -100,6 +100,9 @@ def name_of(dtype: np.dtype[Any]) -> str:
 @cache
 def float_limits(name: str) -> tuple[float, float, float]:
     """Unit roundoff, smallest positive value and largest finite value of a float type."""
+    # Float32 tests ask about this type too, and ml_dtypes 0.7 takes a second to import.
+    if name == "bfloat16":
+        return 2.0**-8, 2.0**-133, (2 - 2.0**-7) * 2.0**127
     part = DTYPES[name].part
     info = import_module(part.module).finfo(numpy_dtype(part.name))
     return float(info.eps) / 2, float(info.smallest_subnormal), float(info.max)

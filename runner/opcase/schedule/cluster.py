@@ -63,9 +63,7 @@ class Cluster(Executor):
         for name in _DASK_LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
-            self._client = distributed.Client(
-                schedule.scheduler, timeout=_CONNECTING, set_as_default=False
-            )
+            self._client = _connected(schedule.scheduler)
             has_only_unsuitable_workers = not self._threads() and self._suitable
         except (OSError, ValueError, TypeError, RuntimeError, _ClusterLost) as error:
             raise UsageError(f"cannot use the scheduler at {schedule.scheduler}: {error}") from None
@@ -203,6 +201,18 @@ class Cluster(Executor):
             )
         with suppress(Exception):
             self._client.close(timeout=_TICK)
+
+
+def _connected(address: str) -> Any:
+    """A client that failed to start, if left open, would hold up Python's exit for 20 seconds."""
+    client = distributed.Client.__new__(distributed.Client)
+    try:
+        client.__init__(address, timeout=_CONNECTING, set_as_default=False)
+    except Exception:
+        with suppress(Exception):
+            client.close(timeout=_TICK)
+        raise
+    return client
 
 
 def _new_key() -> str:
