@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opcase
-from opcase.ops.dtypes import DTYPES, PACKED, every_value, numpy_dtype
+from opcase.ops.dtypes import DTYPES, PACKED, every_value, float_limits, numpy_dtype
 from opcase.ops.packing import packed, unpacked
 
 CODES = sorted(PACKED)
