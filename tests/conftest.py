@@ -17,6 +17,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 _backend_numbers = itertools.count()
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that the run does not end with one core waiting for another."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
 @dataclass
 class Run:
     """A finished `opcase` command. `tests` has the JSON report's entries, by full name."""
