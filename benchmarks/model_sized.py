@@ -1,6 +1,6 @@
 """opcase on model-sized cases, each beside the script that its user would otherwise write.
 
-    python benchmarks/model_sized.py [attention wrong rms_norm matmul files agrees]
+    python benchmarks/model_sized.py [attention wrong rms_norm matmul files reruns agrees]
 
 The script makes bfloat16 inputs, runs the same PyTorch kernel, runs it again in float64 and calls
 `assert_close`. Both are timed from start to exit, with every default check on.
@@ -93,17 +93,44 @@ def matmul():
     compare("matmul of 4096³", "matmul", "matmul", dict.fromkeys("ab", (4096, 4096)), 1)
 
 
-def files():
-    Path("files").mkdir()
-    for seed in range(5000):
+def small_files(count):
+    folder = Path(f"files_{count}")
+    folder.mkdir()
+    for seed in range(count):
         text = f'op_name: "abs" seed: {seed} input {{ shape {{ dims: 1024 }} }}'
-        Path("files", f"case_{seed}.prototxt").write_text(text)
+        (folder / f"case_{seed}.prototxt").write_text(text)
+    return folder
+
+
+def files():
     Path("test_peer.py").write_text(PEER_TESTS)
     peer = command("env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest", "-q")
-    run = (OPCASE, "run", "files", "-j2")
+    run = (OPCASE, "run", small_files(5000), "-j2")
     ours, bare, theirs = best_of(ROUNDS, command(*run), command(*run, "--no-check=reruns"), peer)
     row("5,000 small case files, `-j 2`", ours, "pytest", theirs, 1)
     row("The same without reruns", bare, "pytest", theirs, 1)
+
+
+def reruns():
+    """What each rerun adds to a small test that has no other. Many short turns see past noise."""
+    import opcase
+
+    names = ["repeat", "fresh-data", "strided", "misaligned", "fence", "history"]
+    count = 20
+    folder = small_files(count)
+
+    def only(kept):
+        def run():
+            unchecked = [name for name in names if name != kept]
+            (folder / "pyproject.toml").write_text(f"[tool.opcase]\nno-check = {unchecked}")
+            assert all(case.run().status == "passed" for case in opcase.load(folder))
+
+        return run
+
+    bare, *times = best_of(30 * ROUNDS, only(None), *map(only, names)) * 1e3 / count
+    for name, time in zip(names, times, strict=True):
+        added = time - bare
+        print(f"| {name} | {added:.2f} ms | no reruns: {bare:.2f} ms | {added / bare:.2f} | |")
 
 
 def agrees():
@@ -126,7 +153,8 @@ def agrees():
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 if __name__ == "__main__":
-    rows = {each.__name__: each for each in (attention, wrong, rms_norm, matmul, files, agrees)}
+    works = (attention, wrong, rms_norm, matmul, files, reruns, agrees)
+    rows = {each.__name__: each for each in works}
     print("| Work | opcase | Peer | Ratio | Target ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
