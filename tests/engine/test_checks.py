@@ -337,3 +337,15 @@ def test_a_kernel_that_needs_an_optional_input_is_told_how_to_say_so(judge):
     assert judge(AFFINE, needs_bias, where="bias.present").status == "skipped"
     unrelated = judge(AFFINE, lambda x, bias: 1 / 0)
     assert "bias.present" not in unrelated.message
+
+
+def test_every_modified_input_is_named(judge):
+    def swaps_its_inputs(a, b):
+        a[...], b[...] = b.copy(), a.copy()
+        return a + b
+
+    opcase.op(
+        name="sum_of_two", inputs=dict.fromkeys("ab", "float32[n]"), outputs={"y": "float32[n]"}
+    )(lambda a, b: a + b)
+    message = judge('op_name: "sum_of_two"', swaps_its_inputs).message
+    assert "the input a was modified" in message and "the input b was modified" in message

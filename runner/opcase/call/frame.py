@@ -14,7 +14,7 @@ from opcase.call.devices.host import Device
 from opcase.call.devices.timer import Timer
 from opcase.call.isolation import Isolation, Switch
 from opcase.errors import Refusal, Skip, user_traceback
-from opcase.findings import Failure, failure
+from opcase.findings import Failure, Finding, failure
 from opcase.machine import machine_memory
 from opcase.ops.adapters import adapter_for
 from opcase.ops.call import Call
@@ -192,8 +192,8 @@ class Frame:
             for buffer in self._buffers:
                 if buffer in self._written:
                     buffer.check_untouched("output")
-                elif self._checks_memory:
-                    self._check_input(buffer)
+                elif self._checks_memory and (finding := self._modification(buffer)):
+                    raise Failure(finding)
         except Failure as damage:
             detail = (
                 f"the kernel refused with {refusal.status} ({refusal}), which must leave the "
@@ -225,20 +225,24 @@ class Frame:
         """`made` has the outputs that the kernel returned."""
         if self._workspace:
             self._workspace.check_surroundings("workspace")
+        modified = []
         for buffer in self._buffers:
             if buffer in self._written:
                 buffer.check_surroundings("output")
-            else:
-                self._check_input(buffer)
+            elif finding := self._modification(buffer):
+                modified.append(finding)
+        if modified:
+            raise Failure(modified[0]._replace(others=tuple(modified[1:])))
         if made:
             self._warn_of_aliases(made)
         own = [name for name in made if name not in self.outputs and self.call.outputs[name].size]
         self.unguarded = [name for name in own if not self._is_guarded(made[name])]
 
-    def _check_input(self, buffer: Buffer) -> None:
+    def _modification(self, buffer: Buffer) -> Finding | None:
+        """How an input was changed, if it may not be. Raises Failure for a write beside it."""
         if buffer in self._clobbered:
             buffer.check_surroundings("input")
-            return
+            return None
         try:
             buffer.check_untouched("input")
         except Failure as error:
@@ -246,7 +250,8 @@ class Frame:
                 raise
             how = FRAMEWORKS[self.kernel.framework].clobbering.format(name=buffer.name)
             detail = f"{error.finding.detail}\n  if that is meant, {how}"
-            raise Failure(error.finding._replace(detail=detail)) from None
+            return error.finding._replace(detail=detail)
+        return None
 
     def _named(self, returned: Any) -> dict[str, Any]:
         if returned is None:
