@@ -128,3 +128,9 @@ def test_an_ops_keyword_of_the_wrong_form_is_named(keywords, words):
 def test_a_kernels_keyword_of_the_wrong_form_is_named(keywords, words):
     with pytest.raises(opcase.UsageError, match=words):
         opcase.kernel(**{"op": "softmax", "backend": "misshapen"} | keywords)(lambda x: x)
+
+
+def test_a_skip_points_out_a_misspelt_choice(judge):
+    verdict = judge('op_name: "tunable"', lambda x: x, params={"mode": ["plane"]})
+    assert verdict.status == "skipped"
+    assert "never 'plane'; did you mean plain?" in verdict.message
