@@ -133,7 +133,7 @@ def _hands_out_pointers(kernel: Kernel) -> bool:
 
 
 def _kernel_of(test: Test) -> Kernel | None:
-    op = registry.op(test.suite)
+    op = registry.op(registry.op_name_of(test.suite))
     try:
         return find_kernel(op, test.backend) if op else None
     except NotSupported:

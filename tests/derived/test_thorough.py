@@ -343,3 +343,22 @@ def test_infinity_times_a_difference_may_be_nan_but_not_times_a_product(judge, s
     input { id: "x" shape { dims: 3 } value_f: [1, 2, 6] }
     input { id: "gain" shape { dims: 3 } value_f: [inf, 1, inf] }"""
     assert bool(judge(case, term_by_term)) == passes
+
+
+def test_an_op_whose_name_is_no_identifier_has_derived_tests_and_guards(cli, write):
+    plugin = """
+        import opcase
+
+        @opcase.op(name="lib::my-neg", inputs={"x": "float32[n]"}, outputs={"y": "float32[n]"})
+        def negative(x):
+            return -x
+
+        opcase.kernel("lib::my-neg", "mine")(lambda x: -x)
+    """
+    write("cases/a.prototxt", 'op_name: "lib::my-neg"')
+    flags = ["--plugin", write("p.py", plugin)]
+    run = cli("run", *flags, "--thorough", "-k", "not size")
+    assert run.code == 0 and len(run.passed) > 5, run.out
+    name, message = next(iter(cli("guards", *flags).failures.items()))
+    assert name.startswith("lib__my_neg.guard_")
+    assert cli(*rerun_arguments(message)).failed == [name]

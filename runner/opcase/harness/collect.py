@@ -11,7 +11,7 @@ from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.harness.guards import VALID, guard_plans
 from opcase.harness.plugins import find_kernel
 from opcase.harness.session import Session
-from opcase.ops.declare import find_op
+from opcase.ops.declare import op_of_suite
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
 from opcase.records import INVALID, LeftOut, Test, as_name
@@ -151,7 +151,7 @@ class Collector:
         return not excluded and (not chosen or any(tag in chosen for tag in tags))
 
     def guard_tests(self, op_names: Sequence[str]) -> Iterator[Test]:
-        for op in map(find_op, sorted(set(op_names)) or registry.op_names()):
+        for op in map(op_of_suite, sorted(set(op_names)) or registry.op_names()):
             for backend in self.session.backends:
                 try:
                     kernel = find_kernel(op, backend)
@@ -162,7 +162,12 @@ class Collector:
                     self.left_out.deselected += 1
                 for name in names:
                     yield Test(
-                        op.name, f"guard_{as_name(name)}", backend, "", task="guard", detail=name
+                        as_name(op.name),
+                        f"guard_{as_name(name)}",
+                        backend,
+                        "",
+                        task="guard",
+                        detail=name,
                     )
 
 

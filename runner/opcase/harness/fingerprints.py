@@ -71,7 +71,7 @@ class Fingerprints:
         if test.content is not None:
             return ""
         _, of_case = self._case(test.file)
-        of_code = self._declarations(test.suite, test.backend)
+        of_code = self._declarations(registry.op_name_of(test.suite), test.backend)
         return _joined([self._of_run, of_code, of_case, f"{test.variant} {test.point}"])
 
     def sign(self, test: Test, result: Result, fingerprint: str) -> None:

@@ -21,7 +21,7 @@ from opcase.harness.problems import expected_refusal, problem_from_case
 from opcase.harness.session import Session
 from opcase.harness.weak import weak_points
 from opcase.ops.binding import input_fault
-from opcase.ops.declare import find_op
+from opcase.ops.declare import op_of_suite
 from opcase.ops.kernel import Kernel
 from opcase.ops.registry import REFERENCE, registry
 from opcase.records import Result, Test
@@ -43,7 +43,7 @@ def check_case(session: Session, test: Test) -> Result:
 
 def run_guard(session: Session, test: Test) -> Result:
     options = session.options
-    kernel = usable_kernel(find_op(test.suite), test.backend, options)
+    kernel = usable_kernel(op_of_suite(test.suite), test.backend, options)
     plan = guards.guard_plans(kernel)[test.detail]
     problem = problem_from_case(plan, options)
     return trial.run(problem, kernel, session.rules(Settings()), Witness(session.announce))

@@ -18,7 +18,7 @@ from opcase.harness.plugins import usable_kernel
 from opcase.harness.running import run_case
 from opcase.harness.session import Session
 from opcase.harness.timing import Stopwatch
-from opcase.ops.declare import find_op
+from opcase.ops.declare import op_of_suite
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
@@ -40,7 +40,7 @@ def derived_tests(session: Session, suite: str, file: str, backend: str) -> Iter
 
 
 def _catalogue(session: Session, test: Test) -> Catalogue:
-    kernel = usable_kernel(find_op(test.suite), test.backend, session.options)
+    kernel = usable_kernel(op_of_suite(test.suite), test.backend, session.options)
     return _catalogue_of(session, kernel, test.file)
 
 

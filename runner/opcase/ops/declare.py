@@ -235,6 +235,10 @@ def validate(op: str, spec: Spec, **params: Any) -> None:
     bind(declared, spec, {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
 
 
+def op_of_suite(suite: str) -> Op:
+    return find_op(registry.op_name_of(suite))
+
+
 def find_op(name: str) -> Op:
     if not isinstance(name, str):
         raise DeclarationError(f"an op is given by its name, as a string, and not as {name!r}")

@@ -12,6 +12,7 @@ from opcase.errors import DeclarationError, NotSupported, UsageError, missing_ex
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Function, Op, source_file
+from opcase.records import as_name
 
 ENTRY_POINT_GROUP = "opcase.plugins"
 REFERENCE = "reference"
@@ -119,6 +120,12 @@ class Registry:
             if name in self._families:
                 self._import(f"{self._families[name]}.op")
         return self._ops.get(name)
+
+    def op_name_of(self, suite: str) -> str:
+        """The op behind a test suite, whose name has underscores where the op's has `-` or `::`."""
+        if self.op(suite):
+            return suite
+        return next((name for name in self._ops if as_name(name) == suite), suite)
 
     def backward_of(self, name: str) -> Op | None:
         """The op that is derived from this one, unless another has taken its name."""

@@ -36,6 +36,7 @@ from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.packing import PACKED_FORMS, unpacked
 from opcase.ops.reference import name_outputs
+from opcase.ops.registry import registry
 from opcase.ops.spec import (
     Spec,
     blocked,
@@ -76,7 +77,7 @@ class Case:
     def __init__(self, session: Session, test: Test) -> None:
         self._session, self._test = session, test
         self.name = f"{test.suite}.{test.case}"
-        self.op = test.suite
+        self.op = registry.op_name_of(test.suite)
         self.file = Path(test.file)
 
     def __repr__(self) -> str:

@@ -22,7 +22,7 @@ from opcase.harness import guards, queries
 from opcase.harness.plugins import usable_kernel
 from opcase.harness.session import Session
 from opcase.harness.thorough import as_case
-from opcase.ops.declare import find_op
+from opcase.ops.declare import op_of_suite
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
@@ -94,7 +94,7 @@ class Workbench:
         if test.is_derived:
             test = as_case(session, test)
         if test.task == "guard":
-            kernel = usable_kernel(find_op(test.suite), test.backend, self.options)
+            kernel = usable_kernel(op_of_suite(test.suite), test.backend, self.options)
             plan = guards.guard_plans(kernel)[test.detail]
             inputs = make_inputs(plan, self.options)
         else:
