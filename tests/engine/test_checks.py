@@ -344,8 +344,9 @@ def test_every_modified_input_is_named(judge):
         a[...], b[...] = b.copy(), a.copy()
         return a + b
 
-    opcase.op(
-        name="sum_of_two", inputs=dict.fromkeys("ab", "float32[n]"), outputs={"y": "float32[n]"}
-    )(lambda a, b: a + b)
+    @opcase.op(inputs={"a": "float32[n]", "b": "float32[n]"}, outputs={"y": "float32[n]"})
+    def sum_of_two(a, b):
+        return a + b
+
     message = judge('op_name: "sum_of_two"', swaps_its_inputs).message
     assert "the input a was modified" in message and "the input b was modified" in message

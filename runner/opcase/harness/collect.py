@@ -161,14 +161,8 @@ class Collector:
                 if not names:
                     self.left_out.deselected += 1
                 for name in names:
-                    yield Test(
-                        as_name(op.name),
-                        f"guard_{as_name(name)}",
-                        backend,
-                        "",
-                        task="guard",
-                        detail=name,
-                    )
+                    suite, case = as_name(op.name), f"guard_{as_name(name)}"
+                    yield Test(suite, case, backend, "", task="guard", detail=name)
 
 
 def _has_kernel(op: Op, backend: str) -> bool:
