@@ -35,8 +35,13 @@ class Rng:
             lambda count: self.uniform(0, 1, count),
             lambda values: log_float32(values.astype(np.float32)),
             math.prod(dims),
+        ).reshape(dims)
+        # Fresh memory costs a large tensor more than the arithmetic does.
+        is_real = np.result_type(standard, np.asarray(mean), np.asarray(deviation)) == np.float64
+        out = (
+            standard if is_real and np.broadcast(standard, mean, deviation).shape == dims else None
         )
-        return np.asarray(standard.reshape(dims) * deviation + mean)
+        return np.asarray(np.add(np.multiply(standard, deviation, out=out), mean, out=out))
 
     def integers(self, low: Any, high: Any, shape: Size = ()) -> Array:
         """int64 in [low, high). The bounds may be arrays that broadcast to `shape`."""
@@ -56,16 +61,19 @@ def polar_normals(
     units: Callable[[int], Array], log: Callable[[Array], Array], count: int
 ) -> Array:
     """Marsaglia's polar method, in the precision of `units` and in libstdc++'s order."""
-    batches = [units(0)]
-    missing = count
-    while missing > 0:
+    pairs = np.empty(((count + 1) // 2, 2), units(0).dtype)
+    done = 0
+    while done < len(pairs):
+        missing = count - 2 * done
         points = units(2 * (min(missing, 1 << 18) * 2 // 3 + 8)).reshape(-1, 2) * 2 - 1
         radii = points[:, 0] * points[:, 0] + points[:, 1] * points[:, 1]
-        inside = (radii <= 1) & (radii > 0)
-        radii = radii[inside]
-        batches.append((points[inside, ::-1] * np.sqrt(-2 * log(radii) / radii)[:, None]).ravel())
-        missing -= batches[-1].size
-    return np.concatenate(batches)[:count]
+        inside = np.flatnonzero((radii <= 1) & (radii > 0))[: len(pairs) - done]
+        radii, batch = radii[inside], pairs[done : done + inside.size]
+        scales = np.sqrt(-2 * log(radii) / radii)
+        batch[:, 0] = points[:, 1][inside] * scales
+        batch[:, 1] = points[:, 0][inside] * scales
+        done += inside.size
+    return pairs.reshape(-1)[:count]
 
 
 # The constants of the GNU C library's logf: 1/c and ln c for sixteen intervals, and a cubic.
