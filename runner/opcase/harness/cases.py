@@ -18,7 +18,7 @@ from opcase.errors import CaseError
 from opcase.ops.lookup import op_for_case
 from opcase.ops.registry import registry
 from opcase.options import Options
-from opcase.records import Test, as_name
+from opcase.records import Test
 
 # Shuffled tests come from several files by turns, so a few stay open beside the latest.
 _MOST_OPEN_FILES = 32
@@ -102,7 +102,7 @@ class Cases:
             raise CaseError(f"the case has no op_name{empty}")
         op, node = op_for_case(name), variants.node(test.variant)
         kind: type[Sweep] = GuardSweep if node.guards else Sweep
-        if op.backward and test.suite == as_name(op.backward.name):
+        if op.backward and registry.op_name_of(test.suite) == op.backward.name:
             kind, op = BackwardSweep, op.backward
         sweep = kind(op, node, self._options.limits, variants.section_of(test.variant).source.path)
         take_from_data_files(sweep.base, self._options)
