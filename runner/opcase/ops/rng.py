@@ -36,12 +36,13 @@ class Rng:
             lambda values: log_float32(values.astype(np.float32)),
             math.prod(dims),
         ).reshape(dims)
-        # Fresh memory costs a large tensor more than the arithmetic does.
         is_real = np.result_type(standard, np.asarray(mean), np.asarray(deviation)) == np.float64
-        out = (
-            standard if is_real and np.broadcast(standard, mean, deviation).shape == dims else None
-        )
-        return np.asarray(np.add(np.multiply(standard, deviation, out=out), mean, out=out))
+        if not is_real or np.broadcast(standard, mean, deviation).shape != dims:
+            return np.asarray(standard * deviation + mean)
+        # In place, since fresh memory costs a large tensor more than the arithmetic does.
+        standard *= deviation
+        standard += mean
+        return standard
 
     def integers(self, low: Any, high: Any, shape: Size = ()) -> Array:
         """int64 in [low, high). The bounds may be arrays that broadcast to `shape`."""
