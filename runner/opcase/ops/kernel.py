@@ -239,21 +239,15 @@ class Kernel(KernelKeywords):
                 return f"{name} has strides, and the kernel declares dense tensors"
         for name, values in self.params.items():
             if not any(_is_same_value(scope[name], value) for value in values):
-                declared = f"{list(values)}{self._misspelt_choice(name)}"
-                return f"{name} is {scope[name]}, and the kernel declares {declared}"
+                reason = f"{name} is {scope[name]}, and the kernel declares {list(values)}"
+                words = [(name, value) for value in values if isinstance(value, str)]
+                remark = self.op.misspelt_word(words)
+                return f"{reason}, but {remark}" if remark else reason
         try:
             if self.where and not parse_expression(self.where)(scope):
                 return f"the kernel declares {self.where}"
         except ExpressionError as error:
             self._reject(str(error))
-        return ""
-
-    def _misspelt_choice(self, name: str) -> str:
-        """A remark on a declared value that the parameter never has, if there is one."""
-        choices = self.op.params[name].choices
-        for value in self.params[name]:
-            if choices and isinstance(value, str) and value not in choices:
-                return f", but it is never {value!r}{suggestion(value, map(str, choices))}"
         return ""
 
     def takes_dtype(self, tensor: str, dtype: str) -> bool:

@@ -211,7 +211,11 @@ class Op:
 
     def misspelling(self, expression: Expression) -> str:
         """What is wrong with a comparison such as F == 'half', which would never hold."""
-        for name, word in expression.words:
+        return self.misspelt_word(expression.words)
+
+    def misspelt_word(self, words: Iterable[tuple[str, str]]) -> str:
+        """A remark on the first pair of a name and a word that is never its value."""
+        for name, word in words:
             param = self.params.get(name)
             known: Sequence[str] = ()
             if name in self.dtypes or name.endswith(".dtype"):
