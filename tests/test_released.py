@@ -1,4 +1,4 @@
-"""Programs and saved files from every release keep working. released/ has what those made."""
+"""Saved files and compiled kernels of every release keep working. released/ has what those made."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ def saved(tmp_path):
     return tmp_path
 
 
-def test_no_name_argument_flag_or_field_is_gone():
+def test_no_field_number_or_c_layout_has_changed():
     pinned = (RELEASED / "surface.txt").read_text().splitlines()
     assert set(pinned) - set(listing.surface()) == set()
 
@@ -80,3 +80,37 @@ def test_a_saved_binary_case_opens_whole(cli, saved):
     assert cli("convert", "text.prototxt", "again.pb").code == 0
     assert (saved / "again.pb").read_bytes() == (saved / "convolution.pb").read_bytes()
     assert "pad_mode: PAD_SAME" in (saved / "text.prototxt").read_text()
+
+
+@pytest.fixture
+def at_4f5e899(saved):
+    return saved / "4f5e899"
+
+
+def test_the_shards_of_4f5e899_open_whole(cli, at_4f5e899):
+    def tests_in(report):
+        tests = json.loads((at_4f5e899 / report).read_text())["testsuites"][0]["testsuite"]
+        return {test["name"]: test | {"timestamp": ""} for test in tests}
+
+    run = cli("report", "0.jsonl", "1.jsonl", "--gtest_output=json:new.json", cwd=at_4f5e899)
+    assert run.code == 1 and "Incomplete" not in run.out
+    assert tests_in("new.json") == tests_in("report.json")
+    assert tests_in("new.json")["sizes_dims_40000/wrong"]["reruns"] == "left out"
+
+
+def test_a_journal_of_4f5e899_is_resumed_without_losing_its_failure(cli, at_4f5e899):
+    flags = ["sizes.prototxt", "--plugin=plugin.py", "--journal=1.jsonl", "--resume"]
+    assert cli("run", *flags, "-k", "dims_40000", cwd=at_4f5e899).code == 0
+    assert "dims_33/wrong" in cli("report", "1.jsonl", cwd=at_4f5e899).out
+
+
+def test_the_outputs_of_4f5e899_are_known_as_earlier_outputs(cli, at_4f5e899):
+    outputs = [f"--gtest_output={kind}:report.{kind}" for kind in ("xml", "json", "md")]
+    flags = ["--seconds=0", "--baseline=baseline.json", "--save=baseline.json", "-k", "dims_33"]
+    run = cli("bench", "sizes.prototxt", *outputs, *flags, cwd=at_4f5e899)
+    assert run.code in (0, 1) and "no timing" not in run.out, run.out
+
+
+def test_a_call_that_4f5e899_saved_still_fails(cli, at_4f5e899):
+    run = cli("run", "row_sum.prototxt", "--plugin=row_sum_plugin.py", cwd=at_4f5e899)
+    assert [test["cause"] for test in run.tests.values()] == ["values"]

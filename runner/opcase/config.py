@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,11 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "timeout": (int | float, "a number of seconds, without quotes"),
     "setting": (list, "tables, each under [[tool.opcase.setting]]"),
 }
+_TABLE_NAMES = re.compile(r"([\w-]+)[\"']?\s*(?:\]\]?\s*(?:#.*)?$|\.\w+\s*=|=\s*\{)", re.MULTILINE)
+# Our own table, and that of the project's metadata, where opcase may name an entry point.
+_NOT_SETTINGS = ("tool.opcase", "project")
+# One slip in six letters.
+_LEAST_LIKENESS = 0.8
 _AMOUNT = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)\s*(?:([KMGT])i?)?B?", re.IGNORECASE)
 
 
@@ -51,28 +56,57 @@ def check_names(names: list[str]) -> frozenset[str]:
 
 def config_file(paths: Iterable[str | Path] = ()) -> Path | None:
     """The project of the named paths, unless the working folder has one and they lie outside it."""
-    here = Path.cwd()
-    own = _nearest(here)
-    named = {_nearest(Path(os.path.abspath(path))) for path in paths if os.path.exists(path)}
-    closer = sorted(f for f in named - {own} if f and (own is None or f.is_relative_to(here)))
-    if len(closer) > 1:
-        raise UsageError(f"both {closer[0]} and {closer[1]} apply; run each project's cases apart")
-    return closer[0] if closer else own
+    here, nearest = Path.cwd(), cache(_nearest)
+    own = nearest(here)
+    folders = {p if os.path.isdir(p) else os.path.dirname(p) for p in paths if os.path.lexists(p)}
+    named = {nearest(Path(os.path.abspath(folder))) for folder in folders}
+    found = sorted(f for f in named if f and (f == own or own is None or f.is_relative_to(here)))
+    if len(found) > 1:
+        raise UsageError(f"both {found[0]} and {found[1]} apply; run each project's cases apart")
+    return found[0] if found else own
 
 
 def _nearest(start: Path) -> Path | None:
     files = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    return next((file for file in files if os.path.isfile(file) and _table(file) is not None), None)
+    return next((f for f in files if os.path.isfile(f) and table_in(f) is not None), None)
 
 
-def _table(path: Path) -> dict[str, Any] | None:
-    if "opcase" not in (text := read_text(path, "configuration")):
+def table_in(path: Path) -> dict[str, Any] | None:
+    """[tool.opcase] of a file. A misspelt one is an error, since its kernels would not run."""
+    text = read_text(path, "configuration")
+    if "opcase" not in text and not any(map(_is_like_our_name, _TABLE_NAMES.findall(text))):
         return None
     try:
-        table = _parsed(text).get("tool", {}).get("opcase")
-        return None if table is None else {k.replace("_", "-"): v for k, v in table.items()}
+        document = _parsed(text)
+        table = document.get("tool", {}).get("opcase")
+        table = None if table is None else {k.replace("_", "-"): v for k, v in table.items()}
     except (ValueError, AttributeError) as error:
         raise UsageError(f"{path}: {error}{_line_at_fault(str(error), text)}") from None
+    for name in _misspelt_tables(document):
+        raise UsageError(f"{path}: [{name}] is not read; did you mean [tool.opcase]?")
+    return table
+
+
+def _misspelt_tables(document: dict[str, Any], above: str = "") -> Iterator[str]:
+    """Those, at any depth, that have nearly our name and one of our keys."""
+    for name, table in document.items():
+        if not isinstance(table, dict) or above + name in _NOT_SETTINGS:
+            continue
+        has_our_keys = any(key.replace("_", "-") in _TYPES for key in table)
+        if has_our_keys and _is_like_our_name(name):
+            yield above + name
+        yield from _misspelt_tables(table, f"{above}{name}.")
+
+
+def _is_like_our_name(name: str) -> bool:
+    letters = re.sub(r"[^a-z]", "", name.lower())
+    if "opcase" in letters:
+        return True
+    if not 4 < len(letters) < 9:
+        return False
+    from difflib import SequenceMatcher
+
+    return SequenceMatcher(None, letters, "opcase").ratio() >= _LEAST_LIKENESS
 
 
 @lru_cache(maxsize=8)
@@ -84,7 +118,7 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def read_config(path: Path | None) -> Config:
-    table = path and _table(path)
+    table = path and table_in(path)
     try:
         return Config() if path is None else _config(table or {}, path.parent)
     except UsageError as error:

@@ -1,17 +1,19 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reading text as people save it."""
 
 import io
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 from opcase.errors import UsageError
 
 # Those of case files.
 SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
+
+
+def check_suffix(path: str | Path) -> None:
+    if not os.fspath(path).lower().endswith(SUFFIXES):
+        raise UsageError(f"{path} is not a case file, which ends in {', '.join(SUFFIXES)}")
 
 
 def decode(raw: bytes) -> str:
@@ -47,57 +49,3 @@ def as_argument(text: str) -> str:
 def as_path(written: str) -> Path:
     """A path that a file names, which may have been saved on Windows."""
     return Path(as_argument(written).replace("\\", "/"))
-
-
-def cannot_write(path: str | Path, error: OSError) -> UsageError:
-    return UsageError(f"cannot write {path}: {error.strerror or error}")
-
-
-@contextmanager
-def replacing(path: str | Path, *, overwrite: bool = True) -> Iterator[IO[bytes]]:
-    """A stream that becomes `path` only once it is complete."""
-    path = Path(path)
-    if not overwrite:
-        refuse_existing(path)
-    try:
-        if path.exists() and not path.is_file():  # a device or a pipe, such as /dev/stdout
-            with path.open("wb") as stream:
-                yield stream
-            return
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{os.urandom(6).hex()}.partial")
-        try:
-            with partial.open("wb") as stream:
-                yield stream
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise cannot_write(path, error) from None
-
-
-def write_bytes(path: str | Path, content: bytes, *, overwrite: bool = True) -> None:
-    with replacing(path, overwrite=overwrite) as stream:
-        stream.write(content)
-
-
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise UsageError(f"{path} exists; give --force to replace it")
-
-
-def check_writable(path: str | Path) -> None:
-    """Fail now rather than after a long run."""
-    path = Path(path)
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder")
-    if path.exists() and not path.is_file():
-        return
-    probe = path.with_name(f".{os.urandom(6).hex()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        raise cannot_write(path, error) from None

@@ -27,6 +27,7 @@ _BLAME = {
     "xpass": Blame.CASE,
     "skip": Blame.CASE,
     "device": Blame.RUNNER,
+    "out-of-memory": Blame.RUNNER,
     "cluster": Blame.RUNNER,
     "internal": Blame.RUNNER,
 }

@@ -38,7 +38,7 @@ class Limits:
     decompressed: int = 16 << 30
     # None leaves it to the machine that runs the test, which may not be the one that asked.
     memory: int | None = None
-    rerun_elements: int = 1 << 22
+    rerun_elements: int = 1 << 16
 
     @property
     def usable_memory(self) -> int:

@@ -12,6 +12,8 @@ Status = Literal["passed", "failed", "skipped"]
 
 # The suite of a file that names no op.
 INVALID = "invalid"
+# What the name of a case that --thorough derives begins with.
+DERIVED = "thorough_"
 # The cause of a test that did not run because it needs the machine's memory to itself.
 NEEDS_ROOM = "needs-room"
 
@@ -32,8 +34,6 @@ class Test(NamedTuple):
     content: bytes | None = None
     # The name in reports, where it is not the usual one.
     alias: str = ""
-    # On a second try, which makes no neighbouring call: how one of those took the process down.
-    neighbours_crash: str = ""
 
     @property
     def is_derived(self) -> bool:
@@ -67,9 +67,9 @@ class Extras(TypedDict, total=False):
     rounding: dict[str, str]
     # For each of those, its mean error away from zero, in units of the last place.
     drift: dict[str, float]
-    # The case is over --max-rerun-elements.
-    not_rerun: bool
-    # The checks that the device does not allow, each with the reason.
+    # The run names a device, and this test's kernel stayed on the host.
+    on_host: bool
+    # The checks that could not be made, each with the reason.
     not_run: dict[str, str]
     # Whether finite differences have confirmed a backward op's reference.
     gradient_checked: bool
@@ -105,7 +105,11 @@ class Result:
     extras: Extras = field(default_factory=Extras)
     # Stays the same for as long as the result holds.
     fingerprint: str = ""
-    # The digest of each file of code that the process loaded since its last result.
+    # The same for all tests that ran with the same plugins and checks, on any machine.
+    code: str = ""
+    # The digests of the case's files, by their paths from its folder.
+    case_files: dict[str, str] = field(default_factory=dict)
+    # Those of all else that the process has come to depend on since its last result.
     loaded: dict[str, str] = field(default_factory=dict)
     # Tells apart the processes of one run; 0 if it is not known.
     process: int = 0
@@ -164,6 +168,8 @@ class LeftOut:
     # The ops that have cases, and no kernel for any of the backends.
     without_kernel: set[str] = field(default_factory=set)
     backends: tuple[str, ...] = ()
+    # Whether the backend is the bundled one, for want of any other.
+    falls_back: bool = False
 
 
 def stem_of(file: str) -> str:

@@ -23,6 +23,7 @@ IS_CASE_ITEM = pytest.StashKey[bool]()
 CLOSERS = pytest.StashKey[list[Callable[[], None]]]()
 _IS_CASE = pytest.StashKey[bool]()
 _FOLDERS = pytest.StashKey["Folders"]()
+_ON_HOST = ("device", "cpu")
 # opcase has this list too, and is not imported to get it.
 _SUFFIXES = (".prototxt", ".pbtxt", ".txtpb", ".textproto", ".pb")
 
@@ -176,13 +177,27 @@ def pytest_runtest_makereport(
     return report
 
 
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """With a device, a run whose cases passed only on the host has not tested what was asked."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    passed = [r for r in reporter.stats.get("passed", ()) if _is_of_a_case(r)] if reporter else []
+    if not session.exitstatus and passed and all(_ON_HOST in r.user_properties for r in passed):
+        assert reporter
+        reporter.write_line("\nopcase: no case passed on the device", red=True, bold=True)
+        session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def _is_of_a_case(report: pytest.TestReport) -> bool:
+    return report.nodeid.partition("::")[0].lower().endswith(_SUFFIXES)
+
+
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """pytest's own status is 0 for a run of skips, so such a run at least says so."""
     outcomes = {
         outcome
         for outcome in ("passed", "failed", "skipped", "xfailed")
         for report in terminalreporter.stats.get(outcome, ())
-        if report.nodeid.partition("::")[0].lower().endswith(_SUFFIXES)
+        if _is_of_a_case(report)
     }
     if outcomes == {"skipped"}:
         terminalreporter.write_line(

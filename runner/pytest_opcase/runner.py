@@ -63,6 +63,7 @@ class Runner:
     def run(self, test: Test, commands: RerunCommands) -> Result:
         result = self._result_of(test)
         if result.status == "failed":
+            commands = commands.where_it_ran(result)
             result.extras["rerun"] = commands.command(test)
         if self._options.checks_history and not self._flags["in_process"]:
             self._inquiry.see(test, result, commands)

@@ -1,7 +1,6 @@
 """Failures that need earlier calls, and neighbouring calls that go wrong."""
 
 import numpy as np
-import pytest
 
 import opcase
 from rerun_lines import rerun_arguments
@@ -58,7 +57,7 @@ def test_a_failure_of_its_own_is_not_blamed_on_another_test(cli, write):
     assert "alone" not in message
 
 
-def test_a_crash_on_a_call_that_no_case_asks_for_is_a_warning(cli, write, toy_plugin):
+def test_a_crash_on_a_neighbour_fails(cli, write, toy_plugin):
     plugin = """
     import os
     import opcase
@@ -69,8 +68,8 @@ def test_a_crash_on_a_call_that_no_case_asks_for_is_a_warning(cli, write, toy_pl
     """
     write("cases/a.prototxt", 'op_name: "product" input { id: "a" shape { dims: [5, 7] } }')
     run = cli("run", toy_plugin, "--plugin", write("mine.py", plugin), "--backend=mine")
-    assert run.passed == ["product.a/mine"]
-    assert "which no case asks for" in run.out and "SIGABRT" in run.out
+    assert run.tests["product.a/mine"]["cause"] == "crash"
+    assert "on a call with" in run.out and "if it is meant for one shape" in run.out
 
 
 def test_a_kernel_gets_no_neighbour_that_it_rules_out_or_declines(judge):
@@ -89,14 +88,15 @@ def test_a_kernel_gets_no_neighbour_that_it_rules_out_or_declines(judge):
     assert shapes_seen(unsupported=["history"]) == {((5, 7), 2.0)}
 
 
-@pytest.mark.parametrize("nan_safe", [False, True])
-def test_nan_in_padding_warns_unless_the_kernel_claims_to_survive_it(judge, nan_safe):
+def test_nan_from_padding_fails_unless_the_kernel_declares_it(judge):
     def multiplies_by_a_mask(x, lengths):
         return (x * (np.arange(x.shape[1]) < lengths[:, None])).sum(axis=1)
 
-    verdict = judge('op_name: "ragged_sum"', multiplies_by_a_mask, nan_safe=nan_safe)
-    said = verdict.message if nan_safe else "".join(verdict.warnings)
-    assert bool(verdict) != nan_safe and "with NaN in the unread part of x" in said
+    verdict = judge('op_name: "ragged_sum"', multiplies_by_a_mask)
+    assert verdict.cause == "values" and "with NaN in the unread part of x" in verdict.message
+    assert "declare nan_safe=False" in verdict.message
+    verdict = judge('op_name: "ragged_sum"', multiplies_by_a_mask, nan_safe=False)
+    assert verdict and not verdict.warnings
 
 
 def test_a_kernel_that_is_wrong_only_on_its_first_call_of_a_shape_fails(judge):
@@ -110,9 +110,37 @@ def test_a_kernel_that_is_wrong_only_on_its_first_call_of_a_shape_fails(judge):
     assert judge('op_name: "affine"', adds_up_its_tuning_runs).cause == "values"
 
 
-def test_a_kernel_that_only_lacks_the_neighbour_passes_with_a_warning(judge):
-    verdict = judge('op_name: "affine"', lambda x, bias, *, scale: x * 2)
-    assert verdict and "wrong on a call with scale=1.0" in verdict.warnings[0]
+def test_a_kernel_that_is_wrong_on_a_neighbour_fails_unless_it_rules_that_out(judge):
+    def doubles(x, bias, *, scale):
+        return x * 2
+
+    verdict = judge('op_name: "affine"', doubles)
+    assert verdict.cause == "values" and "but on a call with scale=1.0:" in verdict.message
+    assert 'params={"axis": [-1]}' in verdict.message
+    assert judge('op_name: "affine"', doubles, params={"scale": [2.0]})
+
+
+def test_a_neighbour_is_held_to_its_shape_and_its_memory(judge):
+    def scales_in_place(x, bias, *, scale):
+        return x * scale if x.shape == (5, 7) else np.multiply(x, scale, out=x)
+
+    assert judge('op_name: "affine"', scales_in_place).cause == "memory"
+    fixed = judge('op_name: "affine"', lambda x, bias, *, scale: (x * scale).reshape(5, 7))
+    assert fixed.cause == "shape"
+
+
+def test_an_exception_on_a_neighbour_is_no_wrong_result(judge):
+    def asserts(x, bias, *, scale):
+        assert scale == 2, "only doubles"
+        return x * 2
+
+    verdict = judge('op_name: "affine"', asserts)
+    assert verdict and "scale=1.0, the kernel raised AssertionError" in verdict.warnings[0]
+
+
+def test_a_neighbour_that_the_case_sets_apart_is_not_made(judge):
+    case = 'op_name: "affine" setting { where: "scale != 2" xfail: "not yet" }'
+    assert judge(case, lambda x, bias, *, scale: x * 2)
 
 
 def test_no_neighbour_costs_far_more_than_the_case(judge):

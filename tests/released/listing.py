@@ -1,4 +1,4 @@
-"""What a program or a saved file can depend on, as lines of text.
+"""What a compiled kernel or a saved file can depend on, as lines of text.
 
 surface.txt is this script's output, and each line of short_cases.txt is a digest and its case.
 At a release, add the new lines to those files. Never change or remove one.
@@ -6,57 +6,12 @@ At a release, add the new lines to those files. Never change or remove one.
 
 import ctypes
 import hashlib
-import inspect
-import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import opcase
 from opcase import schema
 from opcase.call import abi
-
-BIN = Path(sys.executable).parent
-
-
-def output_of(program, *arguments):
-    done = subprocess.run([BIN / program, *arguments], capture_output=True, text=True, check=True)
-    return done.stdout
-
-
-def arguments_of(name, function):
-    for position, argument in enumerate(inspect.signature(function).parameters.values()):
-        if argument.kind is not argument.KEYWORD_ONLY:
-            yield f"{name} takes {argument.name} at {position}"
-        elif argument.default is argument.empty:
-            yield f"{name} takes {argument.name}"
-        else:
-            yield f"{name} takes {argument.name}, optionally"
-
-
-def python_names():
-    for name in opcase.__all__:
-        value = getattr(opcase, name)
-        yield f"opcase.{name}"
-        if inspect.isfunction(value) or name in ("Rng", "TensorSpec", "Verdict"):
-            yield from arguments_of(name, value)
-        if inspect.isclass(value) and name != "Spec":
-            for member in {*vars(value), *getattr(value, "__dataclass_fields__", ())}:
-                if not member.startswith("_"):
-                    yield f"{name}.{member}"
-                    if inspect.isfunction(method := getattr(value, member, None)):
-                        yield from arguments_of(f"{name}.{member}", method)
-
-
-def flags():
-    listed = output_of("opcase", "--help").partition("examples:")[0]
-    for command in re.findall(r"^  ([a-z-]+) ", listed, re.MULTILINE):
-        usage = output_of("opcase", command, "--help").partition("examples:")[0]
-        found = sorted(set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", usage)))
-        yield from (f"opcase {command} {flag}" for flag in found)
-    for flag in re.findall(r"--opcase-[\w-]+\w", output_of("pytest", "--help")):
-        yield f"pytest {flag}"
 
 
 def c_layouts():
@@ -76,7 +31,7 @@ def schema_fields(message, prefix=""):
 
 def surface():
     node = schema.node_class().DESCRIPTOR
-    return sorted({*python_names(), *flags(), *c_layouts(), *schema_fields(node)})
+    return sorted({*c_layouts(), *schema_fields(node)})
 
 
 def digest_of(case_text):

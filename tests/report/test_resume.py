@@ -156,3 +156,86 @@ def test_a_project_whose_path_starts_like_pythons(write, tmp_path):
     for text, status in ((RIGHT, 0), (WRONG, 1)):
         write("env-project/common.py", text)
         assert subprocess.run(command, cwd=project, capture_output=True).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("factor", "top", "appearing"),
+    [
+        ("(1 + os.path.exists('flag'))", "", "flag"),
+        ("(1 + os.access('fl' + 'ag', os.R_OK))", "", "flag"),
+        ("(1 + len(list(pathlib.Path('cases').glob('*.t' + 'une'))))", "", "cases/a.tune"),
+        ("(1 + bool(READ))", "import configparser as c; READ = c.ConfigParser().read('i')", "i"),
+        ("(1 + bool(FOUND))", "import importlib.util as u; FOUND = u.find_spec('fast')", "fast.py"),
+    ],
+    ids=["exists", "access", "glob", "open", "import"],
+)
+def test_a_file_that_the_code_looked_for_appears(resume, write, factor, top, appearing):
+    write("mine.py", plugin(factor, top))
+    assert resume(kept=0) == 0
+    write("unrelated.txt", "")
+    assert resume(kept=1) == 0
+    write(appearing, "")
+    assert resume(kept=0) == 1
+
+
+def test_a_file_outside_the_project(resume, write, tmp_path_factory):
+    table = tmp_path_factory.mktemp("elsewhere") / "factor"
+    table.write_text("1")
+    write("mine.py", plugin(f"float(numpy.loadtxt({str(table)!r}))"))
+    assert resume(kept=0) == resume(kept=1) == 0
+    table.write_text("2")
+    assert resume(kept=0) == 1
+
+
+def test_a_variable_that_the_code_names(resume, write):
+    write("mine.py", plugin("int(os.environ.get('MY_FACTOR', 1))"))
+    assert resume(kept=0) == resume(kept=1, env={"UNRELATED": "2"}) == 0
+    assert resume(kept=0, env={"MY_FACTOR": "2"}) == 1
+
+
+def test_another_program_leaves_every_result_in_doubt(resume, write, cli):
+    write("mine.py", plugin("FACTOR", "import subprocess; FACTOR = 1 + subprocess.call('true')"))
+    assert resume(kept=0) == 0
+    assert "starts another program" in cli("run", "--plugin=mine.py", "--resume").out
+
+
+def test_a_log_that_the_kernel_writes_is_no_change(resume, write):
+    log = write("calls.log", "")
+    write(
+        "mine.py",
+        plugin(1, before="os.path.exists('calls.log'); open('calls.log', 'a').write('x')"),
+    )
+    assert resume(kept=0) == 0
+    log.unlink()
+    assert resume(kept=1) == 0
+
+
+@needs_cc
+def test_a_file_that_compiled_code_reads(resume, write, tmp_path):
+    source = """
+        #include <stdio.h>
+        int factor(void) { FILE *f = fopen("tile.cfg", "r"); int c = fgetc(f); fclose(f); return c; }
+    """
+    command = ["cc", "-shared", "-fPIC", write("f.c", source), "-o", tmp_path / "k.so"]
+    subprocess.run(command, check=True)
+    write("mine.py", plugin("library.factor()", "library = ctypes.CDLL('./k.so')"))
+    write("tile.cfg", b"\1")
+    assert resume(kept=0) == resume(kept=1) == 0
+    write("tile.cfg", b"\2")
+    assert resume(kept=0) == 1
+
+
+def test_an_installed_package_that_is_edited_by_hand(resume, write, tmp_path):
+    write("site-packages/vendor/__init__.py", "from vendor.table import FACTOR")
+    write("site-packages/vendor/table.py", RIGHT)
+    write("mine.py", plugin("vendor.FACTOR", "import vendor"))
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    assert resume(kept=0, env=env) == resume(kept=1, env=env) == 0
+    write("site-packages/vendor/table.py", WRONG)
+    assert resume(kept=0, env=env) == 1
+
+
+def test_a_shorter_timeout(resume, write):
+    write("mine.py", plugin(1))
+    assert resume("--timeout=60", kept=0) == resume("--timeout=0", kept=1) == 0
+    assert resume("--timeout=50", kept=0) == 0

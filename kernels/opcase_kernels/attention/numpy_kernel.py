@@ -82,7 +82,7 @@ def _sequences(
         )
 
 
-@numpy_kernel("attention", "y", nan_safe=True)
+@numpy_kernel("attention", "y")
 def attention(
     q: Array,
     k: Array,
@@ -100,7 +100,7 @@ def attention(
     return y
 
 
-@numpy_kernel("attention_backward", "dq", "dk", "dv", nan_safe=True)
+@numpy_kernel("attention_backward", "dq", "dk", "dv")
 def attention_backward(
     q: Array,
     k: Array,

@@ -28,7 +28,8 @@ def _visible(
 
 
 # On a CPU, a query that holds NaN gets zeros, as if it had no keys.
-@torch_kernel("attention", alignment=_ALIGNMENT, unsupported=["non-finite"])
+# Masked keys and values are multiplied by 0, so NaN in them spreads.
+@torch_kernel("attention", alignment=_ALIGNMENT, nan_safe=False, unsupported=["non-finite"])
 def attention(
     q: Tensor,
     k: Tensor,
@@ -54,7 +55,7 @@ def attention(
     )
 
 
-@torch_kernel("attention_backward", alignment=_ALIGNMENT)
+@torch_kernel("attention_backward", alignment=_ALIGNMENT, nan_safe=False)
 def attention_backward(
     q: Tensor,
     k: Tensor,

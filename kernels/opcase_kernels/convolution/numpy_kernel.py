@@ -14,7 +14,7 @@ from opcase_kernels.convolution.problem import Problem
 _PATHS = {selector.DIRECT: direct, selector.GEMM: gemm, selector.WINOGRAD: winograd}
 
 
-@opcase.kernel("convolution_forward", "numpy", guards=True, nan_safe=True)
+@opcase.kernel("convolution_forward", "numpy", guards=True)
 @np.errstate(all="ignore")
 def forward(x: Array, w: Array, bias: Array | None, *, spec: opcase.Spec, **params: Any) -> Array:
     problem = guards.check_forward(spec, params)
@@ -43,7 +43,7 @@ def backward_data(
     return _store(spec, "dx", dx.reshape(problem.x_shape))
 
 
-@opcase.kernel("convolution_backward_filter", "numpy", guards=True, nan_safe=True)
+@opcase.kernel("convolution_backward_filter", "numpy", guards=True)
 @np.errstate(all="ignore")
 def backward_filter(
     x: Array, filter_sizes: Array, dy: Array, *, spec: opcase.Spec, **params: Any

@@ -11,7 +11,7 @@ if not hasattr(functional, "grouped_mm"):
     raise opcase.NotSupported("this PyTorch has no grouped_mm")
 
 
-@torch_kernel("grouped_matmul", where="K % 8 == 0 and N % 8 == 0", alignment=16, nan_safe=True)
+@torch_kernel("grouped_matmul", where="K % 8 == 0 and N % 8 == 0", alignment=16)
 def grouped_matmul(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
     if w.shape[1] % 8 or w.shape[2] % 8:
         raise opcase.NotSupported("K and N must be multiples of 8")

@@ -205,7 +205,7 @@ static OpcaseStatus backward(OpcaseCall *call) { return run(call, 1); }
 static OpcaseStatus query_forward(OpcaseCall *call, size_t *size) { return query(call, 0, size); }
 static OpcaseStatus query_backward(OpcaseCall *call, size_t *size) { return query(call, 1, size); }
 
-enum { FLAGS = OPCASE_STRIDES | OPCASE_GUARDS | OPCASE_DETERMINISTIC | OPCASE_NAN_SAFE };
+enum { FLAGS = OPCASE_STRIDES | OPCASE_GUARDS | OPCASE_DETERMINISTIC };
 
 OPCASE_LIBRARY({"mutual_information_forward", MI_BACKEND, forward, .flags = FLAGS,
                 .query_workspace = query_forward},

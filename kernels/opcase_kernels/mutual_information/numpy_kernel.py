@@ -12,9 +12,7 @@ from opcase_kernels.mutual_information.guards import check_tensors, checked_boxe
 Crop = tuple[int, slice, slice]
 
 
-@opcase.kernel(
-    "mutual_information_forward", "numpy", guards=True, deterministic=True, nan_safe=True
-)
+@opcase.kernel("mutual_information_forward", "numpy", guards=True, deterministic=True)
 def forward(
     px: Array, py: Array, opt_boundary: Array | None, p: Array, *, out: tuple[Array, Array]
 ) -> None:
@@ -28,9 +26,7 @@ def forward(
             ans[points[0]] = p_out[points][-1, -1]
 
 
-@opcase.kernel(
-    "mutual_information_backward", "numpy", guards=True, deterministic=True, nan_safe=True
-)
+@opcase.kernel("mutual_information_backward", "numpy", guards=True, deterministic=True)
 def backward(
     px: Array,
     py: Array,

@@ -8,14 +8,14 @@ from opcase_kernels.mutual_information import torch_waves
 from opcase_kernels.mutual_information.guards import checked_boxes
 
 
-@torch_kernel("mutual_information_forward", nan_safe=True)
+@torch_kernel("mutual_information_forward")
 def forward(
     px: Tensor, py: Tensor, opt_boundary: Tensor | None, p: Tensor
 ) -> tuple[Tensor, Tensor]:
     return torch_waves.forward(px, py, _rows(px, py, opt_boundary), p)
 
 
-@torch_kernel("mutual_information_backward", nan_safe=True)
+@torch_kernel("mutual_information_backward")
 def backward(
     px: Tensor,
     py: Tensor,

@@ -7,7 +7,7 @@ from opcase_kernels.mutual_information import scan
 from opcase_kernels.rnnt.guards import checked_items
 
 
-@numpy_kernel("rnnt_loss", "loss", deterministic=True, nan_safe=True)
+@numpy_kernel("rnnt_loss", "loss", deterministic=True)
 def rnnt_loss(
     logits: Array,
     targets: Array,

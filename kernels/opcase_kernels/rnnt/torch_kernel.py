@@ -11,7 +11,7 @@ from opcase_kernels.mutual_information import torch_waves
 from opcase_kernels.rnnt.guards import checked_items
 
 
-@torch_kernel("rnnt_loss", nan_safe=True)
+@torch_kernel("rnnt_loss")
 def rnnt_loss(
     logits: Tensor,
     targets: Tensor,

@@ -44,7 +44,8 @@ def cross_entropy(
     return loss.to(logits.dtype)
 
 
-@torch_kernel("cross_entropy_backward")
+# An ignored row gets 0 times its softmax, so NaN in it stays.
+@torch_kernel("cross_entropy_backward", nan_safe=False)
 def cross_entropy_backward(
     logits: Tensor,
     target: Tensor,

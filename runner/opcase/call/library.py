@@ -50,14 +50,21 @@ def _add_kernels(describe: Any, path: Path, binary: Path, device: str) -> None:
     if not table or table.contents.abi_version != abi.VERSION:
         found = table.contents.abi_version if table else "none"
         raise UsageError(f"{path} has the ABI version {found}, and this opcase has {abi.VERSION}")
+    taken = set()
     for entry in table.contents.kernels[: table.contents.kernel_count]:
         if not (entry.op and entry.backend and entry.run):
             raise UsageError(f"{path}: every kernel needs an op, a backend and a function")
-        op = find_op(entry.op.decode())
+        op, backend = find_op(entry.op.decode()), entry.backend.decode()
+        if (op.name, backend) in taken:
+            raise UsageError(
+                f"{path}: {op.name} has two kernels for the backend {backend}; give each a "
+                "backend of its own, or join them in one function"
+            )
+        taken.add((op.name, backend))
         registry.add_kernel(
             Kernel(
                 op,
-                entry.backend.decode(),
+                backend,
                 abi.EntryPoints(entry),
                 (*op.params, "spec", "out"),
                 framework="c",
@@ -66,7 +73,7 @@ def _add_kernels(describe: Any, path: Path, binary: Path, device: str) -> None:
                 alignment=entry.alignment,
                 guards=bool(entry.flags & abi.GUARDS),
                 deterministic=bool(entry.flags & abi.DETERMINISTIC),
-                nan_safe=bool(entry.flags & abi.NAN_SAFE),
+                nan_safe=not entry.flags & abi.NAN_UNSAFE,
                 unsupported=_flagged(FEATURES, entry.flags, abi.FIRST_UNSUPPORTED_BIT),
                 clobbers=_flagged(op.inputs, entry.flags, abi.FIRST_CLOBBERED_BIT),
                 precision=entry.precision.decode() if entry.precision else None,

@@ -71,6 +71,9 @@ class Draft:
     # The case file that the paths of data files start from.
     file: Path = Path()
     mutation: Mutation | None = None
+    # Whether it has other dtypes than the op's first, to suit a kernel. The case's stored outputs
+    # and thresholds were not made for those.
+    is_retyped: bool = False
 
     def copy(self) -> "Draft":
         return replace(self, tensors=dict(self.tensors), values=dict(self.values))

@@ -80,6 +80,8 @@ class Configured:
             for name in filter(entry.HasField, _EXTRAS):
                 getattr(settings, name)[entry.extra_for] = getattr(entry, name)
             _check_accuracy(entry, plan, at)
+            if plan.draft.is_retyped and not (entry.backend or entry.where):
+                settings.criteria = settings.rtol = settings.atol = None
         return settings
 
     def _matching(self, test: Test, plan: Plan) -> Iterator[tuple[Message, FieldPath]]:

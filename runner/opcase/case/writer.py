@@ -1,5 +1,6 @@
 """From a planned call back to a case file."""
 
+import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -102,9 +103,9 @@ def files_of_case(
     files: dict[Path, bytes] = {}
 
     def side_file(tensor: str, content: bytes) -> str:
-        file = path.with_name(f"{path.stem}_{tensor}.bin")
-        while file in files:  # an output in place has its input's name
-            file = file.with_stem(f"{file.stem}_out")
+        # Named by its content, so that it never takes the place of another case's data.
+        digest = hashlib.blake2b(content, digest_size=4).hexdigest()
+        file = path.with_name(f"{path.stem}_{tensor}_{digest}.bin")
         files[file] = content
         return file.name
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opcase.cli.common import Parser, configured
 from opcase.errors import CaseError, Skip, UsageError, counted
-from opcase.files import SUFFIXES, refuse_existing, write_bytes
+from opcase.files import check_suffix
 from opcase.harness.collect import Collector
 from opcase.harness.session import Session
 from opcase.ops.declare import find_op
@@ -15,6 +15,7 @@ from opcase.ops.registry import registry
 from opcase.report.text import safe
 from opcase.workflows import describe, manual
 from opcase.workflows.discovery import case_files
+from opcase.writing import case_kind, check_replaceable, write_all, write_bytes
 
 
 def _start(parser: Parser, arguments: list[str]) -> tuple[Session, argparse.Namespace]:
@@ -34,7 +35,7 @@ def ops(arguments: list[str]) -> int:
     parser.add_argument(
         "--manual",
         metavar="FILE.md",
-        help="write an index there, and a page for each family in the folder FILE; replaces them",
+        help="write an index there, and a page for each family in the folder FILE",
     )
     _, flags = _start(parser, arguments)
     chosen = [find_op(name) for name in flags.names or registry.op_names()]
@@ -42,8 +43,7 @@ def ops(arguments: list[str]) -> int:
         if Path(flags.manual).suffix != ".md":
             raise UsageError(f"--manual takes the name of a .md file, not {flags.manual}")
         pages = manual.pages(chosen, Path(flags.manual))
-        for path, text in pages.items():
-            write_bytes(path, text.encode(), overwrite=True)
+        write_all({path: text.encode() for path, text in pages.items()}, manual.PAGE)
         print(f"wrote {counted(len(pages), 'page')}")
         return 0
     if flags.markdown:
@@ -68,7 +68,8 @@ def new(arguments: list[str]) -> int:
     _, flags = _start(parser, arguments)
     text = describe.first_case(find_op(flags.op))
     path = Path(flags.file or f"cases/{flags.op}/{flags.op}.prototxt")
-    write_bytes(path, text.encode(), overwrite=flags.force)
+    check_suffix(path)
+    write_bytes(path, text.encode(), case_kind(flags.force))
     print(f"wrote {path}")
     return 0
 
@@ -96,9 +97,9 @@ def expand(arguments: list[str]) -> int:
     parser.add_force()
     session, flags = _start(parser, arguments)
     tests = list(Collector(session).tests(case_files(flags.paths), "check"))
-    if not flags.force:
-        for test in tests:
-            refuse_existing(Path(flags.output, test.suite, f"{test.case}.prototxt"))
+    for test in tests:
+        path = Path(flags.output, test.suite, f"{test.case}.prototxt")
+        check_replaceable(path, case_kind(flags.force))
     left_out = 0
     for test in tests:
         try:
@@ -119,11 +120,7 @@ def expand(arguments: list[str]) -> int:
 
 
 def _write_all(folder: Path, files: dict[Path, bytes], force: bool) -> None:
-    if not force:
-        for path in files:
-            refuse_existing(folder / path)
-    for path, content in files.items():
-        write_bytes(folder / path, content)
+    write_all({folder / path: content for path, content in files.items()}, case_kind(force))
 
 
 def convert(arguments: list[str]) -> int:
@@ -144,8 +141,7 @@ def convert(arguments: list[str]) -> int:
     other_suffix = ".prototxt" if source.suffix.lower() == ".pb" else ".pb"
     target = Path(flags.target or source.with_suffix(other_suffix))
     for path in (source, target):
-        if path.suffix.lower() not in SUFFIXES:
-            raise UsageError(f"{path} is not a case file, which ends in {', '.join(SUFFIXES)}")
+        check_suffix(path)
     try:
         written = convert(source, target, session.options, overwrite=flags.force)
     except CaseError as error:
@@ -188,7 +184,7 @@ def _import_onnx(flags: argparse.Namespace) -> int:
 def _import_trace(flags: argparse.Namespace) -> int:
     """It loads no plugin, since those of an earlier import would run what they came from."""
     from opcase.workflows.trace.finding import ProblemSet
-    from opcase.workflows.trace.project import project_files, write_project
+    from opcase.workflows.trace.project import write_project
 
     if flags.folder is None:
         raise UsageError("name the folder of problem files: opcase import trace DIR -o OUT")
@@ -199,7 +195,7 @@ def _import_trace(flags: argparse.Namespace) -> int:
     if not definitions:
         print("wrote nothing")
         return 1
-    write_project(Path(folder), project_files(definitions), flags.force)
+    write_project(Path(folder), found.definitions, flags.force)
     cases = counted(sum(len(each.workloads) for each in definitions), "case")
     kernels = sum(len(each.solutions) for each in definitions)
     written = f"{counted(len(definitions), 'op')}, {cases} and {counted(kernels, 'kernel')}"

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from opcase.errors import UsageError, suggestion
-from opcase.files import cannot_write, read_lines
+from opcase.files import read_lines
 from opcase.report.console import Style
 from opcase.workflows.selection import MOST_SEED, Selection
+from opcase.writing import cannot_write
 
 PREFIX = "--gtest_"
 _DEFAULTS: dict[str, Any] = {
@@ -128,7 +129,7 @@ class GtestFlags:
         index, total = values["shard_index"], values["total_shards"]
         if status_file := os.environ.get("GTEST_SHARD_STATUS_FILE"):
             try:
-                Path(status_file).write_bytes(b"")
+                Path(status_file).touch()
             except OSError as error:
                 raise cannot_write(status_file, error) from None
         if (index, total) != (-1, -1) and not 0 <= index < total:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.errors import UsageError, suggestion
-from opcase.files import SUFFIXES, check_writable, refuse_existing
+from opcase.files import SUFFIXES
 from opcase.records import Test, split_name
 from opcase.report.dialects import dialect_for, is_upstream_name
 from opcase.report.journal import STATE_FOLDER, Journal
 from opcase.workflows.discovery import case_files, default_paths
 from opcase.workflows.search import fuzz as fuzzing
 from opcase.workflows.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
+from opcase.writing import ANYTHING, case_kind, check_replaceable, check_writable
 
 # Candidates are small, and waiting out a hang is most of what shrinking one costs.
 _TIMEOUT = 10.0
@@ -53,9 +54,9 @@ def shrink(arguments: list[str]) -> int:
     parser.add_force()
     parser.add_running_flags(_TIMEOUT)
     flags = parser.read(arguments)
-    config, target = configured(flags, [flags.test, *flags.paths]), Path(flags.output)
-    if target.suffix in SUFFIXES and not flags.force:
-        refuse_existing(target)
+    config, target = configured(flags, [flags.test, *case_files(flags.paths)]), Path(flags.output)
+    if target.suffix in SUFFIXES:
+        check_replaceable(target, case_kind(flags.force))
     options = config.options
     if is_upstream_name(flags.test):
         options = replace(options, compat=True)
@@ -152,7 +153,7 @@ def fuzz(arguments: list[str]) -> int:
         if number is not None and number < 1:
             parser.error(f"{flag} takes a number from 1, not {number}")
     config, folder = configured(flags), Path(flags.output)
-    check_writable(folder / "probe" if folder.exists() else folder)
+    check_writable(folder / "probe" if folder.exists() else folder, ANYTHING)
     seconds = flags.seconds
     if seconds is None:
         seconds = 20 if flags.count is None else math.inf

@@ -10,13 +10,17 @@ from opcase.cli import gtest_flags, upstream_flags
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.cli.gtest_flags import GtestFlags
 from opcase.config import Config
-from opcase.files import check_writable, write_bytes
+from opcase.errors import UsageError
 from opcase.records import Result, Test
 from opcase.report.outputs import Output
 from opcase.report.tally import INTERRUPTED, PASSED
 from opcase.workflows.discovery import bundled_cases, case_files, default_paths
 from opcase.workflows.request import Request
 from opcase.workflows.suite import run_suite
+from opcase.writing import ANYTHING, Kind, check_writable, is_stream, write_bytes
+
+# GoogleTest's file that is there for as long as a run is.
+_MARK = Kind("the mark of an unfinished run", rb"0\Z")
 
 
 def _parser(command: str, description: str, examples: list[str]) -> Parser:
@@ -58,15 +62,16 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
     gtest = GtestFlags(arguments)
     flags = parser.read(upstream_flags.without_idle_flags(gtest.rest))
     if task == "guard":
-        config, targets = configured(flags), flags.targets
+        config, targets, names_cases = configured(flags), flags.targets, False
     else:
         ops = tuple(name for name in flags.targets if _is_op_name(name))
         paths = [name for name in flags.targets if name not in ops]
-        config = configured(flags, paths)
+        named = upstream_flags.named_files(flags)
+        names_cases = bool(paths or flags.bundled) or named is not None
+        config, targets = _project_and_cases(paths + (named or []) if names_cases else None, flags)
         config = replace(config, options=replace(config.options, ops=ops))
-        targets = _case_files(paths, flags, config)
     if flags.dump:
-        check_writable(Path(flags.dump, "probe"))
+        check_writable(Path(flags.dump, "probe"), ANYTHING)
     values = gtest.values
     nothing_is_linked = values["fail_if_no_test_linked"] and not targets
     request = Request(
@@ -78,6 +83,7 @@ def _request(parser: Parser, task: str, arguments: list[str]) -> tuple[Request, 
         gtest.style(flags.verbose),
         _outputs(gtest, flags),
         list_only=values["list_tests"],
+        has_no_cases_of_its_own=not (config.cases or os.path.isdir("cases") or names_cases),
         repeat=values["repeat"],
         fail_fast=values["fail_fast"],
         empty_fails=values["fail_if_no_test_selected"] or nothing_is_linked,
@@ -92,24 +98,37 @@ def _is_op_name(target: str) -> bool:
     return target.isidentifier() and not os.path.lexists(target)
 
 
-def _case_files(paths: list[str], flags: argparse.Namespace, config: Config) -> list[str]:
-    named = upstream_flags.named_files(flags)
-    if flags.bundled:
-        paths.append(str(bundled_cases()))
-    if named is not None:
-        return case_files(paths + named)
-    return case_files(paths or default_paths(config.cases))
+def _project_and_cases(
+    paths: list[str] | None, flags: argparse.Namespace
+) -> tuple[Config, list[str]]:
+    """The project is that of the cases that are found, which may lie below the named folders."""
+    if paths is not None:
+        own = case_files(paths)
+        files = case_files([*own, str(bundled_cases())]) if flags.bundled else own
+        return configured(flags, own or paths), files
+    config = configured(flags)
+    own = case_files(default_paths(config.cases))
+    # With the working folder, so that another project among the configured cases is an error.
+    return configured(flags, [os.curdir, *own]), own
 
 
 def _outputs(gtest: GtestFlags, flags: argparse.Namespace) -> list[Output]:
     html = [f"html:{flags.html}"] if flags.html else []
-    return [Output.parse(text) for text in gtest.outputs + html]
+    outputs = [Output.parse(text) for text in gtest.outputs + html]
+    named = [(flag, getattr(flags, flag, None)) for flag in ("journal", "save")]
+    kinds: dict[str, str] = {}
+    for kind, path in [*outputs, *named]:
+        if not path or is_stream(Path(path)):
+            continue
+        if kinds.setdefault(os.path.realpath(path), kind) != kind:
+            raise UsageError(f"{path} is named for two outputs; give each a file of its own")
+    return outputs
 
 
 def _run(request: Request) -> int:
     with ExitStack() as stack:
         if unfinished := os.environ.get("TEST_PREMATURE_EXIT_FILE"):
-            write_bytes(unfinished, b"0")
+            write_bytes(unfinished, b"0", _MARK)
             stack.callback(Path(unfinished).unlink, missing_ok=True)
         return run_suite(request)
 
@@ -157,7 +176,7 @@ def check(arguments: list[str]) -> int:
 
 
 def bench(arguments: list[str]) -> int:
-    from opcase.workflows.baseline import Baseline
+    from opcase.workflows.baseline import BASELINE, Baseline
 
     examples = [
         "big.prototxt --backend numpy --backend native --save base.json",
@@ -170,7 +189,7 @@ def bench(arguments: list[str]) -> int:
     add("--baseline", metavar="FILE", help="fail on a slowdown beyond the noise")
     request, flags = _request(parser, "bench", arguments)
     if flags.save:
-        check_writable(flags.save)
+        check_writable(flags.save, BASELINE)
     baseline = Baseline(flags.baseline)
     options = replace(request.options, bench_seconds=flags.seconds)
     # A result that was kept would be missing from the new baseline, and not compared with the old.

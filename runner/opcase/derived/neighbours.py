@@ -13,6 +13,7 @@ from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
 from opcase.derived.choices import Size, axes_of, by_turns, other_values, with_sizes
 from opcase.engine.problem import Neighbour, Problem
+from opcase.faults import IfValid
 from opcase.ops.call import Call
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
@@ -81,7 +82,7 @@ class _Maker(NamedTuple):
 
     def _problem(self, draft: Draft, most_growth: int) -> Problem | None:
         plan = self.plan
-        try:
+        with IfValid():
             other = make_plan(draft)
             if other.fault or not 0 < other.elements <= most_growth * plan.elements:
                 return None
@@ -93,10 +94,8 @@ class _Maker(NamedTuple):
             values = make_inputs(other, self.options, _reused(plan, self.inputs, other))
             problem = Problem(other, values, device=self.options.device)
             # A signature need not state every rule, and a kernel may crash on an invalid call.
-            problem.expected()
-        except Exception:
-            return None
-        return problem
+            return problem if problem.is_valid else None
+        return None
 
     def _enlarged(self, draft: Draft, change: str) -> tuple[Neighbour, Problem] | None:
         """Both calls grow in the same way, so that they stay as alike as they were."""

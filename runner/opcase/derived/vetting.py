@@ -12,6 +12,7 @@ from opcase.derived.choices import axes_of
 from opcase.derived.space import Space, Variation
 from opcase.engine.problem import Problem
 from opcase.errors import Skip
+from opcase.faults import IfValid
 from opcase.ops.dtypes import INTEGERS, Array, float_limits, widened
 from opcase.ops.spec import is_sparse
 from opcase.options import HOST, byte_size
@@ -48,15 +49,18 @@ def vetted(space: Space, variation: Variation, seed: int = 0) -> Recipe:
     recipe = variation.recipe.with_seed(seed)
     _check_size(space, recipe)
     try:
-        _check_cost(space, variation)
-        if variation.design:
-            recipe = variation.design(recipe)
-        problem = _problem(space, recipe)
-        problem.expected()
-    except Unsuitable:
-        raise
-    except Exception as error:
-        raise Unsuitable(f"the op does not take it ({type(error).__name__}: {error})") from None
+        with IfValid() as attempt:
+            _check_cost(space, variation)
+            if variation.design:
+                recipe = variation.design(recipe)
+            problem = _problem(space, recipe)
+            problem.expected()
+    except MemoryError:
+        raise Unsuitable("its reference would need more memory than there is") from None
+    if isinstance(error := attempt.error, Unsuitable):
+        raise error
+    if error:
+        raise Unsuitable(f"the op does not take it ({type(error).__name__}: {error})")
     _check_outputs(problem, variation)
     return recipe
 

@@ -78,11 +78,9 @@ class Answers(NamedTuple):
         for run in range(_NEARBY_RUNS if problem.oracle.floats and not problem.stored else 0):
             moved = problem.oracle.jittered(-step if run % 2 else step, run // 2)
             nearby = problem.with_moved_inputs(moved)
-            try:
-                shapes = {name: tensor.shape for name, tensor in nearby.outputs.items()}
-            except Exception:  # the moved values are outside the op's domain
-                continue
-            if all(outputs[name].shape == shape for name, shape in shapes.items()):
+            if nearby.is_valid and all(
+                outputs[name].shape == tensor.shape for name, tensor in nearby.outputs.items()
+            ):
                 yield nearby
 
     def _without_unspecified(self, outputs: Tensors) -> Tensors:

@@ -1,7 +1,7 @@
 """Making one call of a kernel and judging its outputs, for the trial and its reruns."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,7 @@ class Observer:
 def frame_for(kernel: Kernel, call: Call, rules: Rules, placement: Placement = _PLAIN) -> Frame:
     if reason := kernel.cannot_run_on(rules.device):
         raise Skip(reason)
-    is_on_device = FRAMEWORKS[kernel.framework].follows_device or kernel.device != HOST
-    device = rules.device if is_on_device else HOST
+    device = rules.device if kernel.uses_device else HOST
     return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked)
 
 
@@ -91,19 +90,16 @@ class Caller:
         is_settled = self._stage.is_judged and not self.rules.refusal
         return self.checker.for_problem(problem).settled(outputs) if is_settled else outputs
 
-    def try_call(
-        self, stage: Stage, frame: Frame, problem: Problem, **loading: Any
-    ) -> Tensors | None:
-        """A call that no case asks for. A refusal or a failure gives None, and at most warns."""
+    def offer(self, frame: Frame, problem: Problem) -> Tensors | None:
+        """A call that no case asks for. None if the kernel says that it does not take it."""
         try:
-            with self.at(stage):
-                return self.call(frame, problem, loading.pop("inputs", problem.inputs), **loading)
+            return self.call(frame, problem, problem.inputs)
         except Refusal:
             return None
         except Failure as error:
-            if error.finding.spoils_process:
-                self.result.extras["tainted"] = True
-                self.result.warn(str(error))
+            if error.finding.cause != "exception" or error.finding.spoils_process:
+                raise
+            self.result.warn(f"{self._stage.words}, {error.finding.detail.splitlines()[0]}")
             return None
 
     def is_right(self, problem: Problem, outputs: Tensors) -> bool:
@@ -145,10 +141,10 @@ class Caller:
                 {n: with_groups_reversed(x) if n in swapped else x for n, x in each.items()}
                 for each in (problem.inputs, outputs)
             )
-            with suppress(Exception):  # the other order may be outside the op's domain
-                if self.is_right(problem.with_inputs(inputs), given):
-                    pattern = f"{' and '.join(swapped)} {_WRONG_ORDER}"
-                    return finding._replace(patterns=(pattern,), stray_nan="", source_of_nan="")
+            other = problem.with_inputs(inputs)
+            if other.is_valid and self.is_right(other, given):
+                pattern = f"{' and '.join(swapped)} {_WRONG_ORDER}"
+                return finding._replace(patterns=(pattern,), stray_nan="", source_of_nan="")
         return finding
 
     def _with_source_of_nan(
@@ -157,10 +153,14 @@ class Caller:
         """Poison is NaN, so a call with the other poison shows whether the kernel read it."""
         if frame.has_second_poison or not finding.stray_nan:
             return finding
-        loading = {"inputs": frame.loaded, "config": frame.config, "second_poison": True}
-        again = self.try_call(_SOURCE_OF_NAN, frame, problem, **loading)
-        if again is None:
+        loading = {"config": frame.config, "second_poison": True}
+        try:
+            with self.at(_SOURCE_OF_NAN):
+                again = self.call(frame, problem, frame.loaded, **loading)
+        except Refusal:
             return finding
+        except Failure as error:
+            return finding._replace(spoils_process=error.finding.spoils_process)
         before, after = (np.isnan(widened(each[finding.tensor])) for each in (outputs, again))
         source = "the kernel's own arithmetic"
         if before.shape != after.shape or (before & ~after).any():

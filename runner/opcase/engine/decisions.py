@@ -98,9 +98,7 @@ class Decisions:
         if not self._open.any():
             return
         nearby = self._moved(move)
-        try:
-            nearby.expected()
-        except Exception:  # the moved values are outside the op's domain
+        if not nearby.is_valid:
             return
         counts = self._compare(nearby)
         if counts[self._open].sum() <= self._fewest[self._open].sum():

@@ -68,12 +68,8 @@ def _fresh_call(
     """None if the reference or the kernel rejects the data."""
     if call_again is None:
         return None
-    try:
-        problem = _fresh_problem(checker.problem, number)
-        if problem is None:
-            return None
-        problem.expected()
-    except Exception:  # the other values are outside the op's domain
+    problem = _fresh_problem(checker.problem, number)
+    if problem is None or not problem.is_valid:
         return None
     outputs = call_again(problem)
     return None if outputs is None else (checker.for_problem(problem), outputs)

@@ -79,11 +79,7 @@ class _Meaning:
             else:
                 inputs[name] = narrowed(np.where(mask, value, values), name_of(inputs[name].dtype))
         problem = self._problem.with_inputs(inputs)
-        try:
-            problem.expected()
-        except Exception:  # the stand-in is outside the op's domain
-            return None
-        return problem
+        return problem if problem.is_valid else None
 
     def parts(self, outputs: Tensors) -> Iterator[tuple[Problem, Tensors]]:
         if not self._ordinary:

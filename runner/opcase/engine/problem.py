@@ -10,6 +10,7 @@ import numpy as np
 
 from opcase.call import float_state
 from opcase.errors import CaseError, Refusal
+from opcase.faults import IfValid
 from opcase.judge.oracle import Oracle
 from opcase.judge.scores import Criterion
 from opcase.ops.adapters import own_random_state
@@ -98,6 +99,13 @@ class Problem:
             for name in self.compared
         }
 
+    @cached_property
+    def is_valid(self) -> bool:
+        """Whether the reference takes these inputs. For a problem that no case asks for."""
+        with IfValid():
+            return self.oracle.expected is not None
+        return False
+
     def with_inputs(self, inputs: Tensors) -> "Problem":
         """The same call on other values, to which the stored outputs do not apply."""
         return Problem(
@@ -132,9 +140,11 @@ class Problem:
 
     @cached_property
     def with_other_data(self) -> "Problem | None":
-        if self.draw_other_inputs is None:
-            return None
-        return self.with_inputs(self.draw_other_inputs())
+        """None if there is no other data that the reference takes."""
+        with IfValid():
+            other = self.draw_other_inputs and self.with_inputs(self.draw_other_inputs())
+            return other if other and other.is_valid else None
+        return None
 
 
 def _pinned(call: Call, own: Tensors, moved: Tensors) -> dict[str, Array]:

@@ -6,10 +6,12 @@ input that makes the reference raise or grow slow on the way is an index or a co
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from opcase.engine.problem import Problem
+from opcase.faults import IfValid
 from opcase.ops.dtypes import (
     DTYPES,
     INTEGERS,
@@ -43,12 +45,8 @@ def over_whole_ranges(problem: Problem, with_wide: bool) -> Iterator[tuple[Probl
     ]
     for names in (in_bytes, wide):
         if len(names) > 1:
-            names = [name for name in names if _takes_any_value(problem, name)]
-        try:
-            widest = _widest(problem, names) if names else None
-        except Exception:
-            continue
-        if widest:
+            names = [name for name in names if _widest(problem, [name])]
+        if names and (widest := _widest(problem, names)):
             yield widest, " and ".join(f"{n} {_range_of(widest.inputs[n])}" for n in names)
 
 
@@ -57,15 +55,14 @@ def _has_range(tensor: TensorSpec) -> bool:
     return bool(tensor.size) and tensor.dtype not in ("bool", "float8_e8m0fnu")
 
 
-def _takes_any_value(problem: Problem, name: str) -> bool:
-    try:
-        _widest(problem, [name])
-    except Exception:
-        return False
-    return True
-
-
 def _widest(problem: Problem, names: Sequence[str]) -> Problem | None:
+    """None for an index or a count, whose size may well be what uses up the memory."""
+    with suppress(MemoryError), IfValid():
+        return _widened_in_steps(problem, names)
+    return None
+
+
+def _widened_in_steps(problem: Problem, names: Sequence[str]) -> Problem | None:
     """Raises what the reference does, or TimeoutError."""
     tensors = {name: problem.call.inputs[name] for name in names}
     most = max(DTYPES[tensor.dtype].bits for tensor in tensors.values())

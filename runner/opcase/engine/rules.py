@@ -36,10 +36,12 @@ class Rules:
     device: str = HOST
     # The names of the checks that are switched off.
     unchecked: frozenset[str] = frozenset()
-    # Larger problems are not rerun.
+    # A larger problem gets one variation of each rerun.
     rerun_elements: int = Limits.rerun_elements
-    # Nor are those whose first call takes longer than this.
+    # So does one whose first call takes longer than this.
     rerun_seconds: float = math.inf
+    # Whether there is room for a second set of the problem's tensors.
+    has_spare_memory: bool = True
     # For one of many similar problems, which share the variations of each rerun: its number.
     turn: int | None = None
     # Whether to add the reruns that are slow, or that not every right kernel is built for.
@@ -48,8 +50,7 @@ class Rules:
     lenient_on_non_finite: bool = False
     # Whether to report DIFF1 to DIFF3 even where they are no criteria.
     all_scores: bool = False
-    # For a call with no signature to say what else is valid. The kernel may then raise on a rerun,
-    # and is wrong on other data only if it clings to the first.
+    # For a call with no signature to say what else is valid. The kernel may then raise on a rerun.
     is_lone_call: bool = False
     refusal: OwedRefusal | None = None
     # These take the place of the problem's criteria, and of what the kernel declares.

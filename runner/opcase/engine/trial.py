@@ -18,11 +18,12 @@ from opcase.engine.reruns.rerun import FirstCall, Rerun
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
 from opcase.engine.sampling import Sampler
 from opcase.errors import Refusal, Skip
-from opcase.findings import Failure, Finding, failure
+from opcase.findings import Failure, failure
 from opcase.ops.adapters import own_random_state
 from opcase.ops.dtypes import Array, bits, same_bits
 from opcase.ops.kernel import Kernel
 from opcase.ops.reference import Tensors
+from opcase.options import HOST
 from opcase.records import Result
 
 # The names that --no-check takes.
@@ -41,6 +42,8 @@ def run(
 ) -> Result:
     """Judge a kernel. A fault in the problem, or in the op's own code, is raised."""
     result = Result("", problem.call.op.name, kernel.backend, "")
+    if rules.device != HOST and not kernel.uses_device:
+        result.extras["on_host"] = True
     try:
         with float_state.default_modes(), FreeingDeviceMemory():
             trial = _Trial(problem, Caller(problem, kernel, rules, observer or Observer(), result))
@@ -53,13 +56,6 @@ def run(
     except Failure as error:
         result.record(error.finding)
     return result
-
-
-class _Excused(Exception):
-    """A rerun's wrong outputs, which are only a warning."""
-
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
 
 
 class _Trial:
@@ -111,14 +107,13 @@ class _Trial:
             checker.warn_of_loose_bounds()
             if levels := checker.levels(first):
                 extras["rounding"] = levels
-        may_call_again = self._may_call_again(frame)
-        if may_call_again and self._is_small_enough_to_rerun():
+        if rules.checks("reruns"):
             if rules.checks(REPEAT.rerun):
                 with self._caller.at(REPEAT):
                     self._repeat(frame, first)
             self._make_reruns(frame, first, self._rerun)
         if is_whole:
-            probe = partial(self._probe, frame) if may_call_again else None
+            probe = partial(self._probe, frame) if rules.checks("reruns") else None
             if drifts := check_drift(checker, first, probe):
                 extras["drift"] = drifts
         if rules.checks("gradient") and problem.make_forward:
@@ -129,25 +124,16 @@ class _Trial:
     def _is_whole(self) -> bool:
         return not (self._rules.lenient_on_non_finite and has_unlisted(self._problem))
 
-    def _may_call_again(self, frame: Frame) -> bool:
-        return self._rules.checks("reruns") and frame.seconds <= self._rules.rerun_seconds
-
-    def _is_small_enough_to_rerun(self) -> bool:
-        if self._problem.call.elements <= self._rules.rerun_elements:
-            return True
-        self._result.extras["not_rerun"] = True
-        return False
-
     def _expect_distribution(self, frame: Frame, first: Tensors) -> None:
         if not (self._problem.compared and self._is_whole()):
             return
         has_seed = isinstance(self._problem.call.op.random, str)
-        if has_seed and self._may_call_again(frame) and self._rules.checks(REPEAT.rerun):
+        if has_seed and self._rules.checks("reruns") and self._rules.checks(REPEAT.rerun):
             with self._caller.at(REPEAT):
                 self._repeat(frame, first)
         sampler = Sampler(self._caller.checker)
         sampler.check(partial(self._draw, frame, Rerun("")))
-        if self._may_call_again(frame) and self._is_small_enough_to_rerun():
+        if self._rules.checks("reruns"):
             self._make_reruns(frame, first, partial(self._random_rerun, sampler))
 
     def _draw(self, frame: Frame, rerun: Rerun, seed: int) -> Tensors:
@@ -184,19 +170,16 @@ class _Trial:
     def _make_reruns(
         self, frame: Frame, first: Tensors, make: Callable[[Rerun, Frame, Tensors], None]
     ) -> None:
-        for stage, rerun in reruns(FirstCall(self._problem, frame, self._caller, first)):
+        is_slow = self._result.extras["call_seconds"] > self._rules.rerun_seconds
+        for stage, rerun in reruns(FirstCall(self._problem, frame, self._caller, first, is_slow)):
             try:
                 with self._caller.at(stage):
                     own = self._caller.frame(rerun.call, rerun.placement) if rerun.call else frame
                     make(rerun, own, first)
-            except _Excused as excused:
-                self._result.warn(excused.finding._replace(stage=stage).describe())
             except Failure as error:
                 if self._rules.is_lone_call and error.finding.cause == "exception":
                     continue  # as PyTorch's own .view() does on a strided tensor
-                if not rerun.only_warns or error.finding.spoils_process:
-                    raise
-                self._result.warn(str(error))
+                raise
 
     def _repeat(self, frame: Frame, first: Tensors) -> None:
         second = self._outputs_of(frame, second_poison=True)
@@ -230,23 +213,14 @@ class _Trial:
             return
         try:
             self._caller.judge(frame, problem, outputs)
-        except Failure as error:
+        except Failure:
             rerun.check_premise()
-            if rerun.is_excused(outputs):
-                raise _Excused(error.finding) from None
             raise
 
     def _probe(self, frame: Frame, problem: Problem) -> Tensors | None:
         """A call on data that the case did not give, which the kernel may therefore reject."""
-        try:
-            with self._caller.at(CONFIRMING):
-                return self._caller.call(frame, problem, problem.inputs)
-        except Refusal:
-            return None
-        except Failure as error:
-            if error.finding.spoils_process:
-                raise
-            return None
+        with self._caller.at(CONFIRMING):
+            return self._caller.offer(frame, problem)
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
         return [name for name in self._problem.compared if not same_bits(first[name], second[name])]

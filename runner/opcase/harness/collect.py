@@ -9,9 +9,10 @@ from pathlib import Path
 from opcase.case.reuse import Section
 from opcase.errors import CaseError, NotSupported, UsageError, suggestion
 from opcase.harness.guards import VALID, guard_plans
-from opcase.harness.plugins import find_kernel
+from opcase.harness.own_kernels import WAY_OUT
 from opcase.harness.session import Session
 from opcase.ops.declare import op_of_suite
+from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
 from opcase.records import INVALID, LeftOut, Test, as_name
@@ -26,6 +27,7 @@ class Collector:
         # By file. With these two, a file that is one test is opened only once to be listed.
         self._op_names: dict[str, str] = {}
         self._plain_files: set[str] = set()
+        self._kernels: list[Kernel] = []
 
     def tests(self, files: Sequence[str], task: str = "run") -> Iterator[Test]:
         """Sorted by op and file. "run" gives a test for each backend; other tasks give one."""
@@ -41,6 +43,26 @@ class Collector:
                 by_op[backward.name] += own
         for op_name in sorted(self._chosen(set(by_op)), key=lambda name: name or INVALID):
             yield from self._op_tests(op_name, by_op[op_name], task)
+        if task in ("run", "bench"):
+            self._check_choice()
+
+    def _check_choice(self) -> None:
+        self.session.check_choice(self._kernels)
+        self.left_out.falls_back = self.session.falls_back and bool(self._kernels)
+        own = sorted(filter(registry.is_users_op, self.left_out.without_kernel))
+        if self.left_out.falls_back and own:
+            raise UsageError(
+                f"no kernel is registered for your op {own[0]}, so only the bundled kernels of "
+                f"other ops would run; is @opcase.kernel missing? Or, {WAY_OUT}"
+            )
+
+    def _has_kernel(self, op: Op, backend: str) -> bool:
+        try:
+            kernel = self.session.kernel_to_test(op, backend)
+        except NotSupported:
+            return True  # its tests are skipped, with the reason
+        self._kernels += filter(None, [kernel])
+        return kernel is not None
 
     def _chosen(self, with_cases: set[str]) -> set[str]:
         """A file whose op cannot be read may be of a chosen one, so it always counts."""
@@ -81,7 +103,7 @@ class Collector:
     def _backends(self, op_name: str, op: Op | None, task: str) -> tuple[list[str], int]:
         """Those of a case's tests ("" for none), and how many it loses for want of a kernel."""
         asked = self.session.backends
-        able = [backend for backend in asked if op is None or _has_kernel(op, backend)]
+        able = [backend for backend in asked if op is None or self._has_kernel(op, backend)]
         if not able:
             self.left_out.without_kernel.add(op_name)
         if task == "run" and op_name:
@@ -154,7 +176,8 @@ class Collector:
         for op in map(op_of_suite, sorted(set(op_names)) or registry.op_names()):
             for backend in self.session.backends:
                 try:
-                    kernel = find_kernel(op, backend)
+                    kernel = self.session.kernel_to_test(op, backend)
+                    self._kernels += filter(None, [kernel])
                     names = list(guard_plans(kernel)) if kernel else []
                 except (NotSupported, CaseError):
                     names = [VALID]  # which reports why
@@ -163,13 +186,9 @@ class Collector:
                 for name in names:
                     suite, case = as_name(op.name), f"guard_{as_name(name)}"
                     yield Test(suite, case, backend, "", task="guard", detail=name)
-
-
-def _has_kernel(op: Op, backend: str) -> bool:
-    try:
-        return find_kernel(op, backend) is not None
-    except NotSupported:
-        return True  # its tests are skipped, with the reason
+                if not names and registry.is_users_op(op.name):
+                    self.left_out.without_kernel.add(op.name)
+        self._check_choice()
 
 
 def _in_utf8(path: Path) -> Path:

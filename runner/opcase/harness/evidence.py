@@ -10,15 +10,17 @@ from opcase.case.plan import Plan
 from opcase.engine.caller import Observer
 from opcase.engine.problem import Problem
 from opcase.errors import CaseError, UsageError
-from opcase.files import replacing
 from opcase.findings import Stage
 from opcase.harness.session import Announce, Session
 from opcase.ops.dtypes import Array, bits, widened
 from opcase.ops.reference import Tensors
 from opcase.options import Options
 from opcase.records import Result, Test, as_name
+from opcase.writing import Kind, replacing
 
 _MOST_CASE_CHARACTERS = 4000
+_ARRAY = Kind("a saved tensor", rb"\x93NUMPY")
+_NUMBERS = Kind("a list of numbers", rb"(\S+\n)*\S*\Z")
 
 
 def attach_case(session: Session, test: Test, result: Result) -> None:
@@ -85,7 +87,7 @@ def _dump_arrays(
     roles = {"input": inputs, "output": outputs, "expected": problem.expected()}
     for role, tensors in roles.items():
         for name, values in tensors.items():
-            with replacing(folder / f"{role}_{name}.npy") as stream:
+            with replacing(folder / f"{role}_{name}.npy", _ARRAY) as stream:
                 np.save(stream, _saveable(values))
     result.properties["dump"] = str(folder)
 
@@ -110,5 +112,5 @@ def _dump_text(plan: Plan, problem: Problem, inputs: Tensors, outputs: Tensors) 
                 files[f"mlu_{label}_0"] = widened(seen).tolist()
                 files[f"hex_{label}"] = [word.tobytes()[::-1].hex() for word in bits(seen)]
             for file, lines in files.items():
-                with replacing(file) as stream:
+                with replacing(file, _NUMBERS) as stream:
                     stream.write("".join(f"{line}\n" for line in lines).encode())

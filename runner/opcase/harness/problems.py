@@ -18,6 +18,9 @@ from opcase.ops.dtypes import PARTS
 from opcase.ops.reference import Tensors
 from opcase.options import Options, byte_size
 
+# A rerun may hold a second set of tensors, and so needs this many times a plan's memory.
+WITH_RERUNS = 2
+
 
 def check_memory(plan: Plan, options: Options) -> None:
     if plan.memory > options.limits.usable_memory:
@@ -34,7 +37,8 @@ def check_memory(plan: Plan, options: Options) -> None:
 def problem_from_case(plan: Plan, options: Options) -> Problem:
     """With the values that the case states or draws."""
     problem = problem_with(plan, make_inputs(plan, options), options)
-    problem.stored = stored_outputs(plan, options)
+    if not plan.draft.is_retyped:
+        problem.stored = stored_outputs(plan, options)
     return problem
 
 
@@ -45,7 +49,8 @@ def problem_with(plan: Plan, inputs: Tensors, options: Options) -> Problem:
         listed = plan.draft.outputs.get(name, UNSTATED)
         entry = listed.entry
         if entry is None or not entry.HasField("threshold_use") or entry.threshold_use:
-            criteria[name] = criteria_of(plan.draft.node, entry, listed.at, tensor.dtype in PARTS)
+            stated = criteria_of(plan.draft.node, entry, listed.at, tensor.dtype in PARTS)
+            criteria[name] = () if plan.draft.is_retyped else stated
     make_forward: Callable[[], Problem | None] | None = None
     if plan.op.forward:
         make_forward = partial(_forward_problem, plan, inputs, options)

@@ -39,6 +39,11 @@ def fingerprints(session: "Session", tests: Sequence[Test]) -> Iterable[str]:
     return map(session.fingerprints.of, tests)
 
 
+def code(session: "Session") -> Iterable[str]:
+    assert session.fingerprints, "only a journaled run has them"
+    return [session.fingerprints.code]
+
+
 def changed_files(session: "Session", digests: Sequence[tuple[str, str]]) -> Iterable[str]:
     assert session.fingerprints, "only a journaled run has them"
     return session.fingerprints.changed(digests)

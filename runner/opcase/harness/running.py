@@ -10,14 +10,13 @@ from opcase.case.settings import Settings
 from opcase.case.tensors import short_lists
 from opcase.engine import trial
 from opcase.engine.checker import Checker
-from opcase.engine.reruns.history import HISTORY
 from opcase.engine.rules import OwedRefusal, Rules, owed_refusal
 from opcase.errors import Skip
 from opcase.findings import Blame, Failure, Finding, blame_for_error
 from opcase.harness import guards
 from opcase.harness.evidence import Witness
 from opcase.harness.plugins import usable_kernel
-from opcase.harness.problems import expected_refusal, problem_from_case
+from opcase.harness.problems import WITH_RERUNS, expected_refusal, problem_from_case
 from opcase.harness.session import Session
 from opcase.harness.weak import weak_points
 from opcase.ops.binding import input_fault
@@ -62,8 +61,8 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
         rules = _as_derived(rules)
     elif not options.thorough and session.cases.sweep(test).combinations > _MOST_WITHOUT_TURNS:
         rules = replace(rules, turn=test.point)
-    if test.neighbours_crash:
-        rules = replace(rules, unchecked=rules.unchecked | {HISTORY})
+    if WITH_RERUNS * plan.memory > options.limits.usable_memory:
+        rules = replace(rules, has_spare_memory=False)
     # Asked before the tensors are made, so that a skip costs nothing.
     owes_outputs = owed_refusal(plan, kernel, rules) is None
 
@@ -76,6 +75,8 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
         raise
     if owes_outputs:
         result.extras["traits"] = _traits(plan)
+    if plan.draft.is_retyped:
+        result.properties["dtypes"] = ", ".join(f"{v}={plan.scope[v]}" for v in plan.op.dtypes)
     if note and result.finding:
         result.record(result.finding._replace(stage=result.finding.stage.with_advice(note)))
     checker = Checker(problem, rules, kernel)
@@ -87,8 +88,6 @@ def run_case(session: Session, test: Test, note: str = "") -> Result:
         witness.save_dumps(options, test, plan, result)
         if witness.first_outputs:
             _measure(session, test, kernel, rules, result)
-    if test.neighbours_crash and result.status == "passed":
-        result.warn(test.neighbours_crash)
     result.warnings += short_lists(plan, options).values()
     _warn_of_ids(plan, result)
     _warn_of_unread_messages(plan, result)

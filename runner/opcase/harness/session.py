@@ -1,24 +1,29 @@
 """One process's view of a run: its plugins, its open cases and the latest case's tensors."""
 
 import os
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Protocol
 
 from opcase.call import float_state
 from opcase.call.isolation import staying_in_folder
 from opcase.case.plan import Plan
+from opcase.case.retyping import in_dtypes_of
 from opcase.case.settings import Configured, Settings
 from opcase.engine.problem import Problem
 from opcase.engine.rules import OwedRefusal, Rules
 from opcase.engine.trial import CHECKS
-from opcase.errors import UsageError, suggestion
+from opcase.errors import NotSupported, UsageError, suggestion
 from opcase.findings import Stage
 from opcase.harness.cases import Cases
 from opcase.harness.fingerprints import Fingerprints
-from opcase.harness.plugins import load_plugins
-from opcase.harness.problems import check_memory, problem_from_case
+from opcase.harness.own_kernels import WAY_OUT
+from opcase.harness.plugins import find_kernel, load_plugins
+from opcase.harness.problems import WITH_RERUNS, check_memory, problem_from_case
 from opcase.ops.kernel import Kernel
+from opcase.ops.op import Op
 from opcase.ops.registry import registry
-from opcase.options import Options
+from opcase.options import HOST, Options, split_device
 from opcase.records import Test
 
 
@@ -64,17 +69,68 @@ class Session:
         # A kernel that a Python caller gives for a test, and that is not registered.
         self.guest: Kernel | None = None
         self._latest: tuple[Plan, Problem] | None = None
+        self._latest_suited: tuple[Plan, dict[object, Plan]] | None = None
 
     @property
     def backends(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.options.backends or registry.user_backends or ["numpy"]))
 
+    @property
+    def falls_back(self) -> bool:
+        """Whether the bundled NumPy kernels are tested without having been asked for."""
+        return not (self.options.backends or registry.user_backends)
+
+    def kernel_to_test(self, op: Op, backend: str) -> Kernel | None:
+        """Raises NotSupported where the backend exists but cannot run on this machine."""
+        # A user's backend may have a bundled one's name, and that asks for none of our kernels.
+        only_own = registry.user_backends and not self.options.backends
+        if only_own and not registry.has_users_kernel(op.name, backend):
+            return None
+        return find_kernel(op, backend)
+
+    def check_choice(self, kernels: Collection[Kernel]) -> None:
+        """Raises UsageError if testing these would show nothing of what the user asked about."""
+        options = self.options
+        given = (*options.plugins, *options.libraries)
+        if self.falls_back and given and not registry.has_users_ops:
+            raise UsageError(
+                f"no kernel is registered by {' or '.join(given)}; is @opcase.kernel missing? "
+                f"Or, {WAY_OUT}"
+            )
+        if options.device != HOST and kernels and not any(each.uses_device for each in kernels):
+            raise UsageError(
+                f"none of these kernels would run on the device {options.device}: a kernel needs "
+                f'device="{split_device(options.device)[0]}", or the framework torch or jax. '
+                f"To test them on the host, ask for the device {HOST}"
+            )
+
     def plan(self, test: Test) -> Plan:
-        plan = self.cases.plan(test)
+        plan = self._suited(test)
         check_memory(plan, self.options)
-        if self.memory_share is not None and plan.memory > self.memory_share:
+        if self.memory_share is not None and WITH_RERUNS * plan.memory > self.memory_share:
             raise NeedsRoom
         return plan
+
+    def _suited(self, test: Test) -> Plan:
+        """The case's call, in dtypes that the test's kernels have where the case names none."""
+        plan, key = self.cases.plan(test), (test.task, test.backend, self.guest)
+        if self.options.compat or test.task not in ("run", "bench", "dump"):
+            return plan
+        if self._latest_suited is None or self._latest_suited[0] is not plan:
+            self._latest_suited = plan, {}
+        known = self._latest_suited[1]
+        if key not in known:
+            known[key] = in_dtypes_of(self._kernels_of(test, plan.op), plan, self.options)
+        return known[key]
+
+    def _kernels_of(self, test: Test, op: Op) -> list[Kernel]:
+        if self.guest:
+            return [self.guest]
+        kernels: list[Kernel] = []
+        for backend in [test.backend] if test.backend else self.backends:
+            with suppress(NotSupported):
+                kernels += filter(None, [find_kernel(op, backend)])
+        return kernels
 
     def problem(self, test: Test) -> Problem:
         """The backends of one case share it, and with it the reference's runs."""

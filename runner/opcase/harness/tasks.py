@@ -8,6 +8,7 @@ from contextlib import suppress
 from opcase.call import float_state
 from opcase.call.devices.allocations import FreeingDeviceMemory
 from opcase.errors import CaseError, DeclarationError, Skip, user_traceback
+from opcase.faults import machine_fault
 from opcase.findings import Blame, Failure, Finding, blame_for_error
 from opcase.harness.evidence import attach_case
 from opcase.harness.session import NeedsRoom, Session
@@ -69,8 +70,10 @@ def _do_task(session: Session, test: Test) -> Result:
 
 
 def _finding_for(error: Exception) -> Finding:
-    if isinstance(error, MemoryError):
-        return Finding("case", "the test ran out of memory, although it is under --max-memory")
+    if cause := machine_fault(error):
+        what = "the device failed" if cause == "device" else "the test ran out of memory"
+        detail = f"{what}, so the kernel was not judged: {user_traceback(error)}"
+        return Finding(cause, detail, spoils_process=cause == "device")
     if isinstance(error, DeclarationError):
         return Finding("reference", f"the op or the kernel is declared wrongly: {error}")
     if blame_for_error(error) is Blame.OP:

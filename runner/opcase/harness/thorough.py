@@ -21,9 +21,8 @@ from opcase.harness.timing import Stopwatch
 from opcase.ops.declare import op_of_suite
 from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
-from opcase.records import Result, Test
+from opcase.records import DERIVED, Result, Test
 
-_PREFIX = "thorough_"
 # Of each variant of the op's first case, this many points are tried as a start.
 _MOST_EXAMPLES = 16
 
@@ -36,7 +35,7 @@ def derived_tests(session: Session, suite: str, file: str, backend: str) -> Iter
     except Exception:
         names = ["start"]  # which reports why
     for name in names:
-        yield template._replace(case=_PREFIX + name, detail=name)
+        yield template._replace(case=DERIVED + name, detail=name)
 
 
 def _catalogue(session: Session, test: Test) -> Catalogue:
@@ -66,7 +65,7 @@ def as_case(session: Session, test: Test) -> Test:
         raise CaseError("the op or the kernel has changed since the tests were listed")
     recipe = catalogue.recipe(variation)
     case = recipe.test(recipe.valid_plan, test.backend)
-    return case._replace(case=test.case, neighbours_crash=test.neighbours_crash)
+    return case._replace(case=test.case)
 
 
 def run_derived(session: Session, test: Test) -> Result:

@@ -22,6 +22,7 @@ from opcase.harness.problems import expected_refusal
 from opcase.harness.session import Announce, Session
 from opcase.ops.dtypes import DTYPES
 from opcase.ops.kernel import Kernel
+from opcase.options import HOST
 from opcase.records import Result, Test
 
 _WARM_UP_CALLS = 3
@@ -73,8 +74,8 @@ def bench(session: Session, test: Test) -> Result:
     plan, result = session.plan(test), Result.of(test)
     if expected_refusal(plan):
         raise Skip("a refusal case is not timed")
-    watches = {}
-    for kernel, rules in _contestants(session, test):
+    watches, contestants = {}, _contestants(session, test)
+    for kernel, rules in contestants:
         problem = session.problem(test)
         checked = trial.run(problem, kernel, rules, Witness(session.announce))
         for warning in checked.warnings:
@@ -88,6 +89,8 @@ def bench(session: Session, test: Test) -> Result:
     for backend, watch in watches.items():
         if watch.uses_device_timer:
             timings[backend]["device_timer"] = 1
+    if not any(kernel.uses_device for kernel, _ in contestants) and session.options.device != HOST:
+        result.extras["on_host"] = True
     first = next(iter(timings.values()))["median"]
     result.extras["timings"] = {
         backend: timing | {"speed_up": first / timing["median"]}
@@ -106,6 +109,8 @@ def _contestants(session: Session, test: Test) -> list[tuple[Kernel, Rules]]:
             if settings.xfail is not None:
                 raise Skip(settings.xfail or "the case is expected to fail")
             kernel = usable_kernel(plan.op, backend, session.options)
+            if not session.kernel_to_test(plan.op, backend):
+                raise Skip(f"no kernel of yours is for {plan.op.name}")
             if refusal := owed_refusal(plan, kernel, rules):
                 raise Skip(refusal.reason)
         except Skip as skip:

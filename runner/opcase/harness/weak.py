@@ -16,6 +16,7 @@ from opcase.records import Test
 
 _MOST_LISTED = 4096
 _MOST_TRIED = 24
+_MOST_ELEMENTS_TRIED = 1 << 22
 
 
 def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
@@ -30,7 +31,7 @@ def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
     if not reasons:
         strong[key] = True
     elif key not in strong:
-        most = max(checker.problem.call.elements, session.options.limits.rerun_elements)
+        most = max(checker.problem.call.elements, _MOST_ELEMENTS_TRIED)
         strong[key] = _has_strong_point(sweep, most, session.options)
     return [] if strong[key] else reasons
 

@@ -104,9 +104,10 @@ enum {
   OPCASE_STRIDES = 1,       /* it follows strides; otherwise it gets dense tensors */
   OPCASE_GUARDS = 2,        /* it refuses what it cannot do, and is sent such calls */
   OPCASE_DETERMINISTIC = 4, /* the same call gives the same bits */
-  OPCASE_NAN_SAFE = 8,      /* NaN in a region that the op does not read does no harm */
+  OPCASE_NAN_SAFE = 8,      /* NaN in a region that the op does not read does no harm: the default */
   OPCASE_ON_CUDA = 16,      /* it takes CUDA's pointers */
   OPCASE_ON_DEVICE = 32,    /* it takes the memory of this library's device, else of --device */
+  OPCASE_NAN_UNSAFE = 64,   /* such NaN may reach its outputs, so it is not tested with any */
 
   /* What it does not support, and is then not asked for. */
   OPCASE_NO_HISTORY = 1 << 8,           /* calls of other sizes or parameters in one process */
@@ -117,7 +118,8 @@ enum {
   OPCASE_NO_LONG_STRIDES = 1 << 13,     /* offsets past 2^31 */
   OPCASE_NO_SHARED_INPUTS = 1 << 14,    /* two inputs on one buffer */
   OPCASE_NO_NON_FINITE = 1 << 15,       /* NaN and infinities */
-  OPCASE_NO_LARGE_VALUES = 1 << 16      /* values far from 0 */
+  OPCASE_NO_LARGE_VALUES = 1 << 16,     /* values far from 0 */
+  OPCASE_NO_FRESH_DATA = 1 << 17        /* other values than those that it is first given */
 };
 
 /* A flag too: it may overwrite its input number i, from 0 to 7. */

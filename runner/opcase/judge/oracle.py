@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opcase.errors import DeclarationError
+from opcase.faults import IfValid
 from opcase.judge.disturbances import NOISE_PERIOD, noise
 from opcase.ops.adapters.base import Arithmetic
 from opcase.ops.disturbance import Disturbance
@@ -49,13 +50,12 @@ class Oracle:
     def run(
         self, inputs: Tensors, params: Mapping[str, Any] | None = None, how: Arithmetic = _PLAIN
     ) -> Tensors:
-        try:
+        with IfValid():
             outputs = self._reference(params or self.params, inputs, how)
             # A size that depends on the data may have changed, and then nothing can be compared.
-            is_alike = all(x.shape == self.expected[name].shape for name, x in outputs.items())
-        except Exception:
-            return {}
-        return outputs if is_alike else {}
+            if all(x.shape == self.expected[name].shape for name, x in outputs.items()):
+                return outputs
+        return {}
 
     def run_traced(
         self, disturbance: Disturbance, params: Mapping[str, Any] | None = None

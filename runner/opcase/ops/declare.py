@@ -128,7 +128,7 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
         refusals: other exceptions that are its way to refuse: {ValueError: opcase.BadParam}.
         clobbers: the inputs that it may overwrite, such as ["dy"].
         deterministic: the same call gives the same bits.
-        nan_safe: NaN in a region that the op does not read does no harm.
+        nan_safe: False if NaN in a region that the op does not read may reach its outputs.
         unsupported: what --thorough and the reruns are not to ask of it, such as "concurrency",
             "negative-strides" or "non-finite". A failure names the one that it needs.
         configs: its own keyword arguments, with the values of each: {"BLOCK": [32, 64]}; or a list

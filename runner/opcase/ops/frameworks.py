@@ -34,8 +34,12 @@ class Framework(NamedTuple):
     declining: str = 'declare unsupported=["{name}"]'
     # How they say that they overwrite an input.
     clobbering: str = 'declare clobbers=["{name}"]'
+    # How they say that they need finite values where the op does not read.
+    fearing_nan: str = "declare nan_safe=False"
     # How they state a limit on sizes.
     limiting: str = "declare those that it takes with `where`"
+    # How they say that they are for some sizes or parameters only.
+    narrowing: str = 'say so, as in where="n == 64" or params={"axis": [-1]}'
     # How they say that a rule must hold.
     requiring: str = 'declare where="{rule}"'
 
@@ -75,7 +79,9 @@ FRAMEWORKS = {
         dense_only="leave OPCASE_STRIDES out",
         declining="set the flag OPCASE_NO_{capitals}",
         clobbering="set the flag OPCASE_CLOBBERS(i), for its place i among the inputs",
+        fearing_nan="set the flag OPCASE_NAN_UNSAFE",
         limiting="state those that it takes in `supports`",
+        narrowing='say so in `supports`, as in "n == 64 and axis == -1"',
         requiring='add "{rule}" to `supports`',
     ),
 }

@@ -39,6 +39,7 @@ FEATURES = {
     "shared-inputs": "two inputs on one buffer",
     "non-finite": "NaN and infinities",
     "large-values": "values far from 0",
+    "fresh-data": "other values than those that it is first given",
 }
 
 
@@ -165,6 +166,11 @@ class Kernel(KernelKeywords):
     @property
     def takes_out(self) -> bool:
         return "out" in self.keywords
+
+    @property
+    def uses_device(self) -> bool:
+        """Whether it runs on --device. Any other kernel stays on the host."""
+        return FRAMEWORKS[self.framework].follows_device or self.device != HOST
 
     @property
     def sees_outputs(self) -> bool:

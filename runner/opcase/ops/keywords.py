@@ -102,7 +102,7 @@ class KernelKeywords:
     guards: bool = False
     refusals: Mapping[type[Exception], type[Refusal]] | None = None
     deterministic: bool = False
-    nan_safe: bool = False
+    nan_safe: bool = True
     unsupported: Sequence[str] = ()
     configs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
     precision: str | None = None

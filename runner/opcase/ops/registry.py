@@ -6,7 +6,9 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
+from dataclasses import fields
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 from opcase.errors import DeclarationError, NotSupported, UsageError, missing_extra
 from opcase.ops.frameworks import FRAMEWORKS
@@ -17,6 +19,14 @@ from opcase.records import as_name
 ENTRY_POINT_GROUP = "opcase.plugins"
 REFERENCE = "reference"
 _KERNEL_MODULE = "_kernel"
+
+
+class _Module(NamedTuple):
+    """One run of a module's top-level code. A second run has another code object."""
+
+    name: str | None = None
+    file: str | None = None
+    code: CodeType | None = None
 
 
 class Registry:
@@ -32,7 +42,10 @@ class Registry:
         self._op_backends: dict[str, Sequence[str]] = {}
         # Why each kernel module that cannot run on this machine cannot.
         self._unavailable: dict[str, str] = {}
-        self._installed_kernels: set[tuple[str, str]] = set()
+        # For each of the user's kernels, the module that was running when it was declared.
+        self._declared_in: dict[tuple[str, str], _Module] = {}
+        # The kernels that have been asked for since they were declared.
+        self._tried: set[tuple[str, str]] = set()
         # The ops that a user has declared, which hide installed ones.
         self._replaced: set[str] = set()
         self.installing = False
@@ -54,10 +67,18 @@ class Registry:
         if self._is_installed_code():
             self._ops.setdefault(op.name, op)
             return
+        for key in [key for key in self._kernels if key[0] == op.name]:
+            if not self._may_replace(key):
+                raise DeclarationError(
+                    f"the op {op.name} is declared after its {key[1]} kernel in "
+                    f"{self._kernels[key].origin}, which would be lost; declare the op once, "
+                    "and before its kernels"
+                )
+            del self._kernels[key]
+            self._declared_in.pop(key, None)
         self._ops[op.name] = op
         self._replaced.add(op.name)
         self.user_files[source_file(op.reference)] = None
-        self._kernels = {key: k for key, k in self._kernels.items() if key[0] != op.name}
 
     def add_kernel(self, kernel: Kernel) -> None:
         key = (kernel.op.name, kernel.backend)
@@ -71,19 +92,51 @@ class Registry:
         if self._is_installed_code():
             if earlier is None:
                 self._kernels[key] = kernel
-                self._installed_kernels.add(key)
             return
-        if earlier and key not in self._installed_kernels and not _same_source(earlier, kernel):
+        if earlier and key in self._declared_in and not self._succeeds(kernel, earlier):
+            places = " and in ".join(dict.fromkeys([earlier.origin, kernel.origin]))
             raise DeclarationError(
-                f"{key[0]} has two kernels for the backend {key[1]}: "
-                f"in {earlier.origin} and in {kernel.origin}"
+                f"{key[0]} has two kernels for the backend {key[1]}, in {places}; give each a "
+                "backend of its own, or join them in one function"
             )
-        self._kernels[key] = kernel
-        self._installed_kernels.discard(key)
+        self._kernels[key], self._declared_in[key] = kernel, _running_module()
+        self._tried.discard(key)
         if not FRAMEWORKS[kernel.framework].is_compiled:
             self.user_files[kernel.origin] = None
         if kernel.backend not in self.user_backends:
             self.user_backends.append(kernel.backend)
+
+    def _may_replace(self, key: tuple[str, str]) -> bool:
+        """Whether no test is lost with a kernel.
+
+        So it is if the kernel is not the user's, or has had its turn, or if the module that
+        declared it is being run again, as a notebook's cell is.
+        """
+        if key not in self._declared_in or key in self._tried:
+            return True
+        then, now = self._declared_in[key], _running_module()
+        return then.file == now.file and then.code is not now.code
+
+    def _succeeds(self, kernel: Kernel, earlier: Kernel) -> bool:
+        """Whether a user's kernel is an earlier one again, or a new version of it."""
+        if kernel.origin != earlier.origin:
+            return False
+        if FRAMEWORKS[kernel.framework].is_compiled:  # the same library, loaded twice
+            return True
+        if all(getattr(kernel, f.name) == getattr(earlier, f.name) for f in fields(kernel)):
+            return True
+        names = {getattr(each.function, "__qualname__", "") for each in (kernel, earlier)}
+        return len(names) == 1 and self._may_replace((kernel.op.name, kernel.backend))
+
+    @property
+    def has_users_ops(self) -> bool:
+        return bool(self._replaced)
+
+    def is_users_op(self, op: str) -> bool:
+        return op in self._replaced
+
+    def has_users_kernel(self, op: str, backend: str) -> bool:
+        return (op, backend) in self._declared_in
 
     def is_shadowed(self, op: str) -> bool:
         """Whether an installed kernel is being declared for an op that a user has replaced."""
@@ -95,10 +148,7 @@ class Registry:
         A user's plugin may import such a module before any case has named it. The function that
         is declared proves nothing: a user's may wrap one of ours, or be one.
         """
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code.co_name != "<module>":
-            frame = frame.f_back
-        return self.installing or self.is_in_family(frame and frame.f_globals.get("__name__"))
+        return self.installing or self.is_in_family(_running_module().name)
 
     def is_in_family(self, module: object) -> bool:
         return str(module).rpartition(".")[0] in self._families.values()
@@ -108,7 +158,8 @@ class Registry:
         return None if op in self._replaced else self._families.get(op)
 
     def is_installed(self, kernel: Kernel) -> bool:
-        return (kernel.op.name, kernel.backend) in self._installed_kernels
+        key = (kernel.op.name, kernel.backend)
+        return self._kernels.get(key) is kernel and key not in self._declared_in
 
     def op_names(self) -> list[str]:
         self._discover()
@@ -151,6 +202,7 @@ class Registry:
             and backend in self._announced_backends(op)
         ):
             self._import_backend(package, backend)
+        self._tried.add((op, backend))
         return self._kernels.get((op, backend))
 
     def _import_backend(self, package: str, backend: str) -> None:
@@ -215,10 +267,13 @@ class Registry:
             self.installing = before
 
 
-def _same_source(first: Kernel, second: Kernel) -> bool:
-    """A module that is run again, as a notebook's cell is, replaces its own kernels."""
-    names = {getattr(kernel.function, "__qualname__", "") for kernel in (first, second)}
-    return first.origin == second.origin and len(names) == 1
+def _running_module() -> _Module:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is None:
+        return _Module()
+    return _Module(frame.f_globals.get("__name__"), frame.f_globals.get("__file__"), frame.f_code)
 
 
 registry = Registry()

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from opcase.options import HOST
 from opcase.records import Result, Test
 from opcase.report.text import safe, score_text
 
@@ -34,8 +35,10 @@ class Dialect:
             found[f"{output}_rounding"] = level
         for output, drift in result.extras.get("drift", {}).items():
             found[f"{output}_drift"] = f"{drift:.2f}"
-        if "not_rerun" in result.extras:
+        if "not_rerun" in result.extras:  # in a journal of format 1
             found["reruns"] = "left out"
+        if "on_host" in result.extras:
+            found["device"] = HOST
         for backend, timing in result.extras.get("timings", {}).items():
             for name, value in timing.items():
                 found[f"{backend}_{name}"] = f"{value:.6g}"

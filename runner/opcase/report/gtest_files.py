@@ -5,7 +5,7 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
@@ -30,6 +30,14 @@ class Report:
     seconds: float
     dialect: Dialect
     seed: int | None = None
+
+    def with_gaps(self, gaps: Iterable[str]) -> "Report":
+        """With a failure that says what the results lack, since a CI system reads nothing else."""
+        if not (message := "\n".join(gaps)):
+            return self
+        gap = Result("opcase.incomplete", "opcase", "", "", "failed", "incomplete", message)
+        gap.extras["symptom"] = f"incomplete: {message.splitlines()[0]}"
+        return replace(self, results=lambda: itertools.chain(self.results(), [gap]))
 
 
 class _Totals:

@@ -60,7 +60,7 @@ def _details(result: Result, shared: Callable[[str], int]) -> dict[str, Any]:
         details["drift"] = f"{max(extras['drift'].values(), key=abs):+.2f}"
     if result.status != "passed":
         details["message"] = failure_text(result)
-    if result.status == "failed" or len(result.scores) > 1 or "not_rerun" in extras:
+    if result.status == "failed" or len(result.scores) > 1:
         details["scores"] = score_lines(result)
     if "case" in extras:
         details["case"] = [shared(extras["case"])]

@@ -9,13 +9,14 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from opcase.errors import UsageError
-from opcase.files import cannot_write
 from opcase.records import Result, Status
+from opcase.writing import Kind, cannot_write, check_replaceable
 
 FORMAT_VERSION = 1
 STATE_FOLDER = Path(".opcase")
@@ -26,6 +27,8 @@ _FIELDS = {field.name for field in fields(Result)} - {"finding", "process"}
 _REQUIRED = {"name", "op", "backend", "file", "status"}
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 _FIRST_BYTES = b'{"opcase_journal"'
+# A kill may have torn the header anywhere.
+_JOURNAL = Kind("a journal", rb'\W*opcase_journal"|\{("[opcase_journl]*)?\Z')
 
 
 class Entry(NamedTuple):
@@ -34,8 +37,18 @@ class Entry(NamedTuple):
     offset: int
     name: str
     file: str
+    backend: str
     status: Status
     fingerprint: str
+    code: str
+
+
+# A test's name and its file. Two runs may give one name to the tests of two files.
+Key = tuple[str, str]
+
+
+def key_of(name: str, file: str) -> Key:
+    return name, file and os.path.normpath(file)
 
 
 def make_state_folder() -> None:
@@ -44,13 +57,22 @@ def make_state_folder() -> None:
         (STATE_FOLDER / ".gitignore").write_text("*\n")
 
 
+def note_journal_elsewhere(path: Path, task: str) -> None:
+    """So that a plain `opcase report` does not take an older run for the last one."""
+    link = STATE_FOLDER / f"{task}-elsewhere.jsonl"
+    if STATE_FOLDER.is_dir() and path.resolve().parent != STATE_FOLDER.resolve():
+        with suppress(OSError):
+            link.unlink(missing_ok=True)
+            link.symlink_to(path.absolute())
+
+
 class Journal:
     """Results are found again by their offsets, so that a run need not keep them in memory."""
 
     def __init__(self, stream: IO[bytes], name: str) -> None:
         self._stream, self.name = stream, name
         self.header: dict[str, Any] = {}
-        # Each file and digest of the code that the tests loaded, as `entries` last found them.
+        # Each of the tests' dependencies with its digest, as `entries` last found them.
         self.loaded: set[tuple[str, str]] = set()
 
     @classmethod
@@ -63,6 +85,7 @@ class Journal:
     @classmethod
     def for_run(cls, path: Path, *, required: bool) -> "Journal":
         """Unless it is required, one that is in use or read-only gives way to a private one."""
+        check_replaceable(path, _JOURNAL)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.parent == STATE_FOLDER:
@@ -97,17 +120,23 @@ class Journal:
                     yield offset, result
                 offset += len(line)
 
-    def entries(self) -> dict[str, Entry]:
-        """The result that holds for each test, by name."""
-        found: dict[str, Entry] = {}
+    def read_header(self) -> dict[str, Any]:
+        """Raises UsageError for a file that is not a journal."""
+        next(self.results(), None)
+        return self.header
+
+    def entries(self) -> dict[Key, Entry]:
+        """The result that holds for each test."""
+        found: dict[Key, Entry] = {}
         self.loaded = set()
         for offset, result in self.results():
             self.loaded.update(result.loaded.items())
-            name = result.name
-            has_failed = name in found and found[name].status == "failed"
+            key = key_of(result.name, result.file)
+            has_failed = key in found and found[key].status == "failed"
             if has_failed and self.header.get("iteration"):
                 continue
-            found[name] = Entry(offset, name, result.file, result.status, result.fingerprint)
+            facts = (result.backend, result.status, result.fingerprint, result.code)
+            found[key] = Entry(offset, result.name, result.file, *facts)
         self.loaded.update(map(tuple, self.header.get("loaded", ())))
         return found
 
@@ -127,12 +156,16 @@ class Journal:
     def restart(self, header: dict[str, Any], kept: Sequence[int] = ()) -> list[int]:
         """Drop every result but those at the `kept` offsets. Returns their new offsets.
 
+        The kept ones lose their lists of dependencies, so the header must have those that hold.
         The header comes first, so a kill on the way leaves a journal that is seen to lack results.
         """
-        next(self.results(), None)  # refuses to empty a file that is not a journal
+        self.read_header()
         self.header = {"opcase_journal": FORMAT_VERSION, **header}
         with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as lines:
-            lines.writelines(self._line_at(offset) + b"\n" for offset in kept)
+            for offset in kept:
+                written = json.loads(self._line_at(offset))
+                written.pop("loaded", None)
+                lines.write(_line(written))
             lines.seek(0)
             self._stream.truncate(0)
             self._append(_line(self.header))

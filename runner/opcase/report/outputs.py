@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opcase.errors import UsageError
-from opcase.files import check_writable, replacing
 from opcase.report.gtest_files import Report, json_report, xml_report
 from opcase.report.markdown import markdown_report
+from opcase.writing import Kind, check_writable, replacing
 
-KINDS = ("xml", "json", "html", "md")
+KINDS = {
+    "xml": Kind("an XML report", rb"<\?xml[^>]*>\s*<testsuites\b"),
+    "json": Kind("a JSON report", rb'\{\s*"tests":.*"name": "AllTests"'),
+    "html": Kind("an HTML report", rb"<!doctype html>.*<title>opcase report</title>"),
+    "md": Kind("a Markdown report", rb"## opcase: \d+ failed"),
+}
 
 
 class Output(NamedTuple):
@@ -33,7 +38,7 @@ class Output(NamedTuple):
             numbered = (f"opcase_{number}.{kind}" for number in itertools.count(1))
             names = itertools.chain([f"opcase.{kind}"], numbered)
             path = next(path / name for name in names if not (path / name).exists())
-        check_writable(path)
+        check_writable(path, KINDS[kind])
         return cls(kind, path)
 
     def write(self, report: Report) -> None:
@@ -47,5 +52,5 @@ class Output(NamedTuple):
             self.write_pieces(json_report(report) if self.kind == "json" else xml_report(report))
 
     def write_pieces(self, pieces: Iterable[str]) -> None:
-        with replacing(self.path) as stream:
+        with replacing(self.path, KINDS[self.kind]) as stream:
             stream.writelines(piece.encode() for piece in pieces)

@@ -10,6 +10,8 @@ FAILED = 1
 INTERNAL_ERROR = 3
 NOTHING_RAN = 5
 INTERRUPTED = 130
+# A pass with one of these says nothing of what the run was asked to test.
+_SHOWING_NOTHING = ("compared_nothing", "on_host")
 
 
 class Tally:
@@ -23,21 +25,20 @@ class Tally:
         self.not_run: Counter[tuple[str, str]] = Counter()
         self.failed: list[str] = []
         self.skipped: list[str] = []
-        self.passed = self.warned = self.unguarded = self.left_out = self.not_rerun = 0
-        self._compared_nothing = 0
-        self._has_internal_error = False
+        self.passed = self.warned = self.unguarded = self.left_out = self.on_host = 0
+        self._showed_something = self._has_internal_error = False
 
     def add(self, result: Result) -> None:
         self.counts[result.op, result.backend, result.status] += 1
         self.warned += bool(result.warnings)
         self.unguarded += "unguarded" in result.extras
         self.left_out += "left_out" in result.extras
-        self.not_rerun += "not_rerun" in result.extras
         self.not_run.update(result.extras.get("not_run", {}).items())
         self._has_internal_error |= result.cause == "internal"
         if result.status == "passed":
             self.passed += 1
-            self._compared_nothing += "compared_nothing" in result.extras
+            self.on_host += "on_host" in result.extras
+            self._showed_something |= result.extras.keys().isdisjoint(_SHOWING_NOTHING)
         elif result.status == "failed":
             self.failed.append(result.name)
         else:
@@ -53,4 +54,4 @@ class Tally:
             return INTERNAL_ERROR
         if self.failed:
             return FAILED
-        return PASSED if self.passed > self._compared_nothing or may_be_empty else NOTHING_RAN
+        return PASSED if self._showed_something or may_be_empty else NOTHING_RAN

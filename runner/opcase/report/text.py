@@ -61,8 +61,6 @@ def score_lines(result: Result) -> list[str]:
             parts.append(f"drift {drift:+.2f} ulp")
         if parts:
             lines.append(f"  {output}: {', '.join(parts)}")
-    if "not_rerun" in result.extras:
-        lines.append("  the reruns were left out, as the case is over --max-rerun-elements")
     for backend, timing in result.extras.get("timings", {}).items():
         rate = f", {timing['gflop_per_second']:.3g} GFLOP/s" if timing["gflop_per_second"] else ""
         clock = ", by the device's timer" if "device_timer" in timing else ""

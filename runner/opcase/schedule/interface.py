@@ -57,8 +57,12 @@ class Executor(ABC):
     def list_tests(self, targets: Sequence[str], task: str = "run") -> tuple[list[Test], LeftOut]:
         """`targets` are ops for the task "guard", and case files for the others."""
         tests = self.ask(queries.listing, targets, task)
-        left_out = tests.pop()
-        return cast(list[Test], tests), cast(LeftOut, left_out)
+        left_out = cast(LeftOut, tests.pop())
+        if left_out.falls_back:
+            from opcase.harness.own_kernels import check_user_has_no_kernels
+
+            check_user_has_no_kernels(() if task == "guard" else targets)
+        return cast(list[Test], tests), left_out
 
     def run_one(self, test: Test) -> Result:
         ((_, result),) = self.run([test])

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 import distributed
 
 from opcase.call.toolchain import adopted
-from opcase.files import write_bytes
 from opcase.machine import MEMORY_VARIABLE
 from opcase.options import Options, is_plugin_file
 from opcase.records import Result, Test
@@ -22,6 +21,7 @@ from opcase.schedule.interface import Schedule
 from opcase.schedule.pool import Pool
 from opcase.schedule.shipping import Files
 from opcase.schedule.worker import Surroundings
+from opcase.writing import ANYTHING, write_bytes
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class _Mirror:
     def _add(self, files: Files) -> None:
         for file, content in files.items():
             if not os.path.exists(self._path(file)):
-                write_bytes(self._path(file), content)
+                write_bytes(self._path(file), content, ANYTHING)
 
     def run(self, batch: Batch) -> list[Result]:
         self._add(batch.files)

@@ -133,17 +133,13 @@ class Pool(Executor):
             self._retire(worker, queue)
         return index, result
 
-    def _bury(self, worker: Worker, overdue: str, queue: "_Queue") -> tuple[int, Result] | None:
+    def _bury(self, worker: Worker, overdue: str, queue: "_Queue") -> tuple[int, Result]:
         """Fail the test that a dead or overdue worker was running."""
         if not worker.is_ready:
             raise worker.failed_start(overdue)
         index, test = worker.pending.popleft()
-        result, finding = worker.failed_result(test, overdue)
+        result = worker.failed_result(test, overdue)
         self._retire(worker, queue)
-        if finding.stage.rerun == "history" and not finding.stage.is_judged:
-            # No case asks for that call, so the test is judged without it.
-            queue.retry(index, test._replace(neighbours_crash=finding.describe()))
-            return None
         if self._options.dump and test.task == "run" and not test.is_derived:
             alone = Schedule(timeout=self._schedule.timeout)
             with Pool(self._options, alone, self._surroundings) as spare:
@@ -213,11 +209,6 @@ class _Queue:
     def __init__(self, tests: Sequence[Test], order: Sequence[int]) -> None:
         self._tests, self._order, self._next = tests, order, 0
         self.returned: deque[int] = deque()
-        self._retried: dict[int, Test] = {}
-
-    def retry(self, index: int, changed: Test) -> None:
-        self._retried[index] = changed
-        self.returned.appendleft(index)
 
     def __len__(self) -> int:
         return len(self.returned) + len(self._order) - self._next
@@ -229,7 +220,7 @@ class _Queue:
         case = None
         while self and len(batch) < 2 * _LARGEST_BATCH:
             index = self.returned[0] if self.returned else self._order[self._next]
-            test = self._retried.get(index) or self._tests[index]
+            test = self._tests[index]
             if len(batch) >= size and (test.suite, test.case) != case:
                 break
             batch.append((index, test))

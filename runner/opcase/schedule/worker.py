@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opcase.errors import UsageError
-from opcase.findings import Finding
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule.coverage_py import measurement_for_worker
@@ -164,20 +163,19 @@ class Worker:
         activity = self._process.current_call.activity(began)
         return f"{self.pending[0][1].name} has run for {now - began:.0f} s: {activity}"
 
-    def failed_result(self, test: Test, overdue: str) -> tuple[Result, Finding]:
+    def failed_result(self, test: Test, overdue: str) -> Result:
         """End the process if need be, and say what became of the test that it was running."""
         result = Result.of(test)
         result.seconds, result.process = time.monotonic() - self._last_heard, self._token
         _, xfail = self._process.current_call.read()
         death = self._end(overdue)
-        finding = death.finding()
-        result.record(finding)
+        result.record(death.finding())
         self._name_device(result)
         if death.printed:
             result.extras["printed"] = death.printed
         if xfail is not None:
             result.expect_failure(xfail)
-        return result, finding
+        return result
 
     def failed_start(self, overdue: str = "") -> UsageError:
         death = self._end(overdue)

@@ -4,11 +4,13 @@ import json
 import math
 
 from opcase.errors import UsageError
-from opcase.files import read_text, write_bytes
+from opcase.files import read_text
 from opcase.records import Result, Test
 from opcase.report.text import duration
+from opcase.writing import Kind, write_bytes
 
 FORMAT_VERSION = 1
+BASELINE = Kind("a baseline", rb'\W*opcase_baseline"')
 # A machine drifts between runs by more than its spread within one shows.
 _LEAST_NOISE = 0.25
 _SPREADS = 3
@@ -53,7 +55,7 @@ class Baseline:
             "opcase_baseline": FORMAT_VERSION,
             "timings": dict(sorted(self._measured.items())),
         }
-        write_bytes(path, json.dumps(content, indent=1).encode() + b"\n")
+        write_bytes(path, json.dumps(content, indent=1).encode() + b"\n", BASELINE)
 
 
 def _read(path: str) -> Timings:

@@ -1,6 +1,7 @@
 """Cases as Python objects, for notebooks and for a user's own pytest functions."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from opcase.engine.drift import check_drift
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
 from opcase.errors import CaseError, DeclarationError, NotSupported, Skip, UsageError, suggestion
-from opcase.files import write_bytes
+from opcase.files import check_suffix
 from opcase.findings import Failure
 from opcase.harness.collect import Collector
 from opcase.harness.plugins import check_backend, usable_kernel
@@ -50,6 +51,10 @@ from opcase.ops.spec import (
 from opcase.records import Test, as_name
 from opcase.report.text import failure_text
 from opcase.workflows.discovery import bundled_cases, case_files
+from opcase.writing import ANYTHING, Kind, check_replaceable, write_all
+
+_SAVED_COMMENT = "Saved by opcase's Case.save."
+_SAVED = Kind("a case that Case.save wrote", re.escape(f"# {_SAVED_COMMENT}").encode())
 
 
 @dataclass(frozen=True)
@@ -216,7 +221,12 @@ class Case:
         return derived
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this one point as a case file with its values. Large ones go to files beside it."""
+        """Write this one point as a case file with its values. Large ones go to files beside it.
+
+        It replaces only a case that was saved in this way, and raises UsageError for another file.
+        """
+        path = Path(path)
+        check_suffix(path)
         with self._as_in_a_test():
             session, test = self._session, self._test
             plan, problem = session.plan(test), session.problem(test)
@@ -225,10 +235,18 @@ class Case:
         restate_verdict(plan, stated)
         criteria = problem.criteria if problem.ignored or any(problem.criteria.values()) else None
         files = files_of_case(
-            Path(path), plan, problem.inputs, problem.stored, stated=stated, criteria=criteria
+            path,
+            plan,
+            problem.inputs,
+            problem.stored,
+            stated=stated,
+            criteria=criteria,
+            comments=[_SAVED_COMMENT],
         )
-        for file, content in files.items():
-            write_bytes(file, content)
+        # A binary case has no comments, and nobody writes one by hand.
+        is_binary = path.suffix == ".pb" and path.resolve() != self.file.resolve()
+        check_replaceable(path, _binary_case_of(plan.op.name) if is_binary else _SAVED)
+        write_all(files, ANYTHING)
 
     def _rules(self) -> Rules:
         session, test = self._session, self._test
@@ -239,6 +257,11 @@ class Case:
         if problem.call.fault:
             raise problem.invalid(problem.call.fault)
         return problem
+
+
+def _binary_case_of(op: str) -> Kind:
+    start = schema.node_class()(op_name=op).SerializeToString()
+    return Kind(f"a binary case of {op}", re.escape(start))
 
 
 def _as_output(call: Call, name: str, given: Any) -> Array:

@@ -13,9 +13,10 @@ from opcase.case.source import CaseFile
 from opcase.case.text import parse_text
 from opcase.case.writer import text_of
 from opcase.errors import CaseError
-from opcase.files import as_path, refuse_existing, replacing, write_bytes
+from opcase.files import as_path
 from opcase.options import Options
 from opcase.schema import Message
+from opcase.writing import case_kind, check_replaceable, replacing, write_bytes
 
 # float32's bit patterns.
 _WITHOUT_SIGN = 0x7FFFFFFF
@@ -34,13 +35,13 @@ def convert(source: Path, target: Path, options: Options, *, overwrite: bool) ->
         copies = _data_to_copy(case, target.parent, options)
         _repoint(case, target.parent)
     content = _content(case, binary=target.suffix.lower() == ".pb")
-    if not overwrite:
-        for path in (target, *copies):
-            refuse_existing(path)
+    kind = case_kind(overwrite)
+    for path in (target, *copies):
+        check_replaceable(path, kind)
     for copy, original in copies.items():
-        with original.open("rb") as data, replacing(copy) as stream:
+        with original.open("rb") as data, replacing(copy, kind) as stream:
             shutil.copyfileobj(data, stream)
-    write_bytes(target, content)
+    write_bytes(target, content, kind)
     return [target, *copies]
 
 

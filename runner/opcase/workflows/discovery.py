@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from opcase.errors import UsageError
-from opcase.files import SUFFIXES
+from opcase.files import SUFFIXES, check_suffix
 
 
 def bundled_cases() -> Path:
@@ -26,8 +26,8 @@ def case_files(paths: Sequence[str]) -> list[str]:
     for path in paths:
         if not os.path.lexists(path):
             raise UsageError(f"{path} does not exist")
-        if not os.path.isdir(path) and not path.lower().endswith(SUFFIXES):
-            raise UsageError(f"{path} is not a case file, which ends in {', '.join(SUFFIXES)}")
+        if not os.path.isdir(path):
+            check_suffix(path)
         for file in _below(path) if os.path.isdir(path) else [path]:
             folder, name = os.path.split(file)
             found.setdefault((real_folder(folder), name), file)

@@ -9,7 +9,9 @@ from pathlib import Path
 from opcase.ops.op import Op
 from opcase.ops.registry import registry
 from opcase.workflows import describe
+from opcase.writing import Kind
 
+PAGE = Kind("a page of ops", rb"# Ops\s+`opcase ops |# The \w+ family\s")
 _WITHOUT_FAMILY = "plugins"
 
 

@@ -44,11 +44,9 @@ def closing_notes(
             f"Note: in {counted(tally.unguarded, 'test')}, an output that the kernel allocated "
             "could not be guarded; one from `out` or torch.empty has poison and guard bands."
         )
-    if tally.not_rerun:
-        yield (
-            f"Note: {counted(tally.not_rerun, 'test')} over --max-rerun-elements, "
-            "for which the reruns were left out."
-        )
+    if tally.on_host:
+        tests, device = counted(tally.on_host, "test"), request.options.device
+        yield f"Note: {tests} passed on the host, with a kernel that does not use {device}."
     for (check, reason), count in tally.not_run.items():
         yield f"Note: the check {check} did not run in {counted(count, 'test')}: {reason}."
     if tally.warned:
@@ -76,6 +74,8 @@ def grouped_failures(tally: Tally, results: Callable[[], Iterable[Result]]) -> I
 
 
 def _why_none_ran(request: Request, left_out: LeftOut, tally: Tally) -> str:
+    if tally.on_host:
+        return f"none passed on the device {request.options.device}"
     if tally.passed:
         return "none compared anything"
     if tally.skipped:

@@ -18,13 +18,13 @@ import numpy as np
 from opcase import schema
 from opcase.case.plan import Plan
 from opcase.case.writer import files_of_case, plan_of_call
-from opcase.files import write_bytes
 from opcase.ops.adapters import adapter_of
 from opcase.ops.adapters.describing import spec_in_call
 from opcase.ops.declare import find_op
 from opcase.ops.dtypes import PACKED, Array, name_of
 from opcase.ops.packing import unpacked
 from opcase.ops.spec import TensorSpec
+from opcase.writing import ANYTHING, write_all, write_bytes
 
 _log = logging.getLogger("opcase")
 # The ops whose marked functions are running. A call of the same op in there is that call again.
@@ -114,8 +114,7 @@ class Recorder:
         if _size(files) > self._room:
             raise OverflowError("the capture has reached max_bytes")
         self._room -= _size(files)
-        for file, content in files.items():
-            write_bytes(file, content)
+        write_all(files, ANYTHING)  # their names have a digest of the call
 
     def finish(self) -> None:
         """Bring the counts in the files up to date."""
@@ -125,7 +124,8 @@ class Recorder:
                     text = path.read_bytes()
                     if found := _COUNT.search(text):
                         count = b"%d" % (int(found[1]) + repeats)
-                        write_bytes(path, text[: found.start(1)] + count + text[found.end(1) :])
+                        text = text[: found.start(1)] + count + text[found.end(1) :]
+                        write_bytes(path, text, ANYTHING)
             self._repeats.clear()
 
 

@@ -25,6 +25,8 @@ class Request:
     style: Style = field(default_factory=Style)
     outputs: Sequence[Output] = ()
     list_only: bool = False
+    # Whether the tests are opcase's own without being asked for, so that no case shows a project.
+    has_no_cases_of_its_own: bool = False
     # A negative number is for ever.
     repeat: int = 1
     fail_fast: bool = False

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from opcase.options import HOST, Limits, Options
-from opcase.records import Test, stem_of
+from opcase.records import Result, Test, stem_of
 from opcase.schedule.executor import Schedule
 from opcase.workflows.discovery import bundled_cases
 from opcase.workflows.selection import shuffled
@@ -44,12 +44,15 @@ class RerunCommands:
         self._all_paths = cache(lambda: _paths(files))
         self._namesakes = cache(self._paths_of_namesakes)
 
-    def on_device(self, device: str) -> "RerunCommands":
-        """For a test that ran on this one of several devices; empty if the run has only one."""
+    def where_it_ran(self, result: Result) -> "RerunCommands":
+        """For a test that ran on one of several devices, or on the host in spite of one."""
+        device = HOST if "on_host" in result.extras else result.properties.get("device")
         if not device:
             return self
         commands = copy.copy(self)
         commands._flags = _flags(self._options.on_devices(device), self._timeout)
+        if device == HOST:  # the configuration may name another
+            commands._flags.append(f"--device={HOST}")
         return commands
 
     def _paths_of_namesakes(self, op: str, stem: str) -> list[str]:

@@ -14,6 +14,8 @@ from opcase.report import gtest_files
 from opcase.report.console import list_tests
 from opcase.report.display import console_for
 from opcase.report.gtest_files import DISABLED, Report
+from opcase.report.journal import Key, key_of
+from opcase.report.outputs import Output
 from opcase.report.tally import FAILED, INTERNAL_ERROR, INTERRUPTED, NOTHING_RAN, PASSED, Tally
 from opcase.schedule.executor import Executor, start
 from opcase.schedule.pool import Pool
@@ -23,6 +25,7 @@ from opcase.workflows.keywords import keyword_matcher
 from opcase.workflows.notes import closing_notes, grouped_failures, opening_notes
 from opcase.workflows.request import Request
 from opcase.workflows.rerun import RerunCommands
+from opcase.writing import is_stream
 
 if TYPE_CHECKING:
     from opcase.workflows.history import History
@@ -40,14 +43,19 @@ def run_suite(request: Request) -> int:
         from opcase.workflows.history import History
 
         tests, left_out = executor.list_tests(request.targets, request.task)
+        if left_out.falls_back and request.has_no_cases_of_its_own:
+            from opcase.harness.own_kernels import check_user_has_no_kernels
+
+            check_user_has_no_kernels((), looks_below=True)
         if request.list_only:
             _list(_selected(tests, request), request)
             return PASSED
         files = () if request.task == "guard" else request.targets
         commands = RerunCommands(request.options, request.schedule.timeout, files, tests)
-        tests = _selected(tests, request)
-        with closing(History(request, tests)) as history:
-            return _Run(request, executor, history, tests, left_out, commands).iterate()
+        chosen = _selected(tests, request)
+        listed = request.dialect.named(tests) if request.resume else []
+        with closing(History(request, chosen)) as history:
+            return _Run(request, executor, history, chosen, listed, left_out, commands).iterate()
 
 
 def _selected(tests: list[Test], request: Request) -> list[Test]:
@@ -80,11 +88,13 @@ class _Run:
         executor: Executor,
         history: "History",
         tests: list[Test],
+        listed: list[Test],
         left_out: LeftOut,
         commands: RerunCommands,
     ) -> None:
+        """`listed` are the tests before any filter, which only --resume needs."""
         self.request, self.executor, self.history = request, executor, history
-        self.left_out, self.commands = left_out, commands
+        self.listed, self.left_out, self.commands = listed, left_out, commands
         self.inquiry = None
         if isinstance(executor, Pool) and request.options.checks_history:
             self.inquiry = Inquiry(executor.fresh)
@@ -95,6 +105,8 @@ class _Run:
             self.tests = list(filter(history.has_failed, self.tests))
         # Of the present iteration: its counts, and where each test's result is in the journal.
         self.tally, self.offsets = Tally(), array("q")
+        # Where the failures of the iterations before it are.
+        self.failed_before: dict[Key, int] = {}
 
     def iterate(self) -> int:
         request, status = self.request, NOTHING_RAN
@@ -115,6 +127,7 @@ class _Run:
         started, not_run, misuse = time.time(), None, None
         waiting = self._begin(tests, started, iteration)
         try:
+            self._retract_earlier_reports(started, iteration)
             self._run(tests, waiting)
         except KeyboardInterrupt:
             not_run = len(tests) - self.tally.total
@@ -128,7 +141,8 @@ class _Run:
         seconds = time.time() - started
         try:
             report = Report(lambda: self._results(tests), started, seconds, request.dialect, seed)
-            self._write(report, iteration)
+            for output in self._outputs(iteration):
+                output.write(report.with_gaps(self._gaps(not_run)))
         finally:
             self.console.end(self.tally, seconds, len(self.disabled))
             self.console.notes(closing_notes(request, self.left_out, self.tally, not_run))
@@ -137,19 +151,19 @@ class _Run:
             raise misuse
         if not_run is not None:
             return INTERRUPTED
-        return self.tally.exit_status(may_be_empty=request.selection.total_shards > 1)
+        return self._status()
 
     def _begin(self, tests: Sequence[Test], started: float, iteration: int) -> Sequence[int]:
         """Returns the indices of the tests that are yet to run."""
         self.tally, self.offsets = Tally(), array("q", [_NO_RESULT]) * len(tests)
         if iteration or not self.request.resume:
-            self.history.start(len(tests), started, iteration)
+            self.failed_before = self.history.start(tests, started, iteration)
             return range(len(tests))
-        kept, changed_file = self.history.resume(tests, started, self.executor)
+        kept, reason = self.history.resume(tests, self.listed, started, self.executor)
         for index, offset in kept.items():
             self.offsets[index] = offset
             self.tally.add(self.history.journal.result_at(offset))
-        reason = f", since {changed_file} has changed" if changed_file else ""
+        reason = reason and f", since {reason}"
         self.console.notes([f"Note: Resuming, with {counted(len(kept), 'result')} kept{reason}."])
         return [index for index in range(len(tests)) if index not in kept]
 
@@ -178,7 +192,7 @@ class _Run:
     def _record(self, index: int, test: Test, result: Result) -> None:
         commands = self.commands
         if result.status == "failed":
-            commands = commands.on_device(result.properties.get("device", ""))
+            commands = commands.where_it_ran(result)
             result.extras["rerun"] = commands.command(test)
         if self.inquiry:
             self.inquiry.see(test, result, commands)
@@ -186,12 +200,28 @@ class _Run:
         self.tally.add(result)
         self.console.result(result, self.tally)
 
-    def _write(self, report: Report, iteration: int) -> None:
+    def _outputs(self, iteration: int) -> Iterator[Output]:
         for output in self.request.outputs:
             path = output.path
             if self.request.repeat != 1:
-                path = report.dialect.report_of_iteration(path, iteration)
-            output._replace(path=path).write(report)
+                path = self.request.dialect.report_of_iteration(path, iteration)
+            yield output._replace(path=path)
+
+    def _retract_earlier_reports(self, started: float, iteration: int) -> None:
+        """If this run is killed, an earlier run's report must not pass for its own."""
+        report = Report(tuple, started, 0, self.request.dialect)
+        for output in self._outputs(iteration) if not iteration else ():
+            if output.path.exists() and not is_stream(output.path):
+                output.write(report.with_gaps(["the run has not ended, or was killed"]))
+
+    def _gaps(self, not_run: int | None) -> Iterator[str]:
+        if not_run is not None:
+            yield f"the run was interrupted, with {counted(not_run, 'test')} not run"
+        elif self.tally.on_host and self._status() == NOTHING_RAN:
+            yield f"no test passed on the device {self.request.options.device}"
+
+    def _status(self) -> int:
+        return self.tally.exit_status(may_be_empty=self.request.selection.total_shards > 1)
 
     def _results(self, tests: Sequence[Test]) -> Iterator[Result]:
         disabled = {
@@ -200,6 +230,9 @@ class _Run:
         }
         for test, offset in zip(tests, self.offsets, strict=True):
             yield from disabled.pop(test.suite, ())
+            # One file serves every iteration, so there a failure outlasts a pass.
+            if self.failed_before and not self.request.options.compat:
+                offset = self.failed_before.get(key_of(test.name, test.file), offset)
             if offset != _NO_RESULT:
                 yield self.history.journal.result_at(offset)
         yield from itertools.chain.from_iterable(disabled.values())

@@ -10,9 +10,8 @@ from opcase.engine.problem import Problem
 from opcase.engine.ranges import over_whole_ranges
 from opcase.engine.reruns.rerun import FirstCall, Rerun, Reruns
 from opcase.errors import DeclarationError
-from opcase.findings import Stage
 from opcase.ops import binding
-from opcase.ops.dtypes import INTEGERS, Array, narrowed, same_bits, widened
+from opcase.ops.dtypes import INTEGERS, Array, narrowed, widened
 from opcase.ops.reference import Tensors, hook_array, hook_tensors
 from opcase.ops.rng import Rng
 
@@ -20,29 +19,13 @@ _OTHER_INDEX = {"int32": "int64", "int64": "int32"}
 
 
 def _fresh_data(first: FirstCall) -> Iterator[Rerun]:
-    problem = first.problem
-    try:
-        other = problem.with_other_data
-        if other is None or not problem.inputs:
-            return
-        has_new_nan = _has_nan(other.expected()) and not _has_nan(problem.expected())
-    except Exception:  # the other values are outside the op's domain
+    if not first.problem.inputs:
         return
-    if has_new_nan:
-        return
-    rerun = Rerun("with other data at the same addresses", problem=other)
-    if first.rules.is_lone_call:
-        rerun = replace(rerun, is_excused=partial(_merely_lacks, first, other))
-    yield rerun
-
-
-def _merely_lacks(first: FirstCall, other: Problem, outputs: Tensors) -> bool:
-    """Whether the kernel is wrong on the other data anywhere, and not from what it remembers."""
-    if all(same_bits(outputs[name], first.outputs[name]) for name in other.compared):
-        return False
-    stage = Stage("fresh-data", "on a call with other data", is_judged=False)
-    elsewhere = first.caller.try_call(stage, first.caller.frame(other.call), other)
-    return elsewhere is None or not first.caller.is_right(other, elsewhere)
+    first.needs_spare_memory()
+    other = first.problem.with_other_data
+    if other and (_has_nan(first.problem.expected()) or not _has_nan(other.expected())):
+        advice = first.kernel.how_to_decline("fresh-data") if first.rules.is_lone_call else ""
+        yield Rerun("with other data at the same addresses", problem=other, advice=advice)
 
 
 def _has_nan(outputs: Tensors) -> bool:
@@ -51,6 +34,8 @@ def _has_nan(outputs: Tensors) -> bool:
 
 def _whole_range(first: FirstCall) -> Iterator[Rerun]:
     """A wider integer is often an index or a count, so only --thorough tries those."""
+    if first.problem.open_inputs:
+        first.needs_spare_memory()
     for problem, words in over_whole_ranges(first.problem, with_wide=first.rules.thorough):
         advice = "if such values are not valid, give the op a `data` function for that input"
         yield Rerun(f"with {words}", problem=problem, advice=advice)
@@ -61,16 +46,17 @@ def _unread(first: FirstCall) -> Iterator[Rerun]:
     if not masks:
         return
     place = f"in the unread part of {' and '.join(masks)}"
-    if not first.kernel.nan_safe:
+    # NaN shows the most, but a maximum or a comparison may hide it.
+    if not first.kernel.nan_safe or first.has_turn("unread"):
         junk = {n: Rng("unread", n).uniform(-20, 20, mask.shape) for n, mask in masks.items()}
         yield _with_junk(f"with other values {place}", problem, masks, junk)
-    nans = dict.fromkeys(masks, np.array(np.nan))
-    rerun = _with_junk(f"with NaN {place}", problem, masks, nans)
     if first.kernel.nan_safe:
-        yield rerun
-    elif first.has_turn("unread"):
-        advice = "memory from torch.empty may hold NaN; once that does no harm, declare nan_safe"
-        yield replace(rerun, only_warns=True, advice=advice)
+        nans = dict.fromkeys(masks, np.array(np.nan))
+        advice = (
+            "memory from torch.empty may hold NaN; if the kernel may count on finite values there, "
+            + first.framework.fearing_nan
+        )
+        yield replace(_with_junk(f"with NaN {place}", problem, masks, nans), advice=advice)
 
 
 def _unread_masks(problem: Problem) -> dict[str, Array]:
@@ -99,10 +85,10 @@ def _with_junk(label: str, problem: Problem, masks: Tensors, junk: Tensors) -> R
 
 
 def _check_reference_ignores(problem: Problem, changed: Tensors) -> None:
-    try:
-        again = problem.with_inputs({**problem.inputs, **changed}).oracle.expected
-    except Exception:  # a reference may reject NaN wherever it is
+    other = problem.with_inputs({**problem.inputs, **changed})
+    if not other.is_valid:  # a reference may reject NaN wherever it is
         return
+    again = other.oracle.expected
     for name in problem.compared:
         first, second = widened(problem.oracle.expected[name]), widened(again[name])
         if (np.isfinite(second) & ~np.isclose(first, second, rtol=1e-6, atol=1e-9)).any():

@@ -18,6 +18,7 @@ _USUAL_ALIGNMENT = 64
 def _strided(first: FirstCall) -> Iterator[Rerun]:
     if not (first.kernel.strides and first.framework.sees_memory):
         return
+    first.needs_spare_memory()
     call = first.problem.call
     dense = {
         name: tensor
@@ -68,6 +69,7 @@ def _misaligned(first: FirstCall) -> Iterator[Rerun]:
         return
     if alignment := first.frame.device.alignment:
         raise CannotRun(f"the device needs tensors aligned to {alignment} bytes")
+    first.needs_spare_memory()
     call, names = first.problem.call, first.frame.buffer_names
     choices = {"with misaligned buffers": names}
     if len(names) > 1:
@@ -95,10 +97,12 @@ def _fence(first: FirstCall) -> Iterator[Rerun]:
         return
     if mmap.PAGESIZE % (first.kernel.alignment or 1):
         raise CannotRun("a protected page is not aligned as the kernel declares")
+    first.needs_spare_memory()
     alignment = 0 if first.allows("misaligned") else _USUAL_ALIGNMENT
     sides: Sequence[tuple[str, str]] = (("after", "end at"), ("before", "start at"))
     if not (first.framework.has_raw_pointers or first.rules.turn is None):
-        sides = first.affordable("fence", sides)
+        is_only_placement = first.kernel.alignment and not first.kernel.strides
+        sides = first.affordable("fence", sides) or (sides[:1] if is_only_placement else ())
     for side, touch in sides:
         yield Rerun(
             f"with buffers that {touch} a protected page",

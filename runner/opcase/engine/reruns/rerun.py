@@ -18,8 +18,6 @@ from opcase.ops.reference import Tensors
 
 _T = TypeVar("_T")
 
-# Above this many elements, a call costs too much to try every variation of a rerun.
-_MOST_FOR_EVERY_VARIATION = 1 << 16
 # One in this many of a sweep's points gets a variation of each rerun.
 _TURNS = 3
 
@@ -45,10 +43,6 @@ class Rerun:
     advice: str = ""
     # What a crash means.
     crash_hint: str = ""
-    # Whether wrong values are a warning, and no failure.
-    only_warns: bool = False
-    # Is given wrong outputs, and says whether they are a warning after all.
-    is_excused: Callable[[Tensors], bool] = lambda outputs: False
     # Is called on a failure, and raises if the rerun itself was unfair.
     check_premise: Callable[[], None] = lambda: None
 
@@ -64,6 +58,8 @@ class FirstCall(NamedTuple):
     frame: Frame
     caller: Caller
     outputs: Tensors
+    # Whether it took so long that it gets one variation of each rerun.
+    is_slow: bool = False
 
     @property
     def rules(self) -> Rules:
@@ -82,8 +78,13 @@ class FirstCall(NamedTuple):
 
     @property
     def affords_every_variation(self) -> bool:
-        is_small = self.problem.call.elements <= _MOST_FOR_EVERY_VARIATION
-        return is_small and self.rules.turn is None
+        is_small = self.problem.call.elements <= self.rules.rerun_elements
+        return is_small and not self.is_slow and self.rules.turn is None
+
+    def needs_spare_memory(self) -> None:
+        """To be called by a rerun before it makes a second set of tensors."""
+        if not self.rules.has_spare_memory:
+            raise CannotRun("a second set of tensors would be over --max-memory")
 
     def lot(self, rerun: str) -> int:
         """A number to choose a variation by, which is the same whenever this test is run."""

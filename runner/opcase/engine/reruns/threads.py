@@ -27,11 +27,8 @@ _THREAD_COUNTS = (3, 7)
 def _concurrency(first: FirstCall) -> Iterator[Rerun]:
     if not first.rules.thorough or first.framework.is_pure or _uses_tritons_interpreter(first):
         return
-    try:
-        other = first.problem.with_other_data or first.problem
-        other.expected()
-    except Exception:  # the other values are outside the op's domain
-        other = first.problem
+    first.needs_spare_memory()
+    other = first.problem.with_other_data or first.problem
     frames = [first.frame.another() for _ in range(_OTHER_CALLERS)]
     for frame in frames:
         frame.load(other.inputs)
@@ -77,7 +74,8 @@ def _thread_counts(first: FirstCall) -> Iterator[Rerun]:
         return
     if not first.frame.device.is_host:
         raise CannotRun("only the host's number of threads can be set")
-    for count in sorted({*_THREAD_COUNTS, max(usable_cores() + 1, *_THREAD_COUNTS)}):
+    counts = sorted({*_THREAD_COUNTS, max(usable_cores() + 1, *_THREAD_COUNTS)})
+    for count in first.affordable("thread-counts", counts) if first.is_slow else counts:
         yield Rerun(
             f"with {count} threads",
             around=partial(_with_threads, count),

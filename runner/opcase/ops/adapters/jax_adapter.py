@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from opcase.faults import IfValid
 from opcase.ops.adapters.base import Adapter, Arithmetic, Computation, working_type
 from opcase.ops.adapters.jax_interpreter import Interpreter, Value
 from opcase.ops.dtypes import DTYPES, INTEGERS, Array, name_of
@@ -69,9 +70,9 @@ def _interpreted(
     trace = jax.make_jaxpr(
         lambda *values: compute(arrays | dict(zip(floats, values, strict=True))), return_shape=True
     )
-    try:
+    with IfValid() as tracing:
         closed, shapes = trace(*(arrays[name] for name in floats))
-    except Exception:
+    if tracing.error:
         # It may branch on its values. It then keeps its casts, which the judge notices.
         with jax.disable_jit():
             return compute(arrays)

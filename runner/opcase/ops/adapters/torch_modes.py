@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opcase.errors import DeclarationError
+from opcase.faults import IfValid
 from opcase.ops.adapters.torch_tensors import dtype_name, from_host, to_host
 from opcase.ops.disturbance import Disturbance
 from opcase.ops.dtypes import NAMES, Array
@@ -126,7 +126,7 @@ class Steps(_Mode):
     def _in_steps(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The values come from the steps, and all else about the result from the op itself."""
         stepwise = None
-        with self, suppress(Exception):  # a decomposition need not take all that its op does
+        with self, IfValid():  # a decomposition need not take all that its op does
             # Copies, or a running mean would be updated twice.
             copies = mapped(lambda x: x.clone() if isinstance(x, torch.Tensor) else x, args)
             stepwise = decomposition_table[op](*copies, **kwargs)

@@ -16,6 +16,7 @@ from opcase.engine import trial
 from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
 from opcase.errors import NotSupported, Refusal, Skip, UsageError, suggestion, user_traceback
+from opcase.faults import machine_fault
 from opcase.findings import Blame, Finding, blame_for_error
 from opcase.judge.weakness import is_edge, weaknesses
 from opcase.ops.adapters import own_random_state
@@ -139,7 +140,7 @@ class _Comparison:
         except UsageError:
             raise
         except Exception as error:
-            if blame_for_error(error) is not Blame.OP:
+            if blame_for_error(error) is not Blame.OP or machine_fault(error):
                 raise
             where = "in float64" if not self._has_run else "with gradients, in float64"
             raise UsageError(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opcase.errors import UsageError, user_traceback
+from opcase.faults import machine_fault
 from opcase.findings import failure
 from opcase.ops.adapters import adapter_for, adapter_of, framework_of, frameworks_in_use
 from opcase.ops.adapters.base import Arithmetic
@@ -104,6 +105,8 @@ class Pair:
             try:
                 results = _present(self._call_reference(tensors))
             except Exception as error:
+                if machine_fault(error):
+                    raise
                 raise _Raised(user_traceback(error)) from error
             for place, value in results.items():
                 if framework_of(value) is None:

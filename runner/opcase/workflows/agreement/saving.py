@@ -1,5 +1,6 @@
 """A failing call as a case file, and a plugin that declares its op and its kernel."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Mapping
@@ -11,7 +12,6 @@ from opcase import schema
 from opcase.case.writer import files_of_case, plan_of_call
 from opcase.engine.problem import Problem
 from opcase.errors import UsageError
-from opcase.files import write_bytes
 from opcase.ops.dtypes import INTEGERS
 from opcase.ops.kernel import Kernel
 from opcase.ops.keywords import KernelKeywords
@@ -21,6 +21,7 @@ from opcase.ops.trees import mapped
 from opcase.workflows.agreement.example import Names, Slot
 from opcase.workflows.agreement.pair import Pair
 from opcase.workflows.agreement.source import Source, Unwritable
+from opcase.writing import ANYTHING, write_all
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _DEFAULTS = re.compile(rb"^    (defaults|dtypes)=.*\n", re.MULTILINE)
@@ -40,13 +41,18 @@ def saved(path: Path, pair: Pair, problem: Problem, kernel: Kernel, forward: Op)
     comments = [f"Saved by opcase.assert_agrees. Its op and kernel are in {plugin.name}."]
     # The outputs are left to the plugin's signature.
     plan.spec |= dict.fromkeys(call.outputs.keys() - call.inputs.keys())
-    files = files_of_case(path, plan, problem.inputs, stated=stated, comments=comments)
+    # Several failing calls may ask for one name, as those of a parametrized test do.
+    numbered = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
+    for free in itertools.chain([path], numbered):
+        files = files_of_case(free, plan, problem.inputs, stated=stated, comments=comments)
+        if not free.exists() or (free.is_file() and free.read_bytes() == files[free]):
+            break
+    path = free
     text, is_kept = writer.text().encode(), plugin.exists()
     if not is_kept:
         files[plugin] = text
     try:
-        for file, content in files.items():
-            write_bytes(file, content)
+        write_all(files, ANYTHING)
     except UsageError as error:
         return f"the call was not saved: {error}"
     arguments = shlex.join([str(path), "--plugin", str(plugin)])

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import random
 import time
 from collections import Counter
@@ -17,6 +18,7 @@ from opcase.derived.choices import by_turns
 from opcase.derived.draws import Draws
 from opcase.derived.vetting import Unsuitable
 from opcase.errors import CaseError, Skip, UsageError, counted
+from opcase.harness.own_kernels import check_user_has_no_kernels
 from opcase.harness.plugins import usable_kernel
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import Kernel
@@ -42,14 +44,18 @@ class Budget:
 
 def fuzz(bench: Workbench, op_name: str, budget: Budget, folder: Path) -> int:
     """Returns the exit status."""
-    op, statuses = find_op(op_name), set()
-    for backend in bench.session.backends:
+    session, op, kernels = bench.session, find_op(op_name), []
+    for backend in session.backends:
         try:
             kernel = usable_kernel(op, backend, bench.options)
         except Skip as skip:
             print(safe(str(skip)))
         else:
-            statuses.add(_fuzz_kernel(bench, kernel, budget, folder))
+            kernels += [kernel] if session.kernel_to_test(op, backend) else []
+    session.check_choice(kernels)
+    if session.falls_back and kernels:
+        check_user_has_no_kernels((), looks_below=not os.path.isdir("cases"))
+    statuses = {_fuzz_kernel(bench, kernel, budget, folder) for kernel in kernels}
     return next((status for status in (1, 0) if status in statuses), 5)
 
 

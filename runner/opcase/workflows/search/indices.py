@@ -11,6 +11,7 @@ import numpy as np
 
 from opcase.case.recipe import Recipe
 from opcase.case.tensors import some_inputs
+from opcase.faults import IfValid
 from opcase.ops.dtypes import Array
 from opcase.options import Options
 
@@ -77,10 +78,9 @@ class Indices:
         if plan is None or plan.fault:
             return {}
         names = [n for n, t in plan.inputs.items() if n in plan.op.data and "int" in t.dtype]
-        try:
+        with IfValid():  # the op may have no data for these sizes
             return some_inputs(plan, self._options, names)
-        except Exception:  # the op has no data for these sizes
-            return {}
+        return {}
 
 
 def _lowered(before: Recipe, after: Recipe) -> Iterator[tuple[str, int, int]]:

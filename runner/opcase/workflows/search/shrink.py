@@ -16,7 +16,7 @@ from opcase.case.tensors import make_inputs
 from opcase.case.writer import text_of
 from opcase.engine.checker import Checker
 from opcase.errors import CaseError, UsageError, counted
-from opcase.files import SUFFIXES, write_bytes
+from opcase.files import SUFFIXES
 from opcase.findings import Blame, blame_for
 from opcase.harness import guards, queries
 from opcase.harness.plugins import usable_kernel
@@ -30,6 +30,7 @@ from opcase.schedule.executor import Executor, Schedule, start
 from opcase.workflows.rerun import RerunCommands
 from opcase.workflows.search.lessons import lessons_of
 from opcase.workflows.search.shrinker import OutOfTime, Shrinker, fails_alike
+from opcase.writing import CASE, case_kind, write_bytes
 
 DEFAULT_FOLDER = "shrunk"
 DEFAULT_SECONDS = 25.0
@@ -177,7 +178,7 @@ class Workbench:
         if target.suffix in SUFFIXES:
             if target.suffix == ".pb":
                 content = recipe.node(recipe.valid_plan).SerializeToString()
-            write_bytes(target, content, overwrite=force)
+            write_bytes(target, content, case_kind(force))
             return target
         digest = hashlib.blake2b(content, digest_size=3).hexdigest()
         path = (
@@ -186,7 +187,7 @@ class Workbench:
             / f"{result.backend}_{result.cause.replace('-', '_')}_{digest}.prototxt"
         )
         if not path.exists():
-            write_bytes(path, content)
+            write_bytes(path, content, CASE)
         return path
 
 

@@ -16,6 +16,7 @@ from opcase.case.recipe import Recipe, with_styled_strides
 from opcase.case.writer import MOST_INLINE
 from opcase.engine.ranges import over_whole_ranges
 from opcase.errors import CaseError
+from opcase.faults import IfValid
 from opcase.findings import Blame, blame_for_error
 from opcase.harness.problems import problem_with
 from opcase.harness.weak import reasons_of
@@ -83,10 +84,10 @@ class Shrinker:
             or plan.elements > 2 * self.plan.elements + 64
         ):
             return None
-        try:
+        with IfValid() as attempt:
             # As it would be written, since a rerun treats stated and drawn values differently.
             test = recipe.frozen(self._options).test(plan, self._failure.backend)
-        except Exception:  # the op has no data for these sizes
+        if attempt.error:  # the op has no data for these sizes
             return None
         if (key := hash(test.content)) not in self._outcomes:
             if time.monotonic() > self.deadline:

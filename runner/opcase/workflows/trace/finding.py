@@ -1,16 +1,19 @@
 """Finding the records in a folder of either layout, and noting each that is left out."""
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from opcase.case.array_files import stored_array
 from opcase.errors import CaseError, UsageError, counted, suggestion
 from opcase.files import decode
 from opcase.workflows.trace import records
 from opcase.workflows.trace.records import DataFile, Definition, Malformed, Unsupported
+
+_T = TypeVar("_T")
 
 
 class LeftOut(NamedTuple):
@@ -43,7 +46,7 @@ class ProblemSet:
     def _read_flashinfer(self) -> None:
         for file in self._files("definitions/**/*.json"):
             if file.name != "definition.json":
-                self._add_definition(file)
+                self._add_definition(file, has_own_folder=False)
         for file in self._files("workloads/**/*.jsonl", "traces/**/*.jsonl"):
             self._add_workloads(file, None)
         for file in self._files("solutions/**/*.json"):
@@ -51,7 +54,7 @@ class ProblemSet:
 
     def _read_sol(self) -> None:
         for file in self._files("**/definition.json"):
-            if definition := self._add_definition(file):
+            if definition := self._add_definition(file, has_own_folder=True):
                 self._add_workloads(file.with_name("workload.jsonl"), definition)
                 for solution in sorted(file.parent.glob("solution*.json")):
                     self._add_solution(solution, definition)
@@ -64,12 +67,14 @@ class ProblemSet:
         except (Malformed, Unsupported) as error:
             self.left_out.append(LeftOut(place, str(error), isinstance(error, Malformed)))
 
-    def _add_definition(self, file: Path) -> Definition | None:
+    def _add_definition(self, file: Path, *, has_own_folder: bool) -> Definition | None:
+        """Equal definitions become one op. Different ones of one name need folders to part them."""
         with self._or_left_out(file):
             definition = records.read_definition(_parsed(_text(file)))
-            if self.definitions.setdefault(definition.name, definition) is not definition:
-                raise Unsupported(f"an earlier definition is called {definition.name} too")
-            return definition
+            name = _place(self.definitions, definition.name, definition)
+            if name != definition.name and not has_own_folder:
+                raise Malformed(f"an earlier, different definition is called {definition.name} too")
+            return self.definitions.setdefault(name, definition)
         return None
 
     def _owner(self, record: Any) -> Definition:
@@ -92,8 +97,8 @@ class ProblemSet:
         for name, data in workload.files.items():
             workload.files[name] = data._replace(path=str(self._located(data, folder)))
         # A trace repeats its workload for each solution that was run on it.
-        if definition.workloads.setdefault(workload.uuid, workload)[:-1] != workload[:-1]:
-            raise Malformed(f"an earlier, different workload has the uuid {workload.uuid} too")
+        name = _place(definition.workloads, workload.uuid, workload, lambda each: each[:-1])
+        definition.workloads.setdefault(name, workload)
 
     def _located(self, data: DataFile, folder: Path) -> Path:
         """A path starts at the set's root, or else beside the file that has it."""
@@ -121,8 +126,7 @@ class ProblemSet:
         with self._or_left_out(file):
             record = _parsed(_text(file))
             definition, solution = owner or self._owner(record), records.read_solution(record)
-            if definition.solutions.setdefault(solution.name, solution) is not solution:
-                raise Unsupported(f"an earlier solution is called {solution.name} too")
+            definition.solutions[_place(definition.solutions, solution.name, solution)] = solution
 
     def _note_gaps(self, definition: Definition) -> None:
         for rule in definition.other_constraints:
@@ -131,6 +135,14 @@ class ProblemSet:
         if count := sum(each.has_tolerance for each in definition.workloads.values()):
             what = f"the tolerance of {counted(count, 'workload')} of {definition.name}"
             self.left_out.append(LeftOut(what, "every element is held to the derived bound"))
+
+
+def _place(
+    table: Mapping[str, _T], name: str, record: _T, key: Callable[[_T], object] = lambda each: each
+) -> str:
+    """The name under which a table has this record, or else is free: its own, then numbered."""
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(each for each in names if key(table.get(each, record)) == key(record))
 
 
 def _text(file: Path) -> str:

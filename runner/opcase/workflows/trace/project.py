@@ -1,17 +1,23 @@
 """Writing a set of problems as a project. Every text from the set goes in as a literal."""
 
+import filecmp
+import hashlib
 import json
+import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from opcase import schema
 from opcase.case.writer import VALUE_FIELDS, text_of
-from opcase.files import refuse_existing, replacing, write_bytes
+from opcase.errors import UsageError
+from opcase.files import read_text
 from opcase.ops.dtypes import INTEGERS
 from opcase.ops.registry import REFERENCE
 from opcase.workflows.trace.records import FLOAT4, Argument, Definition, Workload, identifier
+from opcase.writing import ANYTHING, Kind, case_kind, check_replaceable, replacing, write_bytes
 
 # A file's content, or another file to copy.
 Files = dict[Path, bytes | Path]
@@ -23,8 +29,11 @@ _CONFIG = """\
 # Loading these plugins runs the imported references, and a test runs its solution.
 [tool.opcase]
 cases = ["cases"]
-plugins = {plugins}
+plugins = [
+]
 """
+_CONFIG_KIND = Kind("from an earlier import", rb"\W*Loading these plugins runs the imported")
+_PLUGINS_START = re.compile(r"^plugins\s*=\s*\[", re.MULTILINE)
 _PLUGIN = '''\
 """An imported problem. Loading this file runs its reference's source."""
 
@@ -53,27 +62,52 @@ _KERNEL = """
 def solution_{backend}({signature}):
     return problem.solve({backend!r}, {file!r}, {function!r}, {arguments})
 """
+# Such a kernel in a plugin's text, with its backend as the group.
+_WRITTEN_KERNEL = re.compile(
+    r"\n*^(?:#.*\n)*@opcase\.kernel\((?s:.*?)^def solution_(\w+)\(.*\n(?:[ )].*\n?)*", re.MULTILINE
+)
 
 
-def project_files(definitions: Sequence[Definition]) -> Files:
-    """By their paths within the project."""
+def write_project(folder: Path, definitions: Mapping[str, Definition], force: bool) -> None:
+    """Adds to what an earlier import wrote there. Nothing is written unless all can be."""
     files: Files = {Path("plugins", f"{_SUPPORT}.py"): Path(__file__).with_name(f"{_SUPPORT}.py")}
-    ops = _names([definition.name for definition in definitions], _SUPPORT)
-    for definition in definitions:
-        files |= _Writer(definition, ops[definition.name]).files()
-    plugins = json.dumps([f"plugins/{op}.py" for op in ops.values()], indent=4)
-    return files | {Path("pyproject.toml"): _CONFIG.format(plugins=plugins).encode()}
-
-
-def write_project(folder: Path, files: Files, overwrite: bool) -> None:
-    for path in () if overwrite else files:
-        refuse_existing(folder / path)
+    ops = _names(definitions, _SUPPORT)
+    for name, definition in definitions.items():
+        files |= _Writer(definition, ops[name], folder).files()
+    files = {folder / path: each for path, each in files.items() if not _holds(folder / path, each)}
+    for path in files:
+        check_replaceable(path, case_kind(force))
+    config = _config(folder / "pyproject.toml", [f"plugins/{op}.py" for op in ops.values()])
     for path, content in files.items():
-        if isinstance(content, bytes):
-            write_bytes(folder / path, content)
-            continue
-        with replacing(folder / path) as target, content.open("rb") as source:
-            shutil.copyfileobj(source, target)
+        with replacing(path, ANYTHING) as target:
+            if isinstance(content, bytes):
+                target.write(content)
+            else:
+                with content.open("rb") as source:
+                    shutil.copyfileobj(source, target)
+    write_bytes(folder / "pyproject.toml", config.encode(), _CONFIG_KIND)
+
+
+def _holds(path: Path, content: bytes | Path) -> bool:
+    if not path.is_file():
+        return False
+    if isinstance(content, bytes):
+        return path.read_bytes() == content
+    return filecmp.cmp(path, content, shallow=False)
+
+
+def _config(path: Path, plugins: list[str]) -> str:
+    """The project's configuration with these plugins added, and all else as the user left it."""
+    check_replaceable(path, _CONFIG_KIND)
+    text = (path.exists() and read_text(path, "configuration")) or _CONFIG
+    try:
+        earlier = tomllib.loads(text)["tool"]["opcase"]["plugins"]
+    except (ValueError, LookupError) as error:
+        raise UsageError(f"cannot add to the plugins of {path}: {error}") from None
+    added = "".join(f"\n    {json.dumps(plugin)}," for plugin in plugins if plugin not in earlier)
+    if not (found := _PLUGINS_START.search(text)):
+        raise UsageError(f"cannot add to the plugins of {path}: they are not a list")
+    return text[: found.end()] + added + text[found.end() :]
 
 
 def _names(texts: Iterable[str], *reserved: str) -> dict[str, str]:
@@ -91,17 +125,15 @@ def _names(texts: Iterable[str], *reserved: str) -> dict[str, str]:
 class _Writer:
     """The files of one definition."""
 
-    def __init__(self, definition: Definition, op: str) -> None:
+    def __init__(self, definition: Definition, op: str, project: Path) -> None:
         self._definition, self._op = definition, op
+        self._plugin_file = project / "plugins" / f"{op}.py"
         self._tensors = [each for each in definition.inputs if each.dims is not None]
         self._scalars = [each for each in definition.inputs if each.dims is None]
         self._arguments = ", ".join(each.name for each in definition.inputs)
         self._backends = _names(definition.solutions, REFERENCE)
         used = (data.path for each in definition.workloads.values() for data in each.files.values())
-        self._data_files = {
-            path: f"data/{number}_{identifier(Path(path).stem)}.safetensors"
-            for number, path in enumerate(dict.fromkeys(used))
-        }
+        self._data_files = {path: _data_name(Path(path)) for path in dict.fromkeys(used)}
 
     def files(self) -> Files:
         definition, cases = self._definition, Path("cases", self._op)
@@ -138,6 +170,9 @@ class _Writer:
                 function=solution.function,
                 arguments=", ".join([f"[{self._arguments}]", *out]),
             )
+        if self._plugin_file.is_file():  # the solutions of an earlier import stay
+            earlier = _WRITTEN_KERNEL.finditer(read_text(self._plugin_file, "plugin"))
+            yield from (found[0] for found in earlier if found[1] not in self._backends.values())
 
     def _signature(self, *more: str) -> str:
         keywords = [*(f"{x.name}: {x.scalar_type.__name__}" for x in self._scalars), *more]
@@ -192,6 +227,13 @@ class _Writer:
             elif tensor.name not in workload.custom:
                 node.input.add(id=tensor.name, random_data=_random_data(tensor.dtype))
         return text_of(node, [f"The workload {workload.uuid!r} of {self._definition.name!r}."])
+
+
+def _data_name(path: Path) -> str:
+    """By its content, so that it never takes the place of an earlier import's data."""
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "blake2b").hexdigest()[:8]
+    return f"data/{identifier(path.stem)}_{digest}.safetensors"
 
 
 def _as_code(values: dict[str, Any]) -> str:

@@ -121,7 +121,7 @@ class Definition:
     """An op. It collects its workloads and solutions as they are found."""
 
     name: str
-    description: str
+    description: str = field(compare=False)
     reference: str
     # The function of the reference's source that makes the inputs, if there is one.
     input_maker: str
@@ -134,8 +134,8 @@ class Definition:
     constraints: list[str] = field(default_factory=list)
     # Those that are about a tensor's values, and not its shape alone.
     other_constraints: list[str] = field(default_factory=list)
-    workloads: dict[str, Workload] = field(default_factory=dict)
-    solutions: dict[str, Solution] = field(default_factory=dict)
+    workloads: dict[str, Workload] = field(default_factory=dict, compare=False)
+    solutions: dict[str, Solution] = field(default_factory=dict, compare=False)
 
     @property
     def axes(self) -> list[str]:
