@@ -208,9 +208,51 @@ def test_the_import_runs_nothing_and_replaces_nothing(imported, tmp_path, monkey
     files["norm/definition.json"]["reference"] += f"\nopen({str(mark)!r}, 'w').close()"
     assert imported(files)[0] == 0
     monkeypatch.chdir(tmp_path / "out")  # whose pyproject.toml names the plugin
+    assert imported(files)[0] == 0
+    files["norm/definition.json"]["reference"] += "\n# another version"
     with pytest.raises(UsageError, match="give --force"):
         imported(files)
     assert imported(files, "--force")[0] == 0 and not mark.exists()
+    (tmp_path / "out/pyproject.toml").write_text("[project]")
+    with pytest.raises(UsageError, match="is not from an earlier import"):
+        imported(files, "--force")
+
+
+def tiny_problem(folder, name="twice", factor=2, uuid="w", backend="s", answer="2 * x"):
+    vector = {"shape": ["n"], "dtype": "float32"}
+    definition = {"name": name, "axes": {"n": {"type": "var"}}, "inputs": {"x": vector}}
+    definition |= {"outputs": {"y": vector}, "reference": f"def run(x): return {factor} * x"}
+    sources = {"main.py": f"def run(x): return {answer}"}
+    spec = {"languages": ["pytorch"], "destination_passing_style": False}
+    call = {"uuid": uuid, "axes": {"n": 5 + len(folder)}, "inputs": {"x": {"type": "random"}}}
+    return {
+        f"{folder}/definition.json": definition,
+        f"{folder}/workload.jsonl": call,
+        f"{folder}/solution.json": solution(backend, definition, sources, **spec),
+    }
+
+
+@pytest.mark.extras
+def test_records_that_share_a_name_are_all_imported(imported, cli, tmp_path):
+    files = tiny_problem("a") | tiny_problem("bb", answer="x") | tiny_problem("ccc", factor=3)
+    assert imported(files)[0] == 0
+    run = cli("run", "--in-process", cwd=tmp_path / "out")
+    assert run.passed == ["twice.w/s", "twice.w_2/s"]
+    assert run.failed == ["twice.w/s_2", "twice.w_2/s_2", "twice_2.w/s"]
+
+
+@pytest.mark.extras
+def test_later_imports_keep_the_tests_of_earlier_ones(cli, lay_out, tmp_path):
+    lay_out(tiny_problem("a", answer="x") | tiny_problem("b", name="other"))
+    lay_out(tiny_problem("c", uuid="v", backend="t"))
+    config = tmp_path / "out/pyproject.toml"
+    assert cli("import", "trace", "set/a", "-o", "out").code == 0
+    config.write_text(config.read_text() + "timeout = 77\n")
+    assert cli("import", "trace", "set/b", "-o", "out").code == 0
+    assert cli("import", "trace", "set/c", "-o", "out", "--force").code == 0
+    run = cli("run", "--in-process", cwd=tmp_path / "out")
+    assert (run.passed, run.skipped) == (["other.w/s", "twice.v/t", "twice.w/t"], [])
+    assert run.failed == ["twice.v/s", "twice.w/s"] and "timeout = 77" in config.read_text()
 
 
 DEFINITION, WORKLOAD = "norm/definition.json", "norm/workload.jsonl"

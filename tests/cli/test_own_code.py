@@ -50,7 +50,14 @@ def refused(cli, write):
 
 @pytest.mark.parametrize(
     "table",
-    ["tools.opcase", "opcase", "tool.OpCase", "tool.op-case", "tool.opcas", "tool.x.opcase"],
+    [
+        "tools.opcase",
+        "opcase",
+        "tool.OpCase",
+        "tool.op-case",
+        "tool.opcas",
+        "tool.x.opcase",
+    ],
 )
 def test_a_misspelt_table(refused, write, table):
     write("pyproject.toml", LISTING.replace("tool.opcase", table))
@@ -186,13 +193,13 @@ def test_an_op_that_is_declared_after_its_kernel(refused, cli, write):
 
 
 def test_a_module_that_is_run_again_replaces_its_own(write, monkeypatch):
-    text = NEGATE.replace("negate", "reloaded") + 'opcase.kernel("reloaded", "mine")(lambda x: {})'
-    monkeypatch.syspath_prepend(write("reloaded_ops.py", text.format("x + 0")).parent)
+    text = NEGATE.replace("negate", "again") + 'opcase.kernel("again", "mine")(lambda x: ANSWER)'
+    monkeypatch.syspath_prepend(write("reloaded_ops.py", text.replace("ANSWER", "x + 0")).parent)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     module = importlib.import_module("reloaded_ops")
-    write("reloaded_ops.py", text.format("-x"))
+    write("reloaded_ops.py", text.replace("ANSWER", "-x"))
     importlib.reload(module)
-    assert opcase.make_case("reloaded", x=np.arange(9, dtype="f4")).run("mine")
+    assert opcase.make_case("again", x=np.arange(9, dtype="f4")).run("mine")
 
 
 @pytest.fixture
@@ -209,7 +216,7 @@ def test_tests_on_the_host_do_not_make_a_run_on_a_device_green(cli, refused, on_
     assert run.code == 0 and "1 test passed on the host" in run.out
     run = cli("run", "-k", "abs")
     assert run.code == 5 and run.failed == ["opcase.incomplete"]
-    assert cli("report").code == 5
+    assert cli("report").code == 1
     for command in (["run", "abs"], ["bench", "abs"], ["fuzz", "abs"], ["run", "--backend=numpy"]):
         refused(*command, saying="none of these kernels would run on the device bench")
 

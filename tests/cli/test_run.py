@@ -258,12 +258,13 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(
     executable, stunts, write, toy_plugin, tmp_path
 ):
     stunts(3)
-    report = write("r.html", "the earlier report")
+    earlier = "<!doctype html><title>opcase report</title>"
+    report = write("r.html", earlier)
     command = [executable, "run", toy_plugin, "--html=r.html"]
     # Under the limit, Python would leave cut bytecode in the checkout.
     done = run_limited("-f 4", command, tmp_path, PYTHONDONTWRITEBYTECODE="1")
     assert done.returncode == 2 and "cannot write r.html" in done.stderr
-    assert report.read_text() == "the earlier report" and not list(tmp_path.glob(".*.partial"))
+    assert report.read_text() == earlier and not list(tmp_path.glob(".*.partial"))
 
 
 def test_every_command_has_help_with_examples(cli):

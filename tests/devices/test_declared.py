@@ -239,7 +239,10 @@ def test_workers_take_a_device_each_and_close_it(run, tmp_path):
 
 def test_a_lost_device_fails_one_test_and_the_report_is_kept(run):
     done = run("--device=board", BOARD="unplugs")
-    assert (done.passed, done.failed) == (["abs.a_dims_2/on_board"], ["abs.a_dims_3/on_board"])
+    assert (done.passed, done.failed) == (
+        ["abs.a_dims_2/on_board"],
+        ["abs.a_dims_3/on_board", "opcase.incomplete"],
+    )
     assert done.code == 2 and "2 tests not run" in done.out
     assert done.out.count("--device board is not available: no board in slot 0") == 1
     assert done.tests[done.passed[0]]["not_run"] == "fence, stream"

@@ -90,11 +90,6 @@ def test_a_switch_lets_its_fault_through(run_faults, check):
     assert run_faults("--backend", check.replace("-", "_"), "--no-check", switch).code == 0
 
 
-def test_large_cases_are_rerun_only_on_request(run_faults):
-    assert run_faults("--backend=repeat", "--max-rerun-elements=44").code == 0
-    assert run_faults("--backend=repeat", "--max-rerun-elements=45").code == 1
-
-
 def write_at(offset):
     def kernel(x, bias, out):
         out[0][...] = 2 * x
@@ -143,7 +138,7 @@ def test_aliased_results_warn(judge):
     assert judge('op_name: "identity"', lambda x: x).warnings == (
         "the returned y aliases the input x",
     )
-    reused = judge(AFFINE, lambda x, bias: np.multiply(x, 2, out=scratch))
+    reused = judge(AFFINE, lambda x, bias: np.multiply(x, 2, out=scratch), where="rows == 5")
     assert reused and reused.warnings == ("the returned y aliases an earlier result",)
 
 

@@ -28,7 +28,8 @@ FLUSHING_LIBRARY = """
     }
     static OpcaseStatus right(OpcaseCall *call) { return logarithm(call, 0); }
     static OpcaseStatus wrong(OpcaseCall *call) { return logarithm(call, 1.2e-38f); }
-    OPCASE_LIBRARY({"log", "right", right}, {"log", "wrong", wrong})
+    #define NATURAL "log_base == 'MLUOP_LOG_E'"
+    OPCASE_LIBRARY({"log", "right", right, NATURAL}, {"log", "wrong", wrong, NATURAL})
 """
 
 
@@ -167,7 +168,8 @@ def test_jax_keeps_its_default_float_type(judge):
     if not hasattr(jax.config, "jax_explicit_x64_dtypes"):
         pytest.skip("in this JAX, int64 arrays need float64 as the default type")
     for lengths in ("", 'input { id: "lengths" dtype: DTYPE_INT64 }'):
-        verdict = judge(f'op_name: "ragged_sum" {lengths}', jax.jit(by_ones), framework="jax")
+        case = f'op_name: "ragged_sum" {lengths}'
+        verdict = judge(case, jax.jit(by_ones), framework="jax", nan_safe=False)
         assert verdict, verdict.message
 
 

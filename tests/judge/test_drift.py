@@ -102,7 +102,7 @@ def test_a_drift_that_cannot_be_confirmed_only_warns(norm):
 
     unconfirmed = [norm.result(picky), norm.result(presuming)]
     for result in (*unconfirmed, norm.result(cut, unchecked=["reruns"])):
-        assert result.status == "passed" and "no other call could confirm" in result.warnings[0]
+        assert result.status == "passed" and "no other call could confirm" in result.warnings[-1]
 
 
 def test_fresh_data_leaves_counts_whole():

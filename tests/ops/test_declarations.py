@@ -97,7 +97,8 @@ def test_validate_gives_the_signatures_refusals():
     ],
 )
 def test_a_case_outside_a_declaration_is_skipped_or_must_be_refused(judge, declaration, reason):
-    text = 'op_name: "affine" input { id: "x" shape { dims: [2, 3] dim_stride: [1, 2] } }'
+    text = """op_name: "affine"
+        input { id: "x" shape { dims: [2, 3] dim_stride: [1, 2] } dtype: DTYPE_FLOAT }"""
 
     def refuses(x, bias):
         raise opcase.NotSupported("no")
@@ -116,7 +117,8 @@ def test_a_kernel_gets_parameters_by_name_and_the_spec(judge):
         calls.append({**params, "y": spec["y"].shape})
         return x * np.float32(params["gain"])
 
-    assert judge('op_name: "tunable" param { name: "gain" floats: 3 }', kernel)
+    case = 'op_name: "tunable" param { name: "gain" floats: 3 }'
+    assert judge(case, kernel, unsupported=["history"])
     assert calls[0] == {
         "count": 1,
         "gain": 3,

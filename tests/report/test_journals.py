@@ -59,7 +59,8 @@ def test_shards_of_different_lists_are_no_whole(run, cli, write):
 def test_a_killed_resume_leaves_none_of_what_it_rejected(run, cli, background, write, toy_plugin):
     write("cases/a.prototxt", RIGHT)
     write("cases/b.prototxt", RIGHT)
-    run()
+    run(env={"TOY_LOG": str(log := write("calls.log", ""))})
+    log.unlink()
     write("cases/b.prototxt", SLOW)
     process = background("run", toy_plugin, "--resume", calls=1)
     process.kill()
@@ -76,7 +77,7 @@ def test_a_failure_outlasts_later_iterations(cli, write):
     """
     write("cases/a.prototxt", 'op_name: "sqrt"')
     command = ["run", "--plugin", write("flaky.py", flaky)]
-    assert cli(*command, "--gtest_repeat=3").passed == ["sqrt.a/mine"]
+    assert cli(*command, "--gtest_repeat=3").failed == ["sqrt.a/mine"]
     report = cli("report")
     assert report.code == 1 and "1 FAILED TEST" in report.out
     assert list(cli(*command, "--failed").tests) == ["sqrt.a/mine"]

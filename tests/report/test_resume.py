@@ -214,7 +214,7 @@ def test_a_log_that_the_kernel_writes_is_no_change(resume, write):
 def test_a_file_that_compiled_code_reads(resume, write, tmp_path):
     source = """
         #include <stdio.h>
-        int factor(void) { FILE *f = fopen("tile.cfg", "r"); int c = fgetc(f); fclose(f); return c; }
+        int factor(void) { return fgetc(fopen("tile.cfg", "r")); }
     """
     command = ["cc", "-shared", "-fPIC", write("f.c", source), "-o", tmp_path / "k.so"]
     subprocess.run(command, check=True)

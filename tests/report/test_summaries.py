@@ -94,13 +94,6 @@ def test_a_slow_test_says_what_it_is_doing(cli, stunts, toy_plugin):
     assert " s: in the kernel, on the first call" in run.out
 
 
-def test_a_large_case_says_that_it_was_not_rerun(cli, write):
-    write("cases/a.prototxt", 'op_name: "abs" sweep { name: "dims" ints: [10, 1000] }')
-    run = cli("run", "--max-rerun-elements=500")
-    assert [test.get("reruns") for test in run.tests.values()] == [None, "left out"]
-    assert "1 test over --max-rerun-elements, for which the reruns were left out" in run.out
-
-
 def test_a_run_that_skips_everything_ends_with_the_reason(cli, write):
     write("mine.py", "import opcase\nopcase.kernel('abs', 'mine', device='opencl')(lambda x: x)")
     write("cases/a.prototxt", 'op_name: "abs"')

@@ -114,7 +114,11 @@ def test_an_interrupt_reports_what_ran(background, stunts, toy_plugin, tmp_path,
     wait_until(lambda: "s_2/toy" in (tmp_path / "output.txt").read_text())
     process.send_signal(interrupt)
     assert process.wait(30) == 130
-    assert json.loads((tmp_path / "r.json").read_text())["tests"] == 2
+    suites = json.loads((tmp_path / "r.json").read_text())["testsuites"]
+    assert [(s["name"], s["tests"], s["failures"]) for s in suites] == [
+        ("stunt", 2, 0),
+        ("opcase", 1, 1),
+    ]
     assert "3 tests not run" in (tmp_path / "output.txt").read_text()
 
 

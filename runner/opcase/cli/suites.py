@@ -105,7 +105,7 @@ def _project_and_cases(
     if paths is not None:
         own = case_files(paths)
         files = case_files([*own, str(bundled_cases())]) if flags.bundled else own
-        return configured(flags, own or paths), files
+        return configured(flags, [*paths, *own]), files
     config = configured(flags)
     own = case_files(default_paths(config.cases))
     # With the working folder, so that another project among the configured cases is an error.

@@ -55,6 +55,7 @@ class Caller:
         self.kernel, self.rules, self.result = kernel, rules, result
         self.checker = Checker(problem, rules, kernel, result.warn)
         self._observer, self._stage = observer, Stage()
+        self._raised_on: set[str] = set()
 
     def frame(self, call: Call, placement: Placement = _PLAIN) -> Frame:
         return frame_for(self.kernel, call, self.rules, placement)
@@ -99,7 +100,9 @@ class Caller:
         except Failure as error:
             if error.finding.cause != "exception" or error.finding.spoils_process:
                 raise
-            self.result.warn(f"{self._stage.words}, {error.finding.detail.splitlines()[0]}")
+            if self._stage.rerun not in self._raised_on:  # once is enough for one test
+                self._raised_on.add(self._stage.rerun)
+                self.result.warn(f"{self._stage.words}, {error.finding.detail.splitlines()[0]}")
             return None
 
     def is_right(self, problem: Problem, outputs: Tensors) -> bool:

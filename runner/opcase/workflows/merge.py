@@ -54,7 +54,7 @@ def merge_journals(paths: Sequence[str], outputs: Sequence[Output], style: Style
         console.notes(grouped_failures(tally, results))
     console.notes(f"Incomplete: {problem}." for problem in problems)
     status = tally.exit_status()
-    return FAILED if problems and status == PASSED else status
+    return FAILED if problems and status in (PASSED, NOTHING_RAN) else status
 
 
 def _merged(contents: Contents) -> list[tuple[Journal, Entry]]:

@@ -10,16 +10,16 @@ the_candidate = lambda x: x[:, :8].sum(1)
 
 
 @opcase.op(
-    inputs={"x": "F[n0, n1]"},
-    outputs={"y": "F[n0]"},
-    dtypes={"F": ["float32", "float16", "bfloat16"]},
-    defaults={"n0": 2, "n1": 9},
-    framework="numpy",
+    inputs={'x': 'F[n0, n1]'},
+    outputs={'y': 'F[n0]'},
+    dtypes={'F': ['float32', 'float16', 'bfloat16']},
+    defaults={'n0': 2, 'n1': 9},
+    framework='numpy',
 )
 def row_sum(x):
     return the_reference(x)
 
 
-@opcase.kernel("row_sum", backend="candidate")
+@opcase.kernel('row_sum', backend='candidate')
 def row_sum_kernel(x):
     return the_candidate(x)

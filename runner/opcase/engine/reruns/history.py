@@ -40,7 +40,7 @@ def _judge_on(first: FirstCall, neighbour: Neighbour) -> bool:
     """Raises Failure if the kernel is wrong. False if it does not take the call."""
     caller, problem = first.caller, _alike(first, neighbour.problem)
     advice = (
-        f"  inputs: {problem.call.inputs_in_words()}\n"
+        f"its inputs: {problem.call.inputs_in_words()}\n"
         "that call is valid: does the kernel ignore what differs, or cache under too short a key?\n"
         f"if it is meant for one shape or one parameter, {first.framework.narrowing};\n"
         + first.kernel.how_to_decline(HISTORY)

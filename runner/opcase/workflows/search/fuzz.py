@@ -25,7 +25,7 @@ from opcase.ops.kernel import Kernel
 from opcase.records import Result, Test
 from opcase.report.text import headline, indented, safe
 from opcase.workflows.search.shrink import Workbench
-from opcase.workflows.search.shrinker import kind_of
+from opcase.workflows.search.shrinker import kind_of, rerun_of
 
 # One draw in this many is a derived test, which is larger and slower than the others.
 _DERIVED_EVERY = 8
@@ -72,9 +72,13 @@ def _fuzz_kernel(bench: Workbench, kernel: Kernel, budget: Budget, folder: Path)
         counts["invalid" if result.cause == "case" else result.status] += 1
         if result.status == "skipped":
             skip_reasons[result.message] += 1
-        if result.status == "failed" and result.cause != "case" and _kind(result) not in found:
-            found[_kind(result)] = (recipe, test, result)
-            print(f"  failure {len(found)}: {headline(result)}", flush=True)
+        if result.status != "failed" or result.cause == "case":
+            continue
+        if (kind := _kind(result)) not in found:
+            print(f"  failure {len(found) + 1}: {headline(result)}", flush=True)
+        # A failure of the first call is easier to read than one of a rerun.
+        if kind not in found or (rerun_of(found[kind][2]) and not rerun_of(result)):
+            found[kind] = (recipe, test, result)
     tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
     print(f"{counted(counts.total(), 'case')} ({tally}); {counted(len(found), 'distinct failure')}")
     if counts["skipped"] > counts["passed"]:

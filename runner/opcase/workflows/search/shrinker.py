@@ -15,6 +15,7 @@ from opcase.case.plan import Plan
 from opcase.case.recipe import Recipe, with_styled_strides
 from opcase.case.writer import MOST_INLINE
 from opcase.engine.ranges import over_whole_ranges
+from opcase.engine.reruns.history import HISTORY
 from opcase.errors import CaseError
 from opcase.faults import IfValid
 from opcase.findings import Blame, blame_for_error
@@ -41,10 +42,10 @@ def fails_alike(result: Result, original: Result) -> bool:
     """A failure of the first call is easier to read, so it may not turn into one of a rerun."""
     if result.status != "failed" or kind_of(result) != kind_of(original):
         return False
-    return bool(_rerun_of(original)) or not _rerun_of(result)
+    return bool(rerun_of(original)) or not rerun_of(result)
 
 
-def _rerun_of(result: Result) -> str:
+def rerun_of(result: Result) -> str:
     return result.finding.stage.rerun if result.finding else ""
 
 
@@ -102,7 +103,8 @@ class Shrinker:
             return None
         self.runs += 1
         result = self._run(test)
-        if result.status == "passed":
+        # A neighbour's fault is not this call's, unless that is what is being shrunk.
+        if result.status == "passed" or rerun_of(result) == HISTORY != rerun_of(self._failure):
             return False
         return fails_alike(result, self._failure) or None
 
@@ -146,10 +148,10 @@ class Shrinker:
 
     def _start_with_the_failing_data(self) -> None:
         """Where only the rerun's data fails, that data becomes the case's own."""
-        for inputs in self._inputs_of_rerun(_rerun_of(self._failure)):
+        for inputs in self._inputs_of_rerun(rerun_of(self._failure)):
             other = self.best.fixing(self.plan, inputs)
             result = self._run(other.test(self.plan, self._failure.backend))
-            if fails_alike(result, self._failure) and not _rerun_of(result):
+            if fails_alike(result, self._failure) and not rerun_of(result):
                 self.history.append(other)
                 self._failure = result
                 return
