@@ -62,6 +62,9 @@ class Trial:
     def passes(self, function, **declared):
         return self.result(function, **declared).status == "passed"
 
+    def cause(self, function, **declared):
+        return self.result(function, **declared).cause
+
     def off_by(self, error, at=0, **declared):
         """The result for the right output with one element moved."""
         output = self.expected.astype(np.float64)

@@ -102,4 +102,4 @@ def test_nan_is_not_asked_of_a_type_that_has_none(load):
 
     verdict = case.run(gives_seven)
     assert verdict.status == "passed", verdict.message
-    assert case.run(lambda *inputs: gives_seven(*inputs) + 1).status == "failed"
+    assert case.run(lambda *inputs: gives_seven(*inputs) + 1).cause == "values"

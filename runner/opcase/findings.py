@@ -146,6 +146,13 @@ class Failure(Exception):
         return self.finding.describe()
 
 
+def as_assertion(finding: Finding, message: str) -> AssertionError:
+    """A failure as a Python caller gets it, with the attribute `cause`."""
+    error = AssertionError(message)
+    vars(error)["cause"] = finding.cause
+    return error
+
+
 def failure(cause: str, detail: str, **facts: Any) -> Failure:
     """A Failure with a new Finding, whose other fields `facts` has."""
     return Failure(Finding(cause, detail, **facts))

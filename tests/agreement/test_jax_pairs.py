@@ -25,7 +25,7 @@ def test_a_right_candidate_agrees_and_a_scaled_one_does_not(dtype):
     assert_agrees(
         jax.jit(lambda x: x / jnp.sqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6)), norm, x
     )
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong|ulp"):
         assert_agrees(lambda x: norm(x) * 1.02, jax.jit(norm), x)
     assert not jax.config.jax_enable_x64
 

@@ -112,7 +112,7 @@ def test_an_input_may_have_any_form(x):
 def test_integers_are_exact_and_wrap_as_written():
     x = np.arange(-100, 100, dtype=np.int8)
     assert_agrees(lambda x: x * np.int8(3), lambda x: x + x + x, x)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         assert_agrees(lambda x: x // 2, lambda x: np.fix(x / 2).astype(np.int8), x)
 
 
@@ -127,7 +127,7 @@ def test_a_reference_that_casts_down_still_judges():
 
     x = normal(5, 33)
     assert_agrees(softmax, reference, x)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         assert_agrees(lambda x: softmax(x) * np.float32(1.001), reference, x)
 
 

@@ -49,7 +49,7 @@ def norm(x):
 def test_a_reference_runs_in_float64_although_it_casts():
     x = torch.randn(4, 64, dtype=torch.float64)
     assert_agrees(lambda x: F.rms_norm(x, [64], eps=1e-6), norm, x)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         assert_agrees(norm, norm, x)
 
 
@@ -190,7 +190,7 @@ def test_an_index_may_follow_the_rounded_values():
     inputs = torch.rand(300, 64).bfloat16(), torch.rand(64, 50).bfloat16()
     assert_agrees(best, best, *inputs)
     assert_agrees(lambda x, w: best(x.float(), w.float()), best, *inputs)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         assert_agrees(lambda x, w: best(x, w[:, :-8]), best, *inputs)
 
 

@@ -152,7 +152,7 @@ def test_two_inputs_can_be_one_buffer(judge):
 
     assert judge('op_name: "accumulate"', in_two_steps)
     assert judge(text, lambda total, x: total + x)
-    assert not judge(text, in_two_steps)
+    assert judge(text, in_two_steps).cause == "values"
 
 
 def test_differing_bits_warn_or_break_a_promise(judge):

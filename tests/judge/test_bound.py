@@ -66,15 +66,17 @@ def test_a_long_sum_passes_in_its_own_precision_only(judge, dtype, right, wrong,
     ("kernel", "precision"), [(tf32, "tf32"), (sequential("float16"), "float16")]
 )
 def test_a_declared_precision_admits_it_and_still_rejects_a_wrong_kernel(judge, kernel, precision):
-    assert not judge(PRODUCT, kernel)
+    assert judge(PRODUCT, kernel).cause == "values"
     assert judge(PRODUCT, kernel, precision=precision)
     assert judge(PRODUCT + f'setting {{ precision: "{precision}" }}', kernel)
-    assert not judge(PRODUCT, lambda a, b: a[:, :-300] @ b[:-300], precision=precision)
+    assert (
+        judge(PRODUCT, lambda a, b: a[:, :-300] @ b[:-300], precision=precision).cause == "values"
+    )
 
 
 def test_a_plain_tolerance_replaces_the_bound(judge):
     assert judge(SQUARE, lambda x, bias: x * np.float32(2.02), rtol=0.011)
-    assert not judge(SQUARE, lambda x, bias: x * np.float32(2.02), rtol=0.009)
+    assert judge(SQUARE, lambda x, bias: x * np.float32(2.02), rtol=0.009).cause == "values"
     assert judge(SQUARE + "setting { atol: 0.6 }", lambda x, bias: 2 * x + np.float32(0.5), rtol=0)
 
 
@@ -94,7 +96,7 @@ def test_a_good_kernel_costs_few_reference_runs_and_a_bad_one_all(judge):
     reference_calls.clear()
     assert judge('op_name: "exponential"', np.exp)
     assert reference_calls == [np.float64] * 2  # the case, and its rerun with other data
-    assert not judge('op_name: "exponential"', np.expm1)
+    assert judge('op_name: "exponential"', np.expm1).cause == "values"
     assert len(reference_calls) > 18 and np.float32 in reference_calls
 
 
@@ -104,8 +106,8 @@ def test_overflow_in_float32_is_accepted_and_clamping_is_not(judge):
     with np.errstate(all="ignore"):
         assert judge(text, lambda x: np.exp(x))
         assert judge(text, lambda x: np.exp(x) * np.exp(x) / np.exp(np.minimum(x, 80)))
-        assert not judge(text, lambda x: np.nan_to_num(np.exp(x)))
-        assert not judge(text, lambda x: np.exp(x) * np.float32([np.inf, 1, 1]))
+        assert judge(text, lambda x: np.nan_to_num(np.exp(x))).cause == "values"
+        assert judge(text, lambda x: np.exp(x) * np.float32([np.inf, 1, 1])).cause == "values"
 
 
 @pytest.mark.parametrize("dtype", ["FLOAT", "INT8"])
@@ -120,7 +122,7 @@ def test_integer_inputs_and_a_reference_that_refuses_nan(judge, dtype):
         ].copy()
 
     assert judge(text, total)
-    assert not judge(text, lambda x: total(x[:, :-100]))
+    assert judge(text, lambda x: total(x[:, :-100])).cause == "values"
 
 
 def test_integers_compare_exactly(judge):
@@ -214,13 +216,13 @@ def test_cancellation_in_the_reference_is_allowed_anywhere(judge):
     text = 'op_name: "tail" size { name: "n" ints: 500 } '
     text += 'input { id: "x" random_data { lower_bound: -10 upper_bound: -3 } }'
     assert judge(text, lambda x: x + x * np.tanh(x))
-    assert not judge(text, lambda x: np.zeros_like(x))
+    assert judge(text, lambda x: np.zeros_like(x)).cause == "values"
 
 
 def test_float64_is_held_to_twelve_digits(judge):
     text = 'op_name: "affine" input { id: "x" dtype: DTYPE_DOUBLE }'
     assert judge(text, lambda x, bias: 2 * x * (1 + 1e-14))
-    assert not judge(text, lambda x, bias: 2 * x * (1 + 1e-12))
+    assert judge(text, lambda x, bias: 2 * x * (1 + 1e-12)).cause == "values"
 
 
 def test_cancellation_is_seen_in_a_single_element(judge):
@@ -240,20 +242,20 @@ def test_cancellation_is_seen_in_a_single_element(judge):
         text = f'op_name: "slope" input {{ id: "x" shape {{ dims: 1 }} {data} }} seed: {seed}'
         verdict = judge(text, textbook)
         assert verdict, verdict.message
-        assert not judge(text, lambda x: textbook(x) + np.float32(1e-4))
+        assert judge(text, lambda x: textbook(x) + np.float32(1e-4)).cause == "values"
 
 
 def test_an_integer_from_floats_may_round_as_float32_does(judge):
     text = f'op_name: "exceeds" {ON_THE_EDGE}'
     assert judge(text, lambda x: x > np.float32(0.1))
     assert judge(text, lambda x: x >= np.float32(0.1))
-    assert not judge(text, lambda x: x > 0.5)
+    assert judge(text, lambda x: x > 0.5).cause == "values"
 
 
 def test_a_loose_absolute_threshold_does_not_pass_zeros(judge):
     text = SQUARE + "evaluation_criterion: DIFF3_2 evaluation_threshold: 100"
     assert judge(text, lambda x, bias: 2 * x + np.float32(0.1))
-    assert not judge(text, lambda x, bias: 0 * x)
+    assert judge(text, lambda x, bias: 0 * x).cause == "values"
 
 
 def test_where_an_outputs_strides_overlap_the_last_element_wins(judge):
@@ -284,7 +286,7 @@ def test_rounding_may_tip_an_integer_that_is_nearly_a_tie(judge):
 
     text = 'op_name: "quantise" size { name: "n" ints: 20000 }'
     assert judge(text, by_reciprocal)
-    assert not judge(text, lambda x: by_reciprocal(x, 30000.3))
+    assert judge(text, lambda x: by_reciprocal(x, 30000.3)).cause == "values"
 
 
 def test_an_exact_tie_must_be_broken_as_the_reference_does(judge):

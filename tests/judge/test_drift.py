@@ -75,7 +75,7 @@ def test_a_rounded_constant_is_no_drift_unless_the_kernel_rounds_once():
     trial = Trial(lambda x: x * gain, uniform(4000, 1.5, 1.9), dtype=BFLOAT16)
     assert trial.passes(lambda x: x)
     assert trial.result(lambda x: x * gain**2).cause == "drift"
-    assert not trial.passes(lambda x: x, rounding="once")
+    assert trial.cause(lambda x: x, rounding="once") == "values"
 
 
 def test_a_rounded_count_is_no_drift():
@@ -116,7 +116,7 @@ def test_fresh_data_leaves_counts_whole():
 
 def test_declared_error_widens_the_limit(norm):
     assert norm.passes(lambda x: exact(x) * 1.005, extra_rtol=0.005)
-    assert not norm.passes(lambda x: exact(x) * 1.005, extra_rtol=0.001)
+    assert norm.cause(lambda x: exact(x) * 1.005, extra_rtol=0.001) == "drift"
 
 
 def test_outputs_that_are_handed_in_get_a_warning(load):

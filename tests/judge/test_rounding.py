@@ -35,7 +35,10 @@ def test_the_tightest_level_is_reported_and_can_be_pinned(dtype, level):
     for pinned in levels[: levels.index(level)]:
         message = trial.result(KERNELS[level], rounding=pinned).message
         assert f'it meets rounding="{level}", but is held to "{pinned}"' in message
-    assert not trial.passes(lambda x, dy: KERNELS[level](x, dy) * np.float32(1.02))
+    assert trial.cause(lambda x, dy: KERNELS[level](x, dy) * np.float32(1.02)) in (
+        "values",
+        "drift",
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
@@ -52,15 +55,18 @@ def to_codes(x):
 def test_a_float8_output_must_be_the_nearest_code():
     trial = Trial(to_codes, normal((4, 999)), dtype=E4M3)
     assert trial.passes(lambda x: x * (np.float32(448) / np.abs(x).max(1, keepdims=True)))
-    assert not trial.passes(lambda x: to_codes(x) * np.float32(0.999))
-    assert not trial.passes(lambda x: to_codes(x).astype(ml_dtypes.float8_e5m2))
+    assert trial.cause(lambda x: to_codes(x) * np.float32(0.999)) == "values"
+    assert trial.cause(lambda x: to_codes(x).astype(ml_dtypes.float8_e5m2)) == "values"
 
 
 def test_a_code_may_come_from_the_16_bit_arithmetic_of_its_inputs():
     trial = Trial(to_codes, normal((4, 999), BFLOAT16), dtype=E4M3)
-    assert trial.passes(to_codes) and not trial.passes(to_codes, rounding="once")
-    assert not trial.passes(lambda x: to_codes(wide(x)) * 0.96)
-    assert not trial.passes(lambda x: (np.float32(to_codes(x)).view("u4") >> 20 << 20).view("f4"))
+    assert trial.passes(to_codes) and trial.cause(to_codes, rounding="once") == "values"
+    assert trial.cause(lambda x: to_codes(wide(x)) * 0.96) == "values"
+    assert (
+        trial.cause(lambda x: (np.float32(to_codes(x)).view("u4") >> 20 << 20).view("f4"))
+        == "values"
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
@@ -70,7 +76,7 @@ def test_a_power_of_two_scale_is_exact(dtype, factor):
         return np.exp2(np.floor(np.log2(np.abs(x).max(1))) - 2)
 
     trial = Trial(scale, normal((64, 32), dtype), dtype=ml_dtypes.float8_e8m0fnu)
-    assert trial.passes(lambda x: scale(wide(x)) * factor) == (factor == 1)
+    assert trial.cause(lambda x: scale(wide(x)) * factor) == ("" if factor == 1 else "values")
 
 
 def to_int8(x):
@@ -90,8 +96,8 @@ def test_an_int8_code_may_tip_a_tie_that_a_reciprocal_moves(rounding):
 
     assert (by_reciprocal(x) != trial.expected).any()
     assert trial.passes(by_reciprocal, rounding=rounding)
-    assert not trial.passes(lambda x: by_reciprocal(x, np.trunc), rounding=rounding)
-    assert not trial.passes(lambda x: by_reciprocal(x, steps=124.5), rounding=rounding)
+    assert trial.cause(lambda x: by_reciprocal(x, np.trunc), rounding=rounding) == "values"
+    assert trial.cause(lambda x: by_reciprocal(x, steps=124.5), rounding=rounding) == "values"
 
 
 def test_an_int8_code_may_come_from_16_bit_steps_unless_it_is_pinned():
@@ -101,7 +107,7 @@ def test_an_int8_code_may_come_from_16_bit_steps_unless_it_is_pinned():
         scaled = x * (127 / np.abs(x).max(1, keepdims=True)).astype(x.dtype)
         return np.rint(wide(scaled)).clip(-127, 127)
 
-    assert trial.passes(stepwise) and not trial.passes(stepwise, rounding="once")
+    assert trial.passes(stepwise) and trial.cause(stepwise, rounding="once") == "values"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -114,7 +120,7 @@ def test_a_near_tie_in_a_sort_may_swap_but_not_repeat():
     x = np.float32([5, 1, np.nextafter(1, 2, dtype="f4"), 3, np.nextafter(3, 4, dtype="f4")])
     trial = Trial(lambda x: np.argsort(x), x, dtype=np.int64)
     assert trial.passes(lambda x: [2, 1, 3, 4, 0]) and trial.passes(lambda x: [2, 1, 4, 3, 0])
-    assert not trial.passes(lambda x: [1, 1, 3, 4, 0])
+    assert trial.cause(lambda x: [1, 1, 3, 4, 0]) == "values"
 
 
 def standardised(x):
@@ -167,8 +173,8 @@ def test_an_approximate_function_can_be_declared_for_an_output_or_a_dtype(dtype)
     name = np.dtype(dtype).name
     for extra in (1e-3, {"y": 1e-3}, {name: 1e-3}):
         assert trial.passes(coarse_silu, extra_atol=extra, rounding="once")
-    assert not trial.passes(coarse_silu, extra_atol={"float16": 1e-3}, rounding="once")
-    assert not trial.passes(lambda x: coarse_silu(x) * 1.01, extra_atol=1e-3)
+    assert trial.cause(coarse_silu, extra_atol={"float16": 1e-3}, rounding="once") == "values"
+    assert trial.cause(lambda x: coarse_silu(x) * 1.01, extra_atol=1e-3) == "drift"
 
 
 def test_the_advice_is_the_narrowest_declaration():
@@ -193,12 +199,15 @@ def cut_short(x, bias):
 
 def test_a_case_declares_the_same_and_wins_over_the_kernel(judge):
     assert judge(HALF, twice_rounded).rounding == {"y": "fused"}
-    assert not judge(HALF + 'setting { rounding: "once" }', twice_rounded)
+    assert judge(HALF + 'setting { rounding: "once" }', twice_rounded).cause == "values"
     assert judge(HALF + 'setting { rounding: "fused" }', twice_rounded, rounding="once")
     assert judge(HALF + "setting { truncates: true }", cut_short)
-    assert not judge(HALF + "setting { truncates: false }", cut_short, truncates=True)
+    assert judge(HALF + "setting { truncates: false }", cut_short, truncates=True).cause == "drift"
     assert judge(HALF + 'setting { extra_rtol: 0.01 extra_for: "y" }', cut_short)
-    assert not judge(HALF + 'setting { extra_rtol: 0.01 extra_for: "float16" }', cut_short)
+    assert (
+        judge(HALF + 'setting { extra_rtol: 0.01 extra_for: "float16" }', cut_short).cause
+        == "values"
+    )
 
 
 @pytest.mark.parametrize(
@@ -249,4 +258,4 @@ def test_attention_may_round_its_scores_twice(view):
     q, k, v = (normal((128, 64), BFLOAT16, sigma=s, seed=i) for i, s in enumerate((6, 1, 1)))
     trial = Trial(lambda q, k, v: weighted(0.13 * view(q) @ view(k).T, view(v)), q, k, v)
     assert trial.result(eager).extras["rounding"] == {"y": "stepwise"}
-    assert not trial.passes(lambda q, k, v: eager(q, k[:-1], v[:-1]))
+    assert trial.cause(lambda q, k, v: eager(q, k[:-1], v[:-1])) == "values"

@@ -88,5 +88,5 @@ def test_a_matching_infinity_does_not_excuse_the_finite_values(judge):
         evaluation_criterion: DIFF1 evaluation_threshold: 0.003"""
     assert judge(text, lambda x: x.copy())
     assert judge(text, lambda x: x * 2).scores["y"]["DIFF1"] == pytest.approx(1)
-    assert not judge(text, lambda x: np.abs(x))
-    assert not judge(text, lambda x: np.nan_to_num(x, neginf=-np.inf))
+    assert judge(text, lambda x: np.abs(x)).cause == "values"
+    assert judge(text, lambda x: np.nan_to_num(x, neginf=-np.inf)).cause == "values"

@@ -78,7 +78,7 @@ def test_long_sums_that_cancel_may_each_be_added_in_order():
     x = normal((16, 65536))
     trial = Trial(lambda x: x.sum(1) - x[:, ::-1].sum(1), x)
     assert trial.passes(lambda x: x.cumsum(1)[:, -1] - x[:, ::-1].cumsum(1)[:, -1])
-    assert not trial.passes(lambda x: x[:, 1:].sum(1) - x.sum(1))
+    assert trial.cause(lambda x: x[:, 1:].sum(1) - x.sum(1)) == "values"
 
 
 def untraced(x):
@@ -91,21 +91,21 @@ def test_unseen_cancellation_is_16_times_the_float32_references_error():
 
 
 def test_a_jump_is_allowed_within_16_roundings_and_for_its_own_element_alone():
-    def passes(roundings):
+    def cause(roundings):
         x = np.float32([1 - roundings * U, 0.5, 1.5, 2.5])
-        return Trial(lambda x: np.floor(x), x).off_by(1).status == "passed"
+        return Trial(lambda x: np.floor(x), x).off_by(1).cause
 
-    assert passes(12) and not passes(56)
+    assert cause(12) == "" and cause(56) == "values"
     trial = Trial(lambda x: np.floor(x), np.float32([1 - U, 0.5, 1.5, 2.5]))
     assert trial.limit() == about(1) and trial.limit(1) < 1e-4
 
 
 def test_once_is_half_an_ulp():
-    def passes(value):
-        return levels(value, dtype=BFLOAT16).passes(lambda i: [1.0], rounding="once")
+    def cause(value):
+        return levels(value, dtype=BFLOAT16).cause(lambda i: [1.0], rounding="once")
 
-    assert passes(1 + 0.99 * 2.0**-8) and not passes(1 + 1.01 * 2.0**-8)
-    assert passes(1 - 0.99 * 2.0**-9) and not passes(1 - 1.01 * 2.0**-9)
+    assert cause(1 + 0.99 * 2.0**-8) == "" and cause(1 + 1.01 * 2.0**-8) == "values"
+    assert cause(1 - 0.99 * 2.0**-9) == "" and cause(1 - 1.01 * 2.0**-9) == "values"
 
 
 def passes_as(got, value, others=(2.0**-10,) * 3, dtype=np.float16, **declared):
@@ -145,7 +145,7 @@ def test_stepwise_reaches_a_reference_that_cannot_be_traced():
     trial = Trial(lambda x: np.asarray(x) + 64 - 64, uniform(400, 1, 2, np.float16))
     assert trial.result(lambda x: x + 64 - 64).extras["rounding"] == {"y": "stepwise"}
     offset = np.float16(256)  # NumPy 1 would add the integer in float32
-    assert not trial.passes(lambda x: x + offset - offset)
+    assert trial.cause(lambda x: x + offset - offset) == "values"
 
 
 def test_tf32_is_two_truncations_of_the_value():
@@ -207,11 +207,11 @@ def test_a_coordinate_in_float32_is_rounding_and_a_shifted_one_is_not():
 
     trial = Trial(lambda x: resize(x), normal(1000))
     assert trial.passes(lambda x: resize(x, np.float32))
-    assert not trial.passes(lambda x: resize(x, shift=2e-3))
+    assert trial.cause(lambda x: resize(x, shift=2e-3)) == "values"
 
 
 def test_a_scale_of_zero_has_no_code_so_nan_or_the_least_one_passes():
     trial = levels(0, 1, 2, dtype=ml_dtypes.float8_e8m0fnu)
     for first, passes in ((np.nan, True), (2.0**-127, True), (1, False)):
         assert trial.passes(lambda index, first=first: np.array([first, 1, 2])) == passes
-    assert not trial.passes(lambda index: np.array([np.nan, np.nan, 2]))
+    assert trial.cause(lambda index: np.array([np.nan, np.nan, 2])) == "values"

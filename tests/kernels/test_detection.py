@@ -160,7 +160,7 @@ def test_any_sample_may_win_a_shared_row():
         **routes,
     )
     case.check(np.float32([[1, 4], [0, 0]]))
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         case.check(np.float32([[4, 6], [0, 0]]))
 
 
@@ -204,7 +204,7 @@ def test_a_ball_query_in_bfloat16_may_tip_many_points_of_a_row():
     assert (idx != case.expected()["idx"]).any()
     case.check(idx)
     idx[0, 0] = np.roll(idx[0, 0], -1)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="elements are wrong"):
         case.check(idx)
 
 

@@ -11,12 +11,16 @@ BOXES = np.float32([[0, 0, 4, 4], [0, 0, 4, 8], [0, 2, 4, 8], [20, 20, 24, 24]])
 SCORES = np.float32([0.9, 0.8, 0.7, 0.6])
 
 
-def passes(case, *outputs):
+def cause_of(case, *outputs):
     try:
         case.check(outputs)
-    except AssertionError:
-        return False
-    return True
+    except AssertionError as error:
+        return error.cause
+    return ""
+
+
+def passes(case, *outputs):
+    return not cause_of(case, *outputs)
 
 
 def listing(kept, capacity, count=None):
@@ -33,15 +37,15 @@ def test_either_side_of_an_exact_threshold_passes_whole():
     case = nms_case()
     assert passes(case, *listing([0, 1, 3], 4)) and passes(case, *listing([0, 2, 3], 4))
     for kept in ([0, 1, 2, 3], [0, 3], [0, 3, 2]):
-        assert not passes(case, *listing(kept, 4))
-    assert not passes(nms_case(iou_threshold=0.501), *listing([0, 2, 3], 4))
+        assert cause_of(case, *listing(kept, 4)) == "values"
+    assert cause_of(nms_case(iou_threshold=0.501), *listing([0, 2, 3], 4)) == "values"
 
 
 def test_the_count_belongs_to_the_same_decision():
     case = nms_case(BOXES[[0, 1, 3]], SCORES[:3])
     assert passes(case, *listing([0, 1, 2], 3)) and passes(case, *listing([0, 2], 3))
-    assert not passes(case, *listing([0, 1, 2], 3, count=2))
-    assert not passes(case, *listing([0, 2, 2], 3))
+    assert cause_of(case, *listing([0, 1, 2], 3, count=2)) == "values"
+    assert cause_of(case, *listing([0, 2, 2], 3)) == "values"
 
 
 def test_many_equal_scores_may_come_in_any_order_but_not_twice():
@@ -50,7 +54,7 @@ def test_many_equal_scores_may_come_in_any_order_but_not_twice():
     pairs = np.arange(40).reshape(20, 2)
     shuffled = np.where(opcase.Rng("order").uniform(0, 1, (20, 1)) < 0.5, pairs, pairs[:, ::-1])
     assert passes(case, *listing(shuffled.ravel(), 40))
-    assert not passes(case, *listing([0, 0, *range(2, 40)], 40))
+    assert cause_of(case, *listing([0, 0, *range(2, 40)], 40)) == "values"
 
 
 def test_rotated_boxes_with_one_score_may_come_in_any_order():
@@ -61,7 +65,7 @@ def test_rotated_boxes_with_one_score_may_come_in_any_order():
     assert passes(case, *listing(kept, 300))
     case = opcase.make_case("nms_rotated", boxes=boxes[:4], scores=np.float32([2, 2, 1, 1]))
     for wrong in ([3, 0], [1], [0, 1, 2]):
-        assert not passes(case, *listing(wrong, 4))
+        assert cause_of(case, *listing(wrong, 4)) == "values"
 
 
 def test_each_answer_decides_on_its_own():
@@ -71,7 +75,7 @@ def test_each_answer_decides_on_its_own():
     on_sphere, inside = np.arange(60, dtype=np.int32), np.arange(60, 120, dtype=np.int32)
     first = np.where(on_sphere % 3 == 0, on_sphere, inside)
     assert passes(case, np.stack([first, inside], -1)[None])
-    assert not passes(case, np.stack([first, first], -1)[None])
+    assert cause_of(case, np.stack([first, first], -1)[None]) == "values"
 
 
 def test_a_kernel_that_decides_in_float32_passes_on_a_lattice():
@@ -99,7 +103,7 @@ def test_the_other_decision_is_held_to_the_bound():
     case = opcase.make_case("three_nn_forward", queries=0 * known[:, :1], known=known)
     dist2, swapped = np.float32([[[1, 1, 4]]]), np.int32([[[1, 0, 2]]])
     assert passes(case, dist2, swapped)
-    assert not passes(case, dist2 * np.float32(1.0002), swapped)
+    assert cause_of(case, dist2 * np.float32(1.0002), swapped) == "values"
 
 
 def test_zeros_tie_too():
@@ -107,7 +111,7 @@ def test_zeros_tie_too():
     case = opcase.make_case("roi_pooling_forward", x=x, rois=rois, pooled_height=1, pooled_width=1)
     y = np.zeros((1, 1, 1, 3), np.float32)
     assert passes(case, y, np.int32([[[[3, 0, 2]]]]))
-    assert not passes(case, y, np.int32([[[[3, 0, 4]]]]))
+    assert cause_of(case, y, np.int32([[[[3, 0, 4]]]])) == "values"
 
 
 def test_stored_outputs_fix_the_decision(load):
@@ -117,7 +121,7 @@ def test_stored_outputs_fix_the_decision(load):
     stored = 'output { id: "idx" value_i: [0, 1, 2] }'
     last_wins = np.float32([[[1, 1, 4]]]), np.int32([[[1, 0, 2]]])
     assert passes(*load(text), *last_wins)
-    assert not passes(*load(text + stored, "stored.prototxt"), *last_wins)
+    assert cause_of(*load(text + stored, "stored.prototxt"), *last_wins) == "values"
 
 
 def test_an_exact_input_is_not_moved_off_its_edge():
@@ -131,7 +135,7 @@ def test_an_exact_input_is_not_moved_off_its_edge():
     }
     case = opcase.make_case("roi_pooling_forward", **stated)
     assert passes(case, np.float32([[[[2]]]]), np.int32([[[[3]]]]))
-    assert not passes(case, np.float32([[[[8]]]]), np.int32([[[[1]]]]))
+    assert cause_of(case, np.float32([[[[8]]]]), np.int32([[[[1]]]])) == "values"
 
 
 def test_an_index_among_floats_is_never_moved():
@@ -141,7 +145,7 @@ def test_an_index_among_floats_is_never_moved():
         opcase.make_case("roialign_forward", x=each, rois=rois) for each in (x, x[::-1].copy())
     )
     assert passes(case, np.float32(case.expected()["y"]))
-    assert not passes(case, np.float32(other.expected()["y"]))
+    assert cause_of(case, np.float32(other.expected()["y"])) == "values"
 
 
 def test_reruns_keep_the_exact_values_of_a_written_input(judge):
@@ -176,7 +180,7 @@ def test_an_op_that_copies_is_exact(dtype):
     y = case.expected()["y"].astype(dtype)
     assert np.isin(y[y != 0], case.inputs()["x"]).all() and passes(case, y)
     y.flat[y.argmax()] = np.nextafter(y.max(), y.dtype.type(0))
-    assert not passes(case, y)
+    assert cause_of(case, y) == "values"
 
 
 def test_a_fixed_layout_is_the_default_and_the_only_one(load):

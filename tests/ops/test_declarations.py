@@ -333,9 +333,9 @@ def test_a_field_that_permits_less_precision_is_honoured(judge, load, field):
         return a.astype(np.float16).astype(np.float32) @ b.astype(np.float16).astype(np.float32)
 
     text = f'op_name: "matmul" matmul_param {{ {field} }}'
-    assert not judge('op_name: "matmul"', rounds_to_11_bits)
+    assert judge('op_name: "matmul"', rounds_to_11_bits).cause == "values"
     assert judge(text, rounds_to_11_bits)
-    assert not judge(text, lambda a, b, c: a[:, 1:] @ b[1:])
+    assert judge(text, lambda a, b, c: a[:, 1:] @ b[1:]).cause == "values"
     assert load(text)[0].run()
 
 

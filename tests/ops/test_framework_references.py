@@ -56,7 +56,7 @@ def test_a_kernel_may_round_each_step_of_the_reference(framework):
     opcase.op(**signature, name=f"{framework}_slope", framework=framework)(slope)
     case = make_case(f"{framework}_slope", x=torch.linspace(1, 4, 500).bfloat16())
     assert case.run(slope, framework=framework).rounding == {"y": "stepwise"}
-    assert not case.run(slope, framework=framework, rounding="once")
+    assert case.run(slope, framework=framework, rounding="once").cause == "values"
 
 
 PLUGIN = """

@@ -84,5 +84,5 @@ def test_a_reference_that_is_random_by_accident_is_named():
         return x + np.random.default_rng().random(x.shape) / 100
 
     verdict = make_case("noisy").run(lambda x: x.copy())
-    assert not verdict
+    assert verdict.cause == "reference"
     assert "the reference is random" in verdict.message

@@ -23,7 +23,7 @@ from opcase.engine.problem import Problem
 from opcase.engine.rules import Rules, owed_refusal
 from opcase.errors import CaseError, DeclarationError, NotSupported, Skip, UsageError, suggestion
 from opcase.files import check_suffix
-from opcase.findings import Failure
+from opcase.findings import Failure, as_assertion
 from opcase.harness.collect import Collector
 from opcase.harness.plugins import check_backend, usable_kernel
 from opcase.harness.session import Session
@@ -159,7 +159,7 @@ class Case:
                     frame.load(problem.inputs)
                     return frame.run()
             except Failure as error:
-                raise AssertionError(str(error)) from None
+                raise as_assertion(error.finding, str(error)) from None
 
     def check(self, outputs: Any) -> None:
         """Raise AssertionError unless these outputs, as a kernel would return them, are right."""
@@ -178,7 +178,7 @@ class Case:
                 checker.judge(arrays, scores={})
                 check_drift(checker, arrays, call_again=None)
             except Failure as error:
-                raise AssertionError(f"{error}\ncase: {self.file}") from None
+                raise as_assertion(error.finding, f"{error}\ncase: {self.file}") from None
 
     def run(self, backend: str | Callable[..., Any] = "numpy", **declared: Any) -> Verdict:
         """The whole test, in this process: of a backend, or of a function.
