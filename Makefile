@@ -19,7 +19,7 @@ test: .venv/installed-dev
 # With the oldest dependencies that pyproject.toml admits: the tests that lean on them most.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -n auto --dist worksteal -m "not extras and not slow" \
-		tests/case tests/ops tests/judge tests/plugin tests/cli/test_authoring.py
+		tests/arrays tests/case tests/ops tests/judge tests/plugin tests/cli/test_authoring.py
 
 # Every test, which takes as long as `make test`.
 test-oldest-whole: .venv-oldest-whole/installed

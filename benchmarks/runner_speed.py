@@ -17,11 +17,11 @@ import zstandard
 from google.protobuf import text_format
 
 from opcase import schema
-from opcase.call.abi import INCLUDE_DIR
 from opcase.case.nodes import data_field
 from opcase.case.source import CaseFile
 from opcase.case.values import inline_values
 from opcase.judge.scores import score
+from opcase.native.abi import INCLUDE_DIR
 from opcase.options import Limits
 
 OPCASE = Path(sys.executable).with_name("opcase")

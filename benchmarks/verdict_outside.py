@@ -11,11 +11,11 @@ from collections import Counter
 from pathlib import Path
 
 import opcase
-from opcase.derived.draws import Draws
-from opcase.harness.session import Session
-from opcase.harness.tasks import run_test
+from opcase.generate.draws import Draws
 from opcase.ops.registry import registry
 from opcase.options import Options
+from opcase.session.session import Session
+from opcase.session.tasks.dispatch import run_test
 
 BUNDLED = Path(__file__).resolve().parent.parent / "cases"
 DTYPES = ("float32", "float16", "bfloat16")

@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 
 from opcase import TensorSpec
-from opcase.engine.problem import Problem
-from opcase.engine.rules import Rules
-from opcase.engine.trial import run
+from opcase.judge.problem import Problem
 from opcase.ops.call import Call
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
+from opcase.trial.rules import Rules
+from opcase.trial.trial import run
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # Layouts have their own tests, and these only cost time here.
@@ -46,10 +46,9 @@ class Trial:
         spec = {name: TensorSpec(x.shape, x.dtype.name) for name, x in arrays.items()}
         spec["y"] = TensorSpec(self.expected.shape, self.dtype.name)
         types = {name: f"{t.dtype}{list(t.shape)}" for name, t in spec.items()}
+        known = {} if stored is None else {"y": stored}
         self.op = Op(reference, name="trial", outputs={"y": types.pop("y")}, inputs=types)
-        self.problem = Problem(Call.of(self.op, spec), arrays, criteria={"y": criteria})
-        if stored is not None:
-            self.problem.stored = {"y": stored}
+        self.problem = Problem(Call.of(self.op, spec), arrays, known, criteria={"y": criteria})
 
     def result(self, function, unchecked=(), **declared):
         def kernel(*inputs):

@@ -100,7 +100,7 @@ def test_the_example_passes_on_a_gpu(cli, repo, name, passed):
 @needs("torch", "triton", "liger_kernel")
 def test_ligers_kernels_agree_but_for_the_gradient_of_strided_logits(repo, run_pytest, tmp_path):
     folder = shutil.copytree(repo / "examples/liger", tmp_path / "liger")
-    shutil.copy(repo / "tests/agreement/more_liger.py", folder / "test_more.py")
+    shutil.copy(repo / "tests/api/more_liger.py", folder / "test_more.py")
     _, out = run_pytest("--runxfail", "--tb=short", "-k", "bfloat16 or group", cwd=folder)
     assert "1 failed, 7 passed" in out, out
     assert "FAILED test_liger.py::test_cross_entropy" in out

@@ -7,10 +7,10 @@ from functools import cache
 import pytest
 
 from faults import FAULTS, ZOO
+from opcase.case.discovery import case_files
 from opcase.options import Options
 from opcase.schedule.executor import Schedule
 from opcase.schedule.pool import Pool
-from opcase.workflows.discovery import case_files
 
 pytestmark = pytest.mark.slow
 

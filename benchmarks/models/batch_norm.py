@@ -16,7 +16,10 @@ class Model(nn.Module):
 
 class ModelNew(Model):
     def forward(self, x):
-        return F.batch_norm(x, None, None, self.norm.weight, self.norm.bias, training=True)
+        norm = self.norm
+        norm.num_batches_tracked += 1
+        statistics = norm.running_mean, norm.running_var
+        return F.batch_norm(x, *statistics, norm.weight, norm.bias, training=True)
 
 
 def get_inputs():

@@ -49,6 +49,17 @@ class CaseError(Exception):
         self.line = line
 
 
+class InvalidCall(CaseError):
+    """The op itself refuses a call that was meant to be valid."""
+
+    def __init__(self, op: str, refusal: Refusal) -> None:
+        super().__init__(
+            f"the case is not a valid call of {op}: {refusal}\n"
+            f"If the kernel should refuse it, add: expect_error {{ status: {refusal.status} }}"
+        )
+        self.refusal = refusal
+
+
 class NeedsPreload(BaseException):
     """A worker must start again with these libraries. No handler of errors is to catch it."""
 

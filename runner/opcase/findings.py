@@ -146,10 +146,10 @@ class Failure(Exception):
         return self.finding.describe()
 
 
-def as_assertion(finding: Finding, message: str) -> AssertionError:
-    """A failure as a Python caller gets it, with the attribute `cause`."""
+def as_assertion(finding: Finding, message: str, **more: Any) -> AssertionError:
+    """A failure as a Python caller gets it, with `cause` and any more as attributes."""
     error = AssertionError(message)
-    vars(error)["cause"] = finding.cause
+    vars(error).update(cause=finding.cause, **more)
     return error
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from opcase.case.discovery import case_files
 from opcase.config import config_file, read_config
 from opcase.errors import UsageError
-from opcase.workflows.discovery import case_files
 from pytest_opcase import has_case_suffix
 from pytest_opcase.sniff import is_blank, looks_like_case
 

@@ -13,12 +13,12 @@ from typing import Any
 
 import pytest
 
+from opcase.commands.selection import is_disabled
 from opcase.config import config_file
 from opcase.errors import UsageError
 from opcase.records import Test, stem_of
 from opcase.report.dialects import Dialect
 from opcase.report.text import failure_text, safe, score_lines, where_to_look
-from opcase.workflows.selection import is_disabled
 from pytest_opcase import IS_CASE_ITEM, MET, MISUSE, OpcaseWarning
 from pytest_opcase.folders import files_below
 from pytest_opcase.runner import Runner, as_typed

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import pytest
 
+from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.commands.alone import Inquiry
+from opcase.commands.rerun_lines import RerunCommands
 from opcase.config import read_config, with_flags
 from opcase.errors import NotSupported, UsageError
-from opcase.harness import queries
-from opcase.harness.plugins import find_kernel
-from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.schedule.executor import InProcess, Schedule
 from opcase.schedule.pool import Pool
-from opcase.workflows.alone import Inquiry
-from opcase.workflows.rerun import RerunCommands
+from opcase.session import queries
+from opcase.session.plugins import find_kernel
 from pytest_opcase import CLOSERS, DECLARERS
 
 _POINTER_LIBRARIES = ("ctypes", "cffi", "_cffi_backend", "triton")

@@ -1,6 +1,6 @@
 import pytest
 
-from opcase.ops.dtypes import TO_SCHEMA
+from opcase.arrays.dtypes import TO_SCHEMA
 from toy import EVERY_DTYPE
 
 pytestmark = pytest.mark.extras

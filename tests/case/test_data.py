@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 import opcase
-from opcase.ops.dtypes import TO_SCHEMA, widened
+from opcase.arrays.dtypes import TO_SCHEMA, widened
 from toy import EVERY_DTYPE
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import opcase
+from opcase.arrays.rng import log_float32
 from opcase.case.upstream_random import UpstreamRng
-from opcase.ops.rng import log_float32
 
 on_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="MLU-OPS uses glibc")
 

@@ -5,10 +5,10 @@ import pytest
 
 import opcase
 import toy  # noqa: F401
-from opcase.harness.collect import Collector
-from opcase.harness.session import Session
 from opcase.options import Options
 from opcase.records import Result
+from opcase.session.collect import Collector
+from opcase.session.session import Session
 
 SIZES = 'op_name: "affine"\nsweep { name: "rows" ints: [1, 2] }\n'
 

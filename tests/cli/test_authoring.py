@@ -8,9 +8,9 @@ import opcase
 from opcase import schema
 from opcase.case.bulk import extend_floats
 from opcase.case.writer import additions_in
+from opcase.commands.describe import first_case
 from opcase.ops.declare import find_op
 from opcase.ops.registry import registry
-from opcase.workflows.describe import first_case
 
 
 def test_a_new_case_passes_and_is_not_overwritten(cli, toy_plugin):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opcase.workflows.selection import matcher
+from opcase.commands.selection import matcher
 
 SUITES = {"affine": ["a", "b", "c", "skips"], "stunt": ["DISABLED_off", "d", "fails", "g", "h"]}
 SOURCE = """

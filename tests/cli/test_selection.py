@@ -6,8 +6,8 @@ import shlex
 import numpy as np
 import pytest
 
+from opcase.commands.keyword_filter import keyword_matcher
 from opcase.errors import UsageError
-from opcase.workflows.keywords import keyword_matcher
 from rerun_lines import rerun_arguments
 
 WRONG_ABS = 'import opcase\nopcase.kernel("abs", "mine")(lambda x: x + 0)\n'

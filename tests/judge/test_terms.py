@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from judging import BFLOAT16, Trial, normal, uniform
-from opcase.judge.scores import Criterion
+from opcase.ops.accuracy import Criterion
 
 U = 2.0**-24
 

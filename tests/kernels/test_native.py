@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opcase.call import abi
-from opcase.call.compiler import compiled
-from opcase.ops.dtypes import DTYPES
+from opcase.arrays.dtypes import DTYPES
+from opcase.native import abi
+from opcase.native.compiler import compiled
 from opcase_kernels.mutual_information import op
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import opcase
 from opcase import schema
-from opcase.call import abi
+from opcase.native import abi
 
 
 def c_layouts():

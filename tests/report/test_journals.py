@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from opcase.commands.rerun_lines import RerunCommands
 from opcase.options import Options
 from opcase.records import Test as Described
-from opcase.workflows.rerun import RerunCommands
 from rerun_lines import rerun_arguments
 
 RIGHT = 'op_name: "stunt"'

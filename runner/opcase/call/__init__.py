@@ -1,1 +1,1 @@
-"""Guarded buffers and calling conventions."""
+"""One call of a kernel: its buffers, its device and its calling convention."""

@@ -6,11 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.call.devices.host import Device
-from opcase.call.memory import ALIGNMENT, BAND, FencedMemory, Memory, SparseMemory
-from opcase.errors import counted
-from opcase.findings import Failure, Finding
-from opcase.ops.dtypes import (
+from opcase.arrays.dtypes import (
     DTYPES,
     INTEGERS,
     PACKED,
@@ -20,8 +16,8 @@ from opcase.ops.dtypes import (
     numpy_dtype,
     same_bits,
 )
-from opcase.ops.packing import unpacked
-from opcase.ops.spec import (
+from opcase.arrays.packing import unpacked
+from opcase.arrays.spec import (
     TensorSpec,
     from_storage,
     in_bytes,
@@ -32,6 +28,10 @@ from opcase.ops.spec import (
     to_storage,
     view_of,
 )
+from opcase.call.devices.host import Device
+from opcase.call.memory import ALIGNMENT, BAND, FencedMemory, Memory, SparseMemory
+from opcase.errors import counted
+from opcase.findings import Failure, Finding
 
 # The kind of finding for a change to a tensor's own elements.
 MODIFIED = "modified"

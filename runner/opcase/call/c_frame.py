@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opcase.call import abi
+from opcase.arrays.dtypes import DTYPES
+from opcase.arrays.spec import TensorSpec, dense_strides, element_shape, packing_problem
 from opcase.call.buffer import Buffer
 from opcase.call.frame import Frame
 from opcase.call.isolation import Isolation
 from opcase.errors import BadParam, NotSupported
 from opcase.findings import failure
 from opcase.machine import machine_memory, usable_cores
-from opcase.ops.dtypes import DTYPES
-from opcase.ops.spec import TensorSpec, dense_strides, element_shape, packing_problem
+from opcase.native import abi
 
 _REFUSALS = {abi.BAD_PARAM: BadParam, abi.NOT_SUPPORTED: NotSupported}
 

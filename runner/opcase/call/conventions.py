@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
+from opcase.arrays.adapters import frameworks_in_use
+from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.errors import missing_extra
-from opcase.ops.adapters import frameworks_in_use
-from opcase.ops.frameworks import FRAMEWORKS
 
 if TYPE_CHECKING:
     from opcase.call.frame import Frame

@@ -2,12 +2,25 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from opcase.arrays.adapters import adapter_for
+from opcase.arrays.dtypes import INTEGERS, PACKED, Array, numpy_dtype, widened
+from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.packing import PACKED_FORMS
+from opcase.arrays.spec import (
+    TensorSpec,
+    as_stored,
+    block_of,
+    element_shape,
+    from_storage,
+    overlaps,
+)
 from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_values
 from opcase.call.devices import open_device
 from opcase.call.devices.host import Device
@@ -16,14 +29,9 @@ from opcase.call.isolation import Isolation, Switch
 from opcase.errors import Refusal, Skip, user_traceback
 from opcase.findings import Failure, Finding, failure
 from opcase.machine import machine_memory
-from opcase.ops.adapters import adapter_for
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, PACKED, Array, numpy_dtype, widened
-from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
-from opcase.ops.packing import PACKED_FORMS
 from opcase.ops.reference import Tensors, name_outputs
-from opcase.ops.spec import TensorSpec, as_stored, block_of, element_shape, from_storage, overlaps
 
 _MOST_KEPT_ELEMENTS = 1 << 22
 # Allocators align a workspace whatever its size, so a kernel may count on that.
@@ -300,25 +308,28 @@ class Frame:
 
     def _warn_of_aliases(self, named: dict[str, Any]) -> None:
         last_kernel, last_results = Frame._earlier
-        earlier = last_results if last_kernel is self.kernel else []
+        # By the allocation that each lies in, so that hundreds of tensors need few comparisons.
+        inputs, results = defaultdict(list), defaultdict(list)
+        for name, argument in self._given.items():
+            inputs[self._allocation_of(argument)].append(name)
+        for old in last_results if last_kernel is self.kernel else ():
+            results[self._allocation_of(old)].append(old)
         kept: list[Any] = []
         for name, value in named.items():
-            if source := self._aliased_input(name, value):
+            allocation = self._allocation_of(value)
+            sources = (n for n in inputs[allocation] if n != self.call.aliases.get(name))
+            if source := next((n for n in sources if self._shares(value, self._given[n])), ""):
                 if not (self.kernel.may_return_views or source in self.kernel.clobbered):
                     self.warnings.append(f"the returned {name} aliases the input {source}")
                 continue
-            others = earlier if self.kernel.may_return_views else earlier + kept
-            if name not in self.call.aliases and any(self._shares(value, old) for old in others):
+            others = () if name in self.call.aliases else results[allocation]
+            if any(self._shares(value, old) for old in others):
                 self.warnings.append(f"the returned {name} aliases an earlier result")
             if self.call.outputs[name].size <= _MOST_KEPT_ELEMENTS:
                 kept.append(value)
+                if not self.kernel.may_return_views:
+                    results[allocation].append(value)
         Frame._earlier = (self.kernel, kept)
-
-    def _aliased_input(self, output: str, value: Any) -> str:
-        for name, argument in self._given.items():
-            if self.call.aliases.get(output) != name and self._shares(value, argument):
-                return name
-        return ""
 
     def _running(self) -> AbstractContextManager[None]:
         """Surrounds the call of a kernel that may queue its work on a device."""
@@ -368,5 +379,12 @@ class Frame:
         """The device that a returned array is on, if that is not the call's."""
         return ""
 
+    def _allocation_of(self, array: Any) -> int:
+        """The same number for any two arrays that may share memory."""
+        while getattr(array, "base", None) is not None:
+            array = array.base
+        return id(array)
+
     def _shares(self, first: Any, second: Any) -> bool:
+        """For two arrays of one allocation."""
         return bool(np.may_share_memory(first, second))

@@ -5,15 +5,15 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from opcase.arrays.dtypes import DTYPES, Array
+from opcase.arrays.spec import Shape, dense_strides
 from opcase.call.buffer import Buffer
 from opcase.call.devices.accelerator import Accelerator
 from opcase.call.devices.driver import Driver
 from opcase.call.frame import Frame
 from opcase.errors import user_traceback
 from opcase.findings import failure
-from opcase.ops.dtypes import DTYPES, Array
 from opcase.ops.hook import Hook
-from opcase.ops.spec import Shape, dense_strides
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from opcase.call import float_state
 from opcase.call.conventions import frames_in_use
 from opcase.errors import Refusal
 from opcase.findings import failure
+from opcase.native import float_state
 from opcase.ops.kernel import Kernel
 
 

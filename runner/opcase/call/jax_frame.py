@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from opcase.arrays.dtypes import DTYPES, INTEGERS, PACKED
+from opcase.arrays.packing import unpacked
 from opcase.call.buffer import Buffer
 from opcase.call.devices.host import Device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch, switched
 from opcase.findings import failure
-from opcase.ops.dtypes import DTYPES, INTEGERS, PACKED
-from opcase.ops.packing import unpacked
 from opcase.options import HOST
 
 

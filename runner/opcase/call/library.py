@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from opcase.call import abi
-from opcase.call.compiler import compiled
-from opcase.call.crash import install_crash_handler
 from opcase.call.devices.compiled import declare_device_of
-from opcase.call.sanitizers import open_shared
-from opcase.call.toolchain import TOOLCHAINS
 from opcase.errors import UsageError
+from opcase.native import abi
+from opcase.native.compiler import compiled
+from opcase.native.crash import install_crash_handler
+from opcase.native.sanitizers import open_shared
+from opcase.native.toolchain import TOOLCHAINS
 from opcase.ops.declare import find_op
 from opcase.ops.kernel import ANY_DEVICE, FEATURES, Kernel
 from opcase.ops.registry import registry

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from opcase.arrays.dtypes import Array
 from opcase.errors import Skip
-from opcase.ops.dtypes import Array
 
 # Every allocation starts on a multiple of this, as on a GPU.
 ALIGNMENT = 256

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from opcase.arrays.dtypes import DTYPES
+from opcase.arrays.spec import dense_strides
 from opcase.call.buffer import Buffer
 from opcase.call.devices.accelerator import Unavailable
 from opcase.call.devices.allocations import DeviceMemory
@@ -16,8 +18,6 @@ from opcase.call.frame import Frame
 from opcase.call.isolation import Switch
 from opcase.call.torch_allocations import GuardedAllocations
 from opcase.findings import failure
-from opcase.ops.dtypes import DTYPES
-from opcase.ops.spec import dense_strides
 
 # The case asked for that dtype, so the notice tells nobody anything.
 warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
@@ -115,6 +115,8 @@ class TorchFrame(Frame):
     def _wrong_place(self, array: Any) -> str:
         return "" if array.device.type == self.device.kind else str(array.device)
 
+    def _allocation_of(self, array: Any) -> int:
+        return int(array.untyped_storage().data_ptr())
+
     def _shares(self, first: Any, second: Any) -> bool:
-        storages = {tensor.untyped_storage().data_ptr() for tensor in (first, second)}
-        return len(storages) == 1 and first.numel() > 0
+        return bool(first.numel())

@@ -12,8 +12,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from opcase.arrays.dtypes import narrowed, numpy_dtype
 from opcase.call.isolation import Switch
-from opcase.ops.dtypes import narrowed, numpy_dtype
 
 _cast, _binary = InterpreterBuilder.cast_impl, InterpreterBuilder.binary_op
 

@@ -1,1 +1,1 @@
-"""Case files: from text to a Node, a draft, a plan and its tensors, and back to text."""
+"""Finding, reading and writing case files."""

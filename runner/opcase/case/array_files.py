@@ -11,10 +11,10 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from opcase.arrays.dtypes import DTYPES, NAMES, PACKED, Array, numpy_dtype
+from opcase.arrays.packing import unpacked
+from opcase.arrays.spec import Shape
 from opcase.errors import CaseError, suggestion
-from opcase.ops.dtypes import DTYPES, NAMES, PACKED, Array, numpy_dtype
-from opcase.ops.packing import unpacked
-from opcase.ops.spec import Shape
 
 # The formats' own limits.
 _MOST_NPY_HEADER_BYTES = 1 << 14

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from opcase import schema
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.spec import LAYOUT_FROM_SCHEMA, STRIDE_STYLES
 from opcase.case.draft import UNSTATED, Draft, converted, dtype_name
 from opcase.case.random_data import distribution_of
 from opcase.errors import CaseError, counted, suggestion
-from opcase.ops.dtypes import INTEGERS
 from opcase.ops.op import Op
-from opcase.ops.spec import LAYOUT_FROM_SCHEMA, STRIDE_STYLES
 from opcase.records import as_name
 from opcase.schema import Message
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from opcase import schema
 from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, counted, suggestion
-from opcase.judge.scores import Criterion
+from opcase.ops.accuracy import Criterion
 from opcase.schema import Message
 
 CRITERIA = ("DIFF1", "DIFF2", "DIFF3", "DIFF3_2", "DIFF4", "DIFF_KL")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opcase.arrays.dtypes import DTYPES, PACKED, Array, narrowed, numpy_dtype
+from opcase.arrays.packing import PACKED_FORMS, unpacked
+from opcase.arrays.spec import Shape
 from opcase.case.array_files import StoredArray, from_bytes, stored_array
 from opcase.case.values import check_codes, from_patterns
 from opcase.errors import CaseError
 from opcase.files import as_path
-from opcase.ops.dtypes import DTYPES, PACKED, Array, narrowed, numpy_dtype
-from opcase.ops.packing import PACKED_FORMS, unpacked
-from opcase.ops.spec import Shape
 from opcase.options import Options, byte_size
 from opcase.schema import Message
 

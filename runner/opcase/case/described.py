@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from opcase.arrays.packing import unpacked_shape
+from opcase.arrays.spec import Shape
 from opcase.case.data_files import described
 from opcase.case.draft import Draft, TensorDraft, geometry_problem
 from opcase.errors import CaseError
-from opcase.ops.adapters.describing import packed_type
-from opcase.ops.packing import unpacked_shape
-from opcase.ops.spec import Shape
+from opcase.ops.describing import packed_type
 from opcase.options import Options
 
 

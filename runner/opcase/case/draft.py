@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opcase import schema
+from opcase.arrays import dtypes
+from opcase.arrays.spec import LAYOUT_FROM_SCHEMA, Shape
 from opcase.case.nodes import data_field, unknown_numbers
 from opcase.case.scan import FieldPath
 from opcase.errors import CaseError, counted, suggestion
-from opcase.ops import dtypes
 from opcase.ops.expression import ExpressionError
 from opcase.ops.lists import MOST_ITEMS
 from opcase.ops.message import field_value
 from opcase.ops.op import Op
 from opcase.ops.signature import TensorType, listed_names
-from opcase.ops.spec import LAYOUT_FROM_SCHEMA, Shape
 from opcase.schema import Message
 
 # NumPy 1 allows no more.

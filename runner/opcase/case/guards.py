@@ -7,15 +7,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.spec import Shape
 from opcase.case.draft import UNSTATED, Draft, Mutation
 from opcase.case.nodes import overlaid
 from opcase.case.plan import Plan, make_plan
 from opcase.case.sweep import Sweep
 from opcase.errors import CaseError
 from opcase.ops.binding import input_fault
-from opcase.ops.dtypes import INTEGERS
 from opcase.ops.op import Op
-from opcase.ops.spec import Shape
 from opcase.options import Limits
 from opcase.records import as_name
 from opcase.schema import Message

@@ -7,18 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from opcase.case.draft import UNSTATED, Draft, geometry_problem
-from opcase.case.values import inline_values
-from opcase.errors import CaseError, Refusal
-from opcase.ops import binding
-from opcase.ops.call import Call
-from opcase.ops.dtypes import DTYPES, PACKED
-from opcase.ops.expression import ExpressionError, as_multiple, required_multiples
-from opcase.ops.hook import Hook
-from opcase.ops.op import Op
-from opcase.ops.params import REQUIRED
-from opcase.ops.signature import TensorType
-from opcase.ops.spec import (
+from opcase.arrays.dtypes import DTYPES, PACKED
+from opcase.arrays.spec import (
     Shape,
     Spec,
     TensorSpec,
@@ -31,6 +21,16 @@ from opcase.ops.spec import (
     storage_length,
     styled_strides,
 )
+from opcase.case.draft import UNSTATED, Draft, geometry_problem
+from opcase.case.values import inline_values
+from opcase.errors import CaseError, Refusal
+from opcase.ops import binding
+from opcase.ops.call import Call
+from opcase.ops.expression import ExpressionError, as_multiple, required_multiples
+from opcase.ops.hook import Hook
+from opcase.ops.op import Op
+from opcase.ops.params import REQUIRED
+from opcase.ops.signature import TensorType
 
 # Distinct sizes, so that a kernel cannot mix up two axes unnoticed.
 _DEFAULT_SIZES = (5, 7, 3, 11, 2, 13)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from opcase import schema
+from opcase.arrays.dtypes import INTEGERS, PARTS, Array, integer_limits, narrowed, numpy_dtype
+from opcase.arrays.rng import Rng
 from opcase.case.upstream_random import UpstreamRng
 from opcase.case.values import check_codes
 from opcase.errors import CaseError
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, integer_limits, narrowed, numpy_dtype
-from opcase.ops.rng import Rng
 from opcase.schema import Message
 
 # Values are drawn in float64, so a large tensor is filled this many at a time.

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from opcase import schema
+from opcase.arrays.dtypes import Array, narrowed, widened
+from opcase.arrays.spec import Shape, TensorSpec, is_sparse, stated_axes, storage_length
 from opcase.case.draft import UNSTATED, Draft, TensorDraft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
 from opcase.case.writer import MOST_INLINE, add_criteria, node_of, restate_verdict
 from opcase.errors import CaseError
-from opcase.judge.scores import Criterion
+from opcase.ops.accuracy import Criterion
 from opcase.ops.binding import signature_shape
-from opcase.ops.dtypes import Array, narrowed, widened
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors, to_signature_order
-from opcase.ops.spec import Shape, TensorSpec, is_sparse, stated_axes, storage_length
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message

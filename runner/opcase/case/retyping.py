@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from opcase.arrays.dtypes import widened
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.tensors import make_inputs
 from opcase.errors import CaseError
-from opcase.ops.dtypes import widened
 from opcase.ops.kernel import Kernel
 from opcase.options import Options
 

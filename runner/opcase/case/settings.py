@@ -8,21 +8,20 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from opcase import schema
+from opcase.arrays.dtypes import NAMES
 from opcase.case.criteria import paired
 from opcase.case.plan import Plan
 from opcase.case.scan import FieldPath
 from opcase.case.sweep import checked_expression, evaluated
 from opcase.errors import CaseError, NotSupported, Skip, UsageError, suggestion
-from opcase.judge.scores import Criterion
-from opcase.ops.dtypes import NAMES
-from opcase.ops.kernel import PRECISIONS, ROUNDINGS
+from opcase.ops.accuracy import ACCURACY_FIELDS, PRECISIONS, ROUNDINGS, Accuracy, Criterion
+from opcase.ops.call import Call
 from opcase.ops.registry import registry
 from opcase.options import Options
 from opcase.records import Test
 from opcase.schema import Message
 
 _NARROW_ACCUMULATORS = {"DTYPE_HALF": "float16", "DTYPE_BFLOAT16": "bfloat16"}
-_ACCURACY = ("precision", "rtol", "atol", "rounding", "truncates")
 _EXTRAS = ("extra_rtol", "extra_atol")
 
 
@@ -34,14 +33,7 @@ class Settings:
     skip: str | None = None
     xfail: str | None = None
     criteria: tuple[Criterion, ...] | None = None
-    precision: str | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    rounding: str | None = None
-    truncates: bool | None = None
-    # By output or dtype, and under "" for all outputs.
-    extra_rtol: dict[str, float] = field(default_factory=dict)
-    extra_atol: dict[str, float] = field(default_factory=dict)
+    accuracy: Accuracy = field(default_factory=Accuracy)
 
     def raise_if_skipped(self) -> None:
         if self.skip is not None:
@@ -49,11 +41,12 @@ class Settings:
 
     def restate_accuracy(self, node: Message) -> None:
         """Writes what these say about accuracy into another case."""
-        declared = {name: getattr(self, name) for name in _ACCURACY}
-        if any(value is not None for value in declared.values()):
-            node.setting.add(**declared)
-        for name in _EXTRAS:
-            for target, amount in getattr(self, name).items():
+        stated = self.accuracy.stated()
+        extras = {name: stated.pop(name, {}) for name in _EXTRAS}
+        if stated:
+            node.setting.add(**stated)
+        for name, amounts in extras.items():
+            for target, amount in amounts.items():
                 node.setting.add(**{name: amount}, extra_for=target or None)
 
 
@@ -67,24 +60,35 @@ class Configured:
         ]
 
     def settings(self, test: Test, plan: Plan) -> Settings:
-        settings = Settings(precision=_permitted_precision(plan, test.backend))
+        settings = Settings()
+        accuracy: dict[str, Any] = {"precision": _permitted_precision(plan, test.backend)}
         for entry, at in self._matching(test, plan):
+            _check_accuracy(entry, plan, at)
             settings.tags += entry.tags
-            for name in ("skip", "xfail", *_ACCURACY):
-                if entry.HasField(name):
-                    setattr(settings, name, getattr(entry, name))
-            if entry.evaluation_criterion or entry.evaluation_threshold:
+            for name in filter(entry.HasField, ("skip", "xfail")):
+                setattr(settings, name, getattr(entry, name))
+            # An entry for every kernel and point was written for the op's first dtype.
+            is_for_these_dtypes = not plan.draft.is_retyped or entry.backend or entry.where
+            for name in filter(entry.HasField, ACCURACY_FIELDS):
+                if name in _EXTRAS:
+                    accuracy.setdefault(name, {})[entry.extra_for] = getattr(entry, name)
+                elif is_for_these_dtypes or name not in ("rtol", "atol"):
+                    accuracy[name] = getattr(entry, name)
+            if is_for_these_dtypes and (entry.evaluation_criterion or entry.evaluation_threshold):
                 settings.criteria = paired(
                     entry.evaluation_criterion, entry.evaluation_threshold, (), at
                 )
-            for name in filter(entry.HasField, _EXTRAS):
-                getattr(settings, name)[entry.extra_for] = getattr(entry, name)
-            _check_accuracy(entry, plan, at)
-            if plan.draft.is_retyped and not (entry.backend or entry.where):
-                settings.criteria = settings.rtol = settings.atol = None
+        settings.accuracy = Accuracy(**accuracy)
         return settings
 
-    def _matching(self, test: Test, plan: Plan) -> Iterator[tuple[Message, FieldPath]]:
+    def apply_alike(self, test: Test, plan: Plan, other: Call) -> bool:
+        """Whether another call of the op would have the same settings as the case's own."""
+        own = [entry for entry, _ in self._matching(test, plan)]
+        return own == [entry for entry, _ in self._matching(test, plan, other.scope)]
+
+    def _matching(
+        self, test: Test, plan: Plan, scope: dict[str, Any] | None = None
+    ) -> Iterator[tuple[Message, FieldPath]]:
         entries: list[tuple[Message, FieldPath]] = [
             (entry, ("setting", index)) for index, entry in enumerate(plan.draft.node.setting)
         ]
@@ -97,7 +101,7 @@ class Configured:
                 continue
             if entry.where:
                 rule = checked_expression(plan.op, entry.where, at, self._limits)
-                if not evaluated(rule, {"seed": plan.draft.seed} | plan.scope, at):
+                if not evaluated(rule, {"seed": plan.draft.seed} | (scope or plan.scope), at):
                     continue
             yield entry, at
 

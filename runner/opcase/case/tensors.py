@@ -1,12 +1,15 @@
 """The values of a planned case: its inputs, and the outputs that it stores."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from opcase import schema
+from opcase.arrays.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
+from opcase.arrays.rng import Rng
+from opcase.arrays.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.case.data_files import read_data
 from opcase.case.dialect import dialect_of
 from opcase.case.draft import UNSTATED, TensorDraft
@@ -14,12 +17,12 @@ from opcase.case.plan import Plan, make_plan
 from opcase.case.random_data import default_values, random_values
 from opcase.case.values import inline_values
 from opcase.errors import CaseError, DeclarationError, counted
-from opcase.ops.dtypes import INTEGERS, PARTS, Array, narrowed, numpy_dtype, widened
 from opcase.ops.reference import Tensors, exact_masks, hook_array, hook_tensors, to_stated_order
-from opcase.ops.rng import Rng
-from opcase.ops.spec import Shape, TensorSpec, as_stored, storage_length, view_of
 from opcase.options import Options
 from opcase.schema import Message
+
+# Gives other floats with the structure of these.
+Like = Callable[[Array], Array]
 
 
 def make_inputs(plan: Plan, options: Options, given: Tensors | None = None) -> dict[str, Array]:
@@ -45,9 +48,9 @@ def some_inputs(plan: Plan, options: Options, names: Iterable[str]) -> dict[str,
     return {name: maker.get(name) for name in names}
 
 
-def other_inputs(plan: Plan, inputs: Tensors, options: Options) -> dict[str, Array]:
+def other_inputs(plan: Plan, inputs: Tensors, options: Options, like: Like) -> dict[str, Array]:
     """Different values that are as valid as `inputs`."""
-    return _OtherInputs(plan, inputs, options).all()
+    return _OtherInputs(plan, inputs, options, like).all()
 
 
 class _Inputs:
@@ -148,9 +151,9 @@ class _OtherInputs(_Inputs):
 
     salt = 1
 
-    def __init__(self, plan: Plan, inputs: Tensors, options: Options) -> None:
+    def __init__(self, plan: Plan, inputs: Tensors, options: Options, like: Like) -> None:
         super().__init__(plan, options)
-        self.first = inputs
+        self.first, self._like = inputs, like
 
     def _values(self, name: str, spec: TensorSpec, stated: TensorDraft) -> Array:
         hook = self.plan.op.data.get(name)
@@ -161,14 +164,9 @@ class _OtherInputs(_Inputs):
             return self._drawn(name, spec, stated)
         if spec.dtype in INTEGERS:
             return self.first[name]
-        # The case wrote these values out, and other ones may be invalid. So scale them, which keeps
-        # their order and zeros. Halving cannot overflow, but whole numbers must stay whole.
-        values = widened(self.first[name])
-        with np.errstate(all="ignore"):
-            is_whole = np.array_equal(values, np.round(values), equal_nan=True)
-            is_exact = exact_masks(self.plan.op, self.plan.spec).get(name, False)
-            scaled = np.where(is_exact, values, values * (2 if is_whole else 0.5))
-            return narrowed(scaled, spec.dtype)
+        # The case wrote these values out, and ones that are drawn may be invalid.
+        is_exact = exact_masks(self.plan.op, self.plan.spec).get(name, False)
+        return np.where(is_exact, self.first[name], self._like(self.first[name]))
 
 
 def _empty(spec: TensorSpec, stated: TensorDraft) -> Array:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opcase.ops.dtypes import Array
-from opcase.ops.rng import log_float32, polar_normals
+from opcase.arrays.dtypes import Array
+from opcase.arrays.rng import log_float32, polar_normals
 
 _MODULUS = 2**31 - 1
 _MULTIPLIER = 16807

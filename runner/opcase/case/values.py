@@ -4,9 +4,7 @@ import re
 
 import numpy as np
 
-from opcase.case.bulk import extend_floats
-from opcase.errors import CaseError
-from opcase.ops.dtypes import (
+from opcase.arrays.dtypes import (
     DTYPES,
     INTEGERS,
     PACKED,
@@ -21,6 +19,8 @@ from opcase.ops.dtypes import (
     numpy_dtype,
     widened,
 )
+from opcase.case.bulk import extend_floats
+from opcase.errors import CaseError
 from opcase.schema import Message
 
 _FIELD_TYPES = {"value_i": "i4", "value_l": "i8", "value_ui": "u4", "value_ul": "u8"}

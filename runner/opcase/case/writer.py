@@ -11,15 +11,15 @@ import numpy as np
 from google.protobuf import text_format
 
 from opcase import schema
+from opcase.arrays.dtypes import FROM_SCHEMA, PACKED, PARTS, TO_SCHEMA, Array
+from opcase.arrays.packing import packed
+from opcase.arrays.spec import TensorSpec, storage_length, view_of
 from opcase.case.draft import UNSTATED, Draft
 from opcase.case.plan import Plan, make_plan
 from opcase.case.values import store_values
-from opcase.judge.scores import Criterion
-from opcase.ops.dtypes import FROM_SCHEMA, PACKED, PARTS, TO_SCHEMA, Array
+from opcase.ops.accuracy import Criterion
 from opcase.ops.op import Op
-from opcase.ops.packing import packed
 from opcase.ops.reference import Tensors
-from opcase.ops.spec import TensorSpec, storage_length, view_of
 from opcase.schema import Message
 
 # Saves a tensor's bytes beside the case, and returns the file's name.

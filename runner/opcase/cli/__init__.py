@@ -1,1 +1,1 @@
-"""The command line."""
+"""Reading the command line's flags."""

@@ -5,16 +5,16 @@ import shlex
 import sys
 from pathlib import Path
 
+from opcase.case.discovery import case_files
 from opcase.cli.common import Parser, configured
+from opcase.commands import describe, manual
 from opcase.errors import CaseError, Skip, UsageError, counted
 from opcase.files import check_suffix
-from opcase.harness.collect import Collector
-from opcase.harness.session import Session
 from opcase.ops.declare import find_op
 from opcase.ops.registry import registry
 from opcase.report.text import safe
-from opcase.workflows import describe, manual
-from opcase.workflows.discovery import case_files
+from opcase.session.collect import Collector
+from opcase.session.session import Session
 from opcase.writing import case_kind, check_replaceable, write_all, write_bytes
 
 
@@ -75,7 +75,7 @@ def new(arguments: list[str]) -> int:
 
 
 def expand(arguments: list[str]) -> int:
-    from opcase.workflows.expand import Inexpressible, expanded
+    from opcase.commands.expand import Inexpressible, expanded
 
     description = "Write each point of a sweep as a plain file that uses MLU-OPS' fields alone."
     parser = Parser("expand", description, ["sizes.prototxt -o plain/ --with-outputs"])
@@ -124,7 +124,7 @@ def _write_all(folder: Path, files: dict[Path, bytes], force: bool) -> None:
 
 
 def convert(arguments: list[str]) -> int:
-    from opcase.workflows.convert import convert
+    from opcase.commands.convert import convert
 
     parser = Parser(
         "convert",
@@ -169,7 +169,7 @@ def import_cases(arguments: list[str]) -> int:
 
 
 def _import_onnx(flags: argparse.Namespace) -> int:
-    from opcase.workflows.onnx_import import onnx_cases
+    from opcase.importers.onnx_tests import onnx_cases
 
     Session(configured(flags, ()).options)  # a plugin may have translators too
     folder = flags.output or flags.folder or "onnx_cases"
@@ -183,8 +183,8 @@ def _import_onnx(flags: argparse.Namespace) -> int:
 
 def _import_trace(flags: argparse.Namespace) -> int:
     """It loads no plugin, since those of an earlier import would run what they came from."""
-    from opcase.workflows.trace.finding import ProblemSet
-    from opcase.workflows.trace.project import write_project
+    from opcase.importers.trace.discovering import ProblemSet
+    from opcase.importers.trace.project import write_project
 
     if flags.folder is None:
         raise UsageError("name the folder of problem files: opcase import trace DIR -o OUT")
@@ -210,7 +210,7 @@ def _import_trace(flags: argparse.Namespace) -> int:
 
 
 def include_dir(arguments: list[str]) -> int:
-    from opcase.call.abi import INCLUDE_DIR
+    from opcase.native.abi import INCLUDE_DIR
 
     Parser("include-dir", "Print the folder that holds opcase.h and the schema.", [""]).read(
         arguments
@@ -220,7 +220,7 @@ def include_dir(arguments: list[str]) -> int:
 
 
 def schema(arguments: list[str]) -> int:
-    from opcase.call.abi import INCLUDE_DIR
+    from opcase.native.abi import INCLUDE_DIR
 
     description = "Print the path of the case schema. Its imports start at `opcase include-dir`."
     Parser("schema", description, [""]).read(arguments)

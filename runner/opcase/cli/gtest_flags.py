@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from opcase.commands.selection import MOST_SEED, Selection
 from opcase.errors import UsageError, suggestion
 from opcase.files import read_lines
 from opcase.report.console import Style
-from opcase.workflows.selection import MOST_SEED, Selection
 from opcase.writing import cannot_write
 
 PREFIX = "--gtest_"

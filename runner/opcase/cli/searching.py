@@ -8,15 +8,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from opcase.case.discovery import case_files, default_paths
 from opcase.cli.common import Parser, configured, schedule_of
+from opcase.commands.search import fuzz as fuzzing
+from opcase.commands.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 from opcase.errors import UsageError, suggestion
 from opcase.files import SUFFIXES
 from opcase.records import Test, split_name
 from opcase.report.dialects import dialect_for, is_upstream_name
 from opcase.report.journal import STATE_FOLDER, Journal
-from opcase.workflows.discovery import case_files, default_paths
-from opcase.workflows.search import fuzz as fuzzing
-from opcase.workflows.search.shrink import DEFAULT_FOLDER, DEFAULT_SECONDS, Workbench
 from opcase.writing import ANYTHING, case_kind, check_replaceable, check_writable
 
 # Candidates are small, and waiting out a hang is most of what shrinking one costs.

@@ -6,17 +6,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from opcase.case.discovery import bundled_cases, case_files, default_paths
 from opcase.cli import gtest_flags, upstream_flags
 from opcase.cli.common import Parser, configured, schedule_of
 from opcase.cli.gtest_flags import GtestFlags
+from opcase.commands.request import Request
+from opcase.commands.suite import run_suite
 from opcase.config import Config
 from opcase.errors import UsageError
 from opcase.records import Result, Test
 from opcase.report.outputs import Output
 from opcase.report.tally import INTERRUPTED, PASSED
-from opcase.workflows.discovery import bundled_cases, case_files, default_paths
-from opcase.workflows.request import Request
-from opcase.workflows.suite import run_suite
 from opcase.writing import ANYTHING, Kind, check_writable, is_stream, write_bytes
 
 # GoogleTest's file that is there for as long as a run is.
@@ -151,7 +151,7 @@ def run(arguments: list[str]) -> int:
 
     status = _run(replace(request, review=remember))
     if flags.shrink and failures and status != INTERRUPTED:
-        from opcase.workflows.search.shrink import shrink_failures
+        from opcase.commands.search.shrink import shrink_failures
 
         shrink_failures(failures, request.options, request.schedule)
     return status
@@ -176,7 +176,7 @@ def check(arguments: list[str]) -> int:
 
 
 def bench(arguments: list[str]) -> int:
-    from opcase.workflows.baseline import BASELINE, Baseline
+    from opcase.commands.baseline import BASELINE, Baseline
 
     examples = [
         "big.prototxt --backend numpy --backend native --save base.json",
@@ -201,7 +201,7 @@ def bench(arguments: list[str]) -> int:
 
 
 def report(arguments: list[str]) -> int:
-    from opcase.workflows.merge import merge_journals
+    from opcase.commands.merge import merge_journals
 
     examples = ["shard*.jsonl --gtest_output=xml:all.xml", "--html report.html"]
     parser = Parser(

@@ -5,10 +5,10 @@ import os
 import sys
 from dataclasses import replace
 
+from opcase.case.discovery import case_files, upstream_folder
 from opcase.errors import UsageError
 from opcase.files import read_lines
 from opcase.options import Options
-from opcase.workflows.discovery import case_files, upstream_folder
 
 _VENDOR = "only makes sense on the vendor's hardware"
 _IDLE = {

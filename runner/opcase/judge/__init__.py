@@ -1,1 +1,1 @@
-"""Arrays in, findings out."""
+"""Deciding whether values are right. Nothing here calls a kernel."""

@@ -20,8 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcase.judge import fan_in, terms
-from opcase.judge.evidence import (
+from opcase.arrays.dtypes import Array, blocks, widened
+from opcase.judge import terms
+from opcase.judge.measure import fan_in
+from opcase.judge.measure.evidence import (
     BROAD,
     CHEAP,
     DEEP,
@@ -34,13 +36,11 @@ from opcase.judge.evidence import (
     Evidence,
     Stage,
 )
-from opcase.judge.oracle import Oracle
+from opcase.judge.measure.oracle import Oracle
 from opcase.judge.overflow import Overflow
-from opcase.judge.tolerance import FUSED, ONCE, STEPWISE, Tolerance
-from opcase.ops.dtypes import Array, widened
+from opcase.judge.standard import Tolerance
+from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
 
-# Elements are judged in blocks that fit the cache, so a large output needs no large temporaries.
-_BLOCK = 1 << 15
 # A narrower pass is worth a cheap stage more, to report a truer margin.
 _COMFORTABLE = 0.6
 _MOST_REFINED = 1 << 20
@@ -95,7 +95,7 @@ class Bound:
 
     def fit(self, got: Array, accepted: Accepted | None = None, loosest: str = "") -> Fit:
         """How an output fits the loosest level that is declared, or else `loosest`."""
-        flat, level = got.reshape(-1), loosest or self._declared.rounding
+        flat, level = got.reshape(-1), loosest or self._declared.level
         if self._declared.is_plain or self.evidence.narrow is None:
             level = ONCE
         with np.errstate(all="ignore"):
@@ -169,8 +169,8 @@ class Bound:
     def _is_hopeless(
         self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
     ) -> bool:
-        blocks = self._blocks(flat, level, stage, accepted)
-        far_out = sum(np.count_nonzero(ratios > _HOPELESS_MARGIN) for ratios in blocks)
+        parts = self._blocks(flat, level, stage, accepted)
+        far_out = sum(np.count_nonzero(ratios > _HOPELESS_MARGIN) for ratios in parts)
         return bool(far_out >= max(_HOPELESS_COUNT, flat.size / _HOPELESS_COUNT))
 
     def tightest_level(self, got: Array, fit: Fit, accepted: Accepted | None = None) -> str:
@@ -188,7 +188,7 @@ class Bound:
 
     def looser_level(self, got: Array, accepted: Accepted | None = None) -> str | None:
         """For an output that misses the level that it is pinned to: one that it meets."""
-        if not self.has_levels or self._declared.rounding == STEPWISE:
+        if not self.has_levels or self._declared.level == STEPWISE:
             return None
         fit = self.fit(got, accepted, STEPWISE)
         return fit.level if fit.margin <= 1 else None
@@ -241,7 +241,7 @@ class Bound:
     def _last_rounding(self, got: Array, where: slice) -> Array:
         """How far from `got` the value that was rounded to it may have been."""
         expected = self._flat[where]
-        reach = self._grid.reach(got, expected, truncating=self._declared.truncates)
+        reach = self._grid.reach(got, expected, truncating=bool(self._declared.truncates))
         if self.evidence.is_stored:
             reach += self._grid.reach(expected, got)
         return reach
@@ -264,8 +264,7 @@ class Bound:
     def _blocks(
         self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
     ) -> Iterator[Array]:
-        for start in range(0, flat.size, _BLOCK):
-            yield self._ratios(flat, level, stage, slice(start, start + _BLOCK), accepted)
+        return (self._ratios(flat, level, stage, block, accepted) for block in blocks(flat.size))
 
     def _ratios(
         self, flat: Array, level: str, stage: Stage, block: slice, accepted: Accepted | None

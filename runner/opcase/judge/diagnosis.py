@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opcase.ops.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
+from opcase.arrays.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
 
 # Fewer wrong elements could fit a pattern by chance.
 _FEWEST_FOR_A_RULE = 4

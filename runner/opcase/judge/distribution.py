@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcase.judge.oracle import Tensors
-from opcase.judge.tolerance import Tolerance
-from opcase.ops.dtypes import INTEGERS, Array, float_limits, widened
+from opcase.arrays.dtypes import INTEGERS, Array, float_limits, widened
+from opcase.judge.measure.oracle import Tensors
+from opcase.judge.standard import Tolerance
 
 # Of a larger output, the two ends are looked at: enough to see a pattern, and a tail.
 _MOST_ELEMENTS = 1 << 14
@@ -72,7 +72,7 @@ class _Elements:
         self._relative, self._absolute = 0.0, np.zeros(slopes.shape)
         if dtype not in INTEGERS:
             roundoff = max(declared.roundoff(dtype), _LEAST_ROUNDOFF)
-            least = float_limits(dtype)[1] + declared.extra_atol + (declared.atol or 0.0)
+            least = float_limits(dtype)[1] + declared.absolute_extra + (declared.atol or 0.0)
             self._relative = 2 * roundoff
             self._absolute = roundoff * (slopes + self._typical) + least
 

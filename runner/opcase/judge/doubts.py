@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from opcase.judge import fan_in, probes, terms
+from opcase.arrays.dtypes import Array, widened
+from opcase.judge import terms
 from opcase.judge.bound import Bound, Fit
-from opcase.judge.evidence import COUNTED
-from opcase.judge.lossy import loses_precision
-from opcase.judge.oracle import Oracle
-from opcase.judge.tolerance import STEPWISE, Tolerance
-from opcase.ops.dtypes import Array, widened
+from opcase.judge.measure import fan_in, probes
+from opcase.judge.measure.evidence import COUNTED
+from opcase.judge.measure.lossy import loses_precision
+from opcase.judge.measure.oracle import Oracle
+from opcase.judge.standard import Tolerance
+from opcase.ops.accuracy import STEPWISE
 
 # An allowance of this share of the values, and this many of their roundings, checks little.
 _LOOSE_SHARE = 0.05

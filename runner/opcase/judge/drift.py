@@ -20,15 +20,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opcase.arrays.disturbance import Disturbance
+from opcase.arrays.dtypes import Array, sampling_step, spread_sample, widened
+from opcase.arrays.grid import Grid
 from opcase.judge.bound import Accepted, Bound
-from opcase.judge.disturbances import CONSTANT_FORMS, RoundedConstants, Roundings
-from opcase.judge.evidence import BROAD
-from opcase.judge.grid import Grid
-from opcase.judge.oracle import Tensors, as_wide, spread_sample
-from opcase.judge.probes import disturbed
-from opcase.judge.tolerance import ONCE
-from opcase.ops.disturbance import Disturbance
-from opcase.ops.dtypes import Array, widened
+from opcase.judge.measure.disturbances import CONSTANT_FORMS, RoundedConstants, Roundings
+from opcase.judge.measure.evidence import BROAD
+from opcase.judge.measure.oracle import Tensors, as_wide
+from opcase.judge.measure.probes import disturbed
+from opcase.ops.accuracy import ONCE
 
 # Right kernels that round their intermediates stay under 0.13 ulp, and truncation gives 0.5.
 _LIMIT = 0.2
@@ -91,7 +91,7 @@ class Errors:
         self.bound, flat = bound, bound.evidence.flat
         self._grid = grid = _grid_of(bound)
         with np.errstate(all="ignore"):
-            index = np.arange(0, flat.size, max(flat.size // _MOST, 1) | 1)
+            index = np.arange(0, flat.size, sampling_step(flat.size, _MOST))
             sizes, values = np.abs(flat[index]), widened(spread_sample(got, _MOST))
             usable = (sizes > grid.tiniest) & (sizes < grid.largest) & np.isfinite(values)
             if usable.any():
@@ -152,7 +152,7 @@ class Errors:
     def intermediates(self) -> Grid | None:
         """The narrow type to which the kernel may round on the way, if any."""
         evidence = self.bound.evidence
-        return None if evidence.declared.rounding == ONCE else evidence.narrow
+        return None if evidence.declared.level == ONCE else evidence.narrow
 
     def means_under(self, disturbance: Disturbance) -> Array:
         """The drift of the reference itself, when it is disturbed.

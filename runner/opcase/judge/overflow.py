@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opcase.judge.oracle import Oracle
-from opcase.ops.dtypes import PACKED, Array, float_limits
+from opcase.arrays.dtypes import PACKED, Array, are_same_special, float_limits
+from opcase.judge.measure.oracle import Oracle
 
 _CLOSE = 1e-3
 
@@ -24,7 +24,7 @@ class Overflow:
     def excuses(self, got: Array, index: Array, allowed: Array) -> Array:
         """`got` and `allowed` are the values at `index` of the flat output."""
         expected, largest = self.expected[index], float_limits(self.part)[2]
-        excused = _same_special(got, expected)
+        excused = are_same_special(got, expected)
         too_large = np.abs(expected) + np.nan_to_num(allowed) > largest
         if got.dtype.kind == "c":
             excused |= too_large & ~np.isfinite(got)
@@ -49,7 +49,7 @@ class Overflow:
             return np.zeros(got.shape, bool)
         theirs, expected = single[self.name].reshape(-1)[index], self.expected[index]
         signed = np.isinf(got) & (np.real(got) * np.real(expected) > 0)
-        same = _same_special(got, theirs)
+        same = are_same_special(got, theirs)
         excused = ~np.isfinite(theirs) & np.isfinite(expected) & (same | signed)
         if self.is_stored:  # where the reference has no finite answer, the stored one decides
             return np.asarray(
@@ -59,9 +59,3 @@ class Overflow:
         close = np.isfinite(theirs) & (np.abs(got - theirs) <= _CLOSE * np.abs(theirs))
         out_of_range = ~(np.abs(expected) <= float_limits("float32")[2])
         return np.asarray(excused | out_of_range & (same | close))
-
-
-def _same_special(got: Array, expected: Array) -> Array:
-    if got.dtype.kind == "c":  # which part is NaN and which infinite depends on the algorithm
-        return np.asarray(~np.isfinite(got) & ~np.isfinite(expected))
-    return np.asarray(np.isnan(got) & np.isnan(expected) | np.isinf(got) & (got == expected))

@@ -2,25 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from opcase.ops.dtypes import PARTS, Array, name_of, numpy_dtype
+from opcase.arrays.dtypes import BLOCK, PARTS, Array, are_same_special, blocks, name_of, numpy_dtype
 
 IGNORED = -1.0
 _EPSILON = 1e-9
-_BLOCK = 1 << 15
 # Below these magnitudes DIFF3 is an absolute error.
 _SMALL = {"float16": 1e-4, "float32": 1e-6}
-
-
-class Criterion(NamedTuple):
-    """A limit on one score."""
-
-    name: str
-    threshold: float
-    imaginary_threshold: float
 
 
 def score(got: Array, baseline: Array, names: Collection[str]) -> dict[str, tuple[float, ...]]:
@@ -52,19 +42,18 @@ def breaches(name: str, value: float, threshold: float) -> bool:
 
 def _finite_pairs(got: Array, baseline: Array) -> tuple[Array, Array]:
     got, baseline = got.astype(np.float64), baseline.astype(np.float64)
-    agree = np.isinf(got) & (got == baseline) | np.isnan(got) & np.isnan(baseline)
+    agree = are_same_special(got, baseline)
     return (got[~agree], baseline[~agree]) if agree.any() else (got, baseline)
 
 
 def _blocks(got: Array, baseline: Array) -> Iterator[tuple[Array, Array]]:
-    for start in range(0, got.size, _BLOCK):
-        yield got[start : start + _BLOCK], baseline[start : start + _BLOCK]
+    return ((got[block], baseline[block]) for block in blocks(got.size))
 
 
 def _distances(got: Array, baseline: Array, small: float, relative: bool) -> dict[str, float]:
     # One block's sums are good to 1e-6 in float32, which is twice as quick.
-    quick = got.size > _BLOCK and got.dtype == np.float32
-    ones = np.ones(min(got.size, _BLOCK), np.float32)
+    quick = got.size > BLOCK and got.dtype == np.float32
+    ones = np.ones(min(got.size, BLOCK), np.float32)
     error = size = error_norm = size_norm = worst = worst_relative = 0.0
     for pair in _blocks(got, baseline):
         sums = _block_sums(*pair, ones, small, relative) if quick else None

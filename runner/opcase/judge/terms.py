@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.judge.fan_in import LEAST_TERMS
-from opcase.judge.grid import Grid
-from opcase.judge.tolerance import FUSED, ONCE, STEPWISE, Tolerance
-from opcase.ops.dtypes import Array
+from opcase.arrays.dtypes import Array
+from opcase.arrays.grid import Grid
+from opcase.judge.measure.fan_in import LEAST_TERMS
+from opcase.judge.standard import Tolerance
+from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
 
 # A number that holds for every element, or a flat array with one for each.
 Each = float | Array
@@ -137,9 +138,9 @@ def declared_threshold(facts: Facts) -> Each:
 
 def declared_extra(facts: Facts) -> Each:
     """The error of an approximate function, such as tanh.approx, as the kernel states it."""
-    if not facts.declared.extra_rtol:
-        return facts.declared.extra_atol
-    return facts.declared.extra_atol + facts.declared.extra_rtol * facts.size
+    if not facts.declared.relative_extra:
+        return facts.declared.absolute_extra
+    return facts.declared.absolute_extra + facts.declared.relative_extra * facts.size
 
 
 def declared_truncation(facts: Facts) -> Each:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opcase.ops.dtypes import INTEGERS, Array, float_limits, name_of, widened
+from opcase.arrays.dtypes import INTEGERS, Array, float_limits, name_of, spread_sample, widened
 
 # With fewer elements a tensor is an edge case, and may be constant by right.
 _FEWEST = 8
@@ -24,7 +24,7 @@ def weaknesses(
     for name, values in expected.items():
         if values.size < _FEWEST:
             continue
-        sample = _sample(values)
+        sample = widened(spread_sample(values, _SAMPLE))
         if (sample == sample[0]).all():
             constant.append(name)
         if dtypes[name] not in INTEGERS:
@@ -45,8 +45,3 @@ def weaknesses(
                 f"{first} and {second} have identical values; give each its own seed, or none"
             )
     return found
-
-
-def _sample(values: Array) -> Array:
-    sample = values.reshape(-1)[:: values.size // _SAMPLE | 1]
-    return sample if sample.dtype.kind in "fiuc" else widened(sample)

@@ -1,1 +1,1 @@
-"""Signatures, the op and kernel registry."""
+"""Declarations: ops, their signatures, and what a kernel says of itself."""

@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opcase.arrays.adapters import adapter_for
+from opcase.arrays.adapters.base import NoGradient
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.spec import Spec
 from opcase.errors import DeclarationError
-from opcase.ops.adapters import adapter_for
-from opcase.ops.adapters.base import NoGradient
-from opcase.ops.dtypes import INTEGERS
-from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.keywords import Function, Tensor
 from opcase.ops.lists import members
 from opcase.ops.op import Gradients, Op
 from opcase.ops.reference import name_outputs
-from opcase.ops.spec import Spec
 
 # The forward's keywords that hold for its backward too.
 _INHERITED = (
@@ -46,7 +46,7 @@ def backward_op(forward: Op, *, with_outputs: bool = False) -> Op:
     )
     backward.doc = f"The gradients of {forward.name}, from {forward.framework}'s differentiation."
     forward.backward = backward
-    backward.gradients_of, backward.is_as_written = (forward, names), forward.is_as_written
+    backward.gradients_of = forward, names
     return backward
 
 
@@ -149,6 +149,10 @@ def _backward_function(
             if is_kernel:
                 raise NoGradient(f"the kernel has no backward pass: {reason}") from None
             raise DeclarationError(f"the reference cannot be differentiated: {reason}") from None
+        gradients = [
+            adapter_for(framework).zeros_like(inputs[name]) if gradient is None else gradient
+            for name, gradient in zip(sources, gradients, strict=True)
+        ]
         copies = forward.grouped(names.copies, dict(zip(incoming, outputs, strict=True)))
         return *copies, *forward.grouped(names.results, dict(zip(sources, gradients, strict=True)))
 

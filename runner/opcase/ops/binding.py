@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from opcase.arrays.spec import Shape, Spec, TensorSpec, layout_rank
 from opcase.errors import BadParam, NotSupported, Refusal
 from opcase.ops.expression import Expression, ExpressionError, Unbound
 from opcase.ops.hook import Hook
 from opcase.ops.lists import TensorList
 from opcase.ops.op import Op
 from opcase.ops.signature import TensorType
-from opcase.ops.spec import Shape, Spec, TensorSpec, layout_rank
 
 
 def signature_shape(op: Op, name: str, spec: TensorSpec) -> Shape:

@@ -4,13 +4,30 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from opcase.errors import Refusal
+from opcase.arrays.spec import Spec, TensorSpec
+from opcase.errors import NotSupported, Refusal
 from opcase.ops.binding import add_tensor_facts, bind
 from opcase.ops.expression import Expression, as_multiple, quotients
 from opcase.ops.op import Op
-from opcase.ops.spec import Spec, TensorSpec
+
+
+class OwedRefusal(NamedTuple):
+    """The refusal that is the right answer to a call."""
+
+    status: str
+    # What its message must contain.
+    words: str = ""
+    # What is wrong with the call, where that is known.
+    reason: str = ""
+    # Whether the call is also outside the kernel's declaration, so that NOT_SUPPORTED is as right.
+    may_be_unsupported: bool = False
+
+    def is_met_by(self, refusal: Refusal) -> bool:
+        if self.may_be_unsupported and refusal.status == NotSupported.status:
+            return True
+        return refusal.status == self.status and self.words in str(refusal)
 
 
 @dataclass
@@ -41,6 +58,13 @@ class Call:
             add_tensor_facts(scope, spec)
             return cls(op, spec, values, scope, fault=refusal)
         return cls(op, spec, values, scope, op.aliases(scope))
+
+    @classmethod
+    def as_given(cls, op: Op, tensors: Spec) -> "Call":
+        """For an op that was made for these very tensors, and has no signature to hold them to."""
+        spec, scope = {name: tensors[name] for name in op.tensors}, dict[str, Any]()
+        add_tensor_facts(scope, spec)
+        return cls(op, spec, {}, scope, op.aliases(scope))
 
     @cached_property
     def inputs(self) -> dict[str, TensorSpec]:

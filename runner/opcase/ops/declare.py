@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
+from opcase.arrays.adapters import adapter_for
+from opcase.arrays.frameworks import FRAMEWORKS, HANDLES
+from opcase.arrays.spec import Spec
 from opcase.errors import DeclarationError, suggestion
-from opcase.ops.adapters import adapter_for
 from opcase.ops.backward import backward_kernel, backward_op
 from opcase.ops.binding import bind
-from opcase.ops.frameworks import FRAMEWORKS, HANDLES
 from opcase.ops.kernel import Kernel, configs_of
 from opcase.ops.keywords import Function, KernelKeywords, OpKeywords
 from opcase.ops.message import message_fields, usual_message
 from opcase.ops.op import Op, keywords_of, source_file
 from opcase.ops.params import RESERVED
 from opcase.ops.registry import registry
-from opcase.ops.spec import Spec
 from opcase.options import HOST
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -10,24 +10,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from opcase.arrays.dtypes import INTEGERS, NAMES, narrowed
+from opcase.arrays.frameworks import FRAMEWORKS, HANDLES
+from opcase.arrays.spec import LAYOUTS, Spec, TensorSpec, overlaps, storage_length
 from opcase.errors import BadParam, DeclarationError, NotSupported, Refusal, suggestion
+from opcase.ops.accuracy import PRECISIONS, ROUNDINGS
 from opcase.ops.call import Call
-from opcase.ops.dtypes import INTEGERS, NAMES, narrowed
 from opcase.ops.expression import ExpressionError, parse_expression
-from opcase.ops.frameworks import FRAMEWORKS, HANDLES
 from opcase.ops.hook import Hook
 from opcase.ops.keywords import Function, KernelKeywords
 from opcase.ops.lists import members
 from opcase.ops.op import Op
-from opcase.ops.spec import LAYOUTS, Spec, TensorSpec, overlaps, storage_length
 from opcase.options import HOST, split_device
 
 # The `device` of a kernel that takes the memory of whichever one is named.
 ANY_DEVICE = "any"
-PRECISIONS = ("tf32", "float16", "bfloat16", "float32")
-# The levels of rounding, tightest first.
-ROUNDINGS = ("once", "fused", "stepwise")
-
 # What a kernel may list as `unsupported`, each in words. The C ABI's flags are in this order.
 FEATURES = {
     "history": "calls of other sizes or parameters in one process",
@@ -76,6 +73,8 @@ class Kernel(KernelKeywords):
     is_derived: bool = False
     # Whether an output that is a view of an input, or of another output, is to be expected.
     may_return_views: bool = False
+    # Whether nobody has said what it takes, so that it may raise on a rerun that changes something.
+    is_undeclared: bool = False
 
     def __post_init__(self) -> None:
         op = self.op
@@ -140,14 +139,14 @@ class Kernel(KernelKeywords):
             ):
                 self._reject(f"rtol and atol take numbers of 0 or more, not {tolerance!r}")
         for extra in (self.extra_rtol, self.extra_atol):
-            for amount in extra.values() if isinstance(extra, Mapping) else [extra]:
+            for amount in extra.values() if isinstance(extra, Mapping) else [extra or 0]:
                 if not (isinstance(amount, Real) and 0 <= float(amount) < math.inf):
                     self._reject(
                         f"extra_rtol and extra_atol take finite numbers from 0, not {amount!r}"
                     )
         if not (isinstance(self.alignment or 0, Integral) and (self.alignment or 0) >= 0):
             self._reject(f"alignment takes a number of bytes, not {self.alignment!r}")
-        if not isinstance(self.truncates, bool):
+        if not isinstance(self.truncates, bool | None):
             self._reject(f"truncates takes True or False, not {self.truncates!r}")
         if not isinstance(self.refusals, Mapping) or not all(
             isinstance(raised, type | tuple) and kind in (BadParam, NotSupported)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from opcase.arrays.spec import TensorSpec
 from opcase.errors import Refusal
+from opcase.ops.accuracy import Accuracy
 from opcase.options import HOST
 
 Function = Callable[..., Any]
@@ -38,7 +40,7 @@ class Tensor:
         zeroed: an output's buffer holds zeros when the kernel is called, for it to add to.
     """
 
-    type: str
+    type: str | TensorSpec
     _: KW_ONLY
     layouts: Sequence[str] | str | None = None
     layout: str | None = None
@@ -53,12 +55,16 @@ class Tensor:
     zeroed: bool | None = None
 
 
+# A TensorSpec is for an op that is made for one call, and so has no symbols to solve.
+Declared = str | TensorSpec | Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class OpKeywords:
     """What a user says about an op, before it is checked."""
 
-    inputs: Mapping[str, str | Tensor]
-    outputs: Mapping[str, str | Tensor]
+    inputs: Mapping[str, Declared]
+    outputs: Mapping[str, Declared]
     dtypes: Mapping[str, Sequence[str]] | None = None
     name: str | None = None
     derived: Mapping[str, Function | str] | None = None
@@ -89,7 +95,7 @@ class OpKeywords:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class KernelKeywords:
+class KernelKeywords(Accuracy):
     """What a user says about a kernel."""
 
     framework: str = "numpy"
@@ -105,13 +111,6 @@ class KernelKeywords:
     nan_safe: bool = True
     unsupported: Sequence[str] = ()
     configs: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] = ()
-    precision: str | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    rounding: str | None = None
-    truncates: bool = False
-    extra_rtol: float | Mapping[str, float] = 0.0
-    extra_atol: float | Mapping[str, float] = 0.0
     clobbers: Sequence[str] = ()
     device: str = HOST
     workspace: Function | None = None

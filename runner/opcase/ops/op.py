@@ -4,17 +4,17 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from opcase.arrays import dtypes as element_types
+from opcase.arrays.spec import LAYOUTS, TensorSpec
 from opcase.errors import DeclarationError, suggestion
-from opcase.ops import dtypes as element_types
 from opcase.ops.expression import Expression, ExpressionError, parse_expression
 from opcase.ops.hook import Hook
+from opcase.ops.keywords import Declared, OpKeywords, Tensor
 from opcase.ops.keywords import Function as Function
-from opcase.ops.keywords import OpKeywords, Tensor
 from opcase.ops.lists import MOST_ITEMS, grouped, members, parse_list, spelt_out
 from opcase.ops.op_checks import check_declaration, check_forms
 from opcase.ops.params import RESERVED, Param, declared_params
-from opcase.ops.signature import TensorType, parse_type
-from opcase.ops.spec import LAYOUTS
+from opcase.ops.signature import TensorType, type_of
 
 TENSOR_FACTS = ("dtype", "layout", "shape", "present")
 
@@ -47,7 +47,8 @@ class Op:
         # For a backward op that was derived: its forward op, and what it adds.
         self.gradients_of: tuple[Op, Gradients] | None = None
         # Whether the reference also runs in the call's own dtypes, as model code does.
-        self.is_as_written = stated.framework != "numpy"
+        is_for_one_call = any(isinstance(t, TensorSpec) for t in _texts(stated.outputs).values())
+        self.is_as_written = stated.framework != "numpy" or is_for_one_call
         self.random = stated.random
         self.message = stated.message
         self.params = declared_params(reference, fields, stated.outputs)
@@ -69,7 +70,8 @@ class Op:
 
     def _read_types(self, stated: OpKeywords) -> None:
         self.type_texts = _texts(stated.outputs) | _texts(stated.inputs)
-        found = {name: parse_list(name, text) for name, text in self.type_texts.items()}
+        texts = ((name, text) for name, text in self.type_texts.items() if isinstance(text, str))
+        found = {name: parse_list(name, text) for name, text in texts}
         self.lists = {name: each for name, each in found.items() if each}
         self.inputs, self.outputs = self._types(stated.inputs), self._types(stated.outputs)
         self.tensors = self.inputs | {k: v for k, v in self.outputs.items() if k not in self.inputs}
@@ -80,11 +82,11 @@ class Op:
         named = [a.name for a in arguments if a.kind is a.KEYWORD_ONLY]
         self.choices = [name for name in named if name in self.outputs and name not in self.inputs]
 
-    def _types(self, tensors: Mapping[str, str | Tensor]) -> dict[str, TensorType]:
-        texts: dict[str, str] = {}
+    def _types(self, tensors: Mapping[str, Declared]) -> dict[str, TensorType]:
+        texts: dict[str, str | TensorSpec] = {}
         for name, text in _texts(tensors).items():
             texts |= self.lists[name].items if name in self.lists else {name: text}
-        return {name: parse_type(text) for name, text in texts.items()}
+        return {name: type_of(text) for name, text in texts.items()}
 
     def _read_tensors(self, stated: OpKeywords) -> None:
         layouts = self._by_tensor(stated, "layouts")
@@ -248,7 +250,7 @@ class Op:
         return {name: name for name in self.outputs if name in self.inputs} | dict(declared)
 
 
-def _texts(tensors: Mapping[str, str | Tensor]) -> dict[str, str]:
+def _texts(tensors: Mapping[str, Declared]) -> dict[str, str | TensorSpec]:
     return {name: t.type if isinstance(t, Tensor) else t for name, t in tensors.items()}
 
 

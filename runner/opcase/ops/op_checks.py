@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from opcase.arrays import dtypes
+from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.spec import LAYOUTS
 from opcase.errors import DeclarationError, suggestion
-from opcase.ops import dtypes
-from opcase.ops.frameworks import FRAMEWORKS
-from opcase.ops.keywords import Tensor
+from opcase.ops.keywords import Declared
 from opcase.ops.params import RESERVED
-from opcase.ops.spec import LAYOUTS
 
 if TYPE_CHECKING:
     from opcase.ops.op import Op
@@ -20,7 +20,7 @@ def check_forms(op: "Op") -> None:
     stated = op.stated
     for side, tensors in (("inputs", stated.inputs), ("outputs", stated.outputs)):
         if not isinstance(tensors, Mapping) or not all(
-            isinstance(each, str | Tensor) for each in tensors.values()
+            isinstance(each, Declared) for each in tensors.values()
         ):
             op.reject(f'{side} takes types by name, as in {{"x": "F[n]"}}, not {tensors!r}')
     dtypes_by_name = stated.dtypes or {}

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from opcase.arrays.adapters import adapter_for
+from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.dtypes import Array, widened
+from opcase.arrays.spec import Spec, logical_axes, stated_axes
 from opcase.errors import DeclarationError
 from opcase.findings import runs_op_code
-from opcase.ops.adapters import adapter_for
-from opcase.ops.adapters.base import Arithmetic
-from opcase.ops.dtypes import Array, widened
 from opcase.ops.op import Op
-from opcase.ops.spec import Spec, logical_axes, stated_axes
 
 # The tensors of a call that are present, by name, with their dims as the case lists them.
 Tensors = Mapping[str, Array]

@@ -10,8 +10,8 @@ from dataclasses import fields
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.errors import DeclarationError, NotSupported, UsageError, missing_extra
-from opcase.ops.frameworks import FRAMEWORKS
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Function, Op, source_file
 from opcase.records import as_name

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from opcase.arrays.spec import TensorSpec
 from opcase.errors import DeclarationError
 from opcase.ops.expression import Expression, ExpressionError, parse_expression
 
@@ -64,6 +65,13 @@ class TensorType:
         if end < self.star:
             return None
         return (*shape[: self.star], shape[self.star : end], *shape[end:])
+
+
+def type_of(declared: str | TensorSpec) -> TensorType:
+    """The type of one given tensor has no dims, since its call is never bound to a signature."""
+    if isinstance(declared, str):
+        return parse_type(declared)
+    return TensorType("", declared.dtype, (), None, False, None)
 
 
 @lru_cache(maxsize=4096)

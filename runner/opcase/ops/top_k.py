@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcase.ops.dtypes import Array
+from opcase.arrays.dtypes import Array
 
 
 def is_top_k(

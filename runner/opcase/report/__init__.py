@@ -1,1 +1,1 @@
-"""Results as console lines, XML, JSON, HTML and journals."""
+"""Writing about results: the console, the journal and report files."""

@@ -1,1 +1,1 @@
-"""Many tests: in process, in workers, on a cluster."""
+"""Running many tests: in this process, in workers or on a cluster."""

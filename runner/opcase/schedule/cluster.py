@@ -14,10 +14,9 @@ from typing import Any
 import dask
 import distributed
 
-from opcase.call.toolchain import build_variables
 from opcase.errors import UsageError
 from opcase.findings import Finding
-from opcase.harness import queries
+from opcase.native.toolchain import build_variables
 from opcase.options import HOST, Options
 from opcase.records import Result, Test
 from opcase.schedule import shipping
@@ -25,6 +24,7 @@ from opcase.schedule.interface import Arguments, Executor, Item, Query, Results,
 from opcase.schedule.mirror import Batch, Job, forget
 from opcase.schedule.pool import Pool
 from opcase.schedule.worker import InternalError
+from opcase.session import queries
 
 GPU_RESOURCE = "GPU"
 _LARGEST_BATCH = 24

@@ -19,7 +19,7 @@ class InProcess(Executor):
     """Runs tests here, where a debugger can follow them and a crash ends the run."""
 
     def __init__(self, options: Options) -> None:
-        from opcase.harness.session import Session
+        from opcase.session.session import Session
 
         self._pid = os.getpid()
         self._session = Session(options, self._announce)
@@ -33,7 +33,7 @@ class InProcess(Executor):
         return list(query(self._session, *args, **kwargs))
 
     def run(self, tests: Sequence[Test]) -> Results:
-        from opcase.harness.tasks import run_test
+        from opcase.session.tasks.dispatch import run_test
 
         for index, test in enumerate(tests):
             self._pid = os.getpid()  # the caller may fork between tests, as pytest-forked does

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from opcase.harness import queries
 from opcase.records import LeftOut, Result, Test
+from opcase.session import queries
 
 if TYPE_CHECKING:
-    from opcase.harness.session import Session
+    from opcase.session.session import Session
 
 Results = Generator[tuple[int, Result], None, None]
 Arguments = ParamSpec("Arguments")
@@ -45,7 +45,7 @@ class Executor(ABC):
     def ask(
         self, query: Query[Arguments, Item], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> list[Item]:
-        """Call a function of harness/queries.py where the session is."""
+        """Call a function of session/queries.py where the session is."""
 
     @abstractmethod
     def run(self, tests: Sequence[Test]) -> Results:
@@ -59,7 +59,7 @@ class Executor(ABC):
         tests = self.ask(queries.listing, targets, task)
         left_out = cast(LeftOut, tests.pop())
         if left_out.falls_back:
-            from opcase.harness.own_kernels import check_user_has_no_kernels
+            from opcase.session.own_kernels import check_user_has_no_kernels
 
             check_user_has_no_kernels(() if task == "guard" else targets)
         return cast(list[Test], tests), left_out

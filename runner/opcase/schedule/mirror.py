@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 import distributed
 
-from opcase.call.toolchain import adopted
 from opcase.machine import MEMORY_VARIABLE
+from opcase.native.toolchain import adopted
 from opcase.options import Options, is_plugin_file
 from opcase.records import Result, Test
 from opcase.schedule.interface import Schedule

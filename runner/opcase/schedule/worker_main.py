@@ -21,8 +21,8 @@ from opcase.schedule.traces import CurrentCall, take_printed
 from opcase.schedule.wear import Wear
 
 if TYPE_CHECKING:
-    from opcase.harness.session import Session
     from opcase.records import Result
+    from opcase.session.session import Session
 
 _UNBUFFERED = 2
 _M_TRIM_THRESHOLD = -1
@@ -119,7 +119,7 @@ def _leave() -> None:
 
     The rest of Python's own exit only takes time, and waits for any thread that a kernel has left.
     """
-    from opcase.harness.loaded import library_files
+    from opcase.session.loaded import library_files
 
     atexit._run_exitfuncs()
     # PyTorch's own handlers take a fifth of a second, which only the user's libraries are worth.
@@ -155,9 +155,9 @@ def _serve(parent: _Parent) -> None:
     gc.disable()
     if coverage:
         coverage.start()
-    from opcase.call.compiler import share_builds
-    from opcase.harness.session import Session
-    from opcase.harness.tasks import run_test
+    from opcase.native.compiler import share_builds
+    from opcase.session.session import Session
+    from opcase.session.tasks.dispatch import run_test
 
     gc.freeze()
     gc.enable()

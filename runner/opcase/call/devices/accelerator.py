@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from opcase.call import abi
 from opcase.call.devices.allocations import DeviceMemory, FreeingDeviceMemory
 from opcase.call.devices.driver import Driver, check_functions, headline
 from opcase.call.devices.host import Device
@@ -16,6 +15,7 @@ from opcase.call.devices.timer import Timer
 from opcase.call.memory import ALIGNMENT, BAND, Memory
 from opcase.errors import DeclarationError, UsageError
 from opcase.findings import Failure
+from opcase.native import abi
 from opcase.options import split_device
 
 # In this time a kernel on another stream can start.

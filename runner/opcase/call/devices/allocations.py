@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from opcase.arrays.dtypes import Array, same_bits
 from opcase.call.devices.driver import Driver
 from opcase.call.memory import Memory
 from opcase.errors import counted
 from opcase.findings import Failure
-from opcase.ops.dtypes import Array, same_bits
 from opcase.options import byte_size
 
 # What has been allocated and not yet freed, by serial number.

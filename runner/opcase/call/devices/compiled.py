@@ -3,11 +3,11 @@
 import ctypes as c
 from typing import Any
 
-from opcase.call import abi
+from opcase.arrays.dtypes import Array
 from opcase.call.devices import add_device
 from opcase.call.devices.driver import check_functions
 from opcase.errors import UsageError
-from opcase.ops.dtypes import Array
+from opcase.native import abi
 
 _METHODS = (
     *("allocate", "free", "copy_in", "copy_out", "synchronize", "close"),

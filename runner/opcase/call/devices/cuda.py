@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from opcase.call import abi
-from opcase.ops.dtypes import Array
+from opcase.arrays.dtypes import Array
+from opcase.native import abi
 
 CRASH_HINT = "to see where, put compute-sanitizer before the rerun command and add --in-process"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from opcase.call import abi
 from opcase.call.memory import ALIGNMENT, Memory
+from opcase.native import abi
 from opcase.options import HOST, split_device
 
 if TYPE_CHECKING:

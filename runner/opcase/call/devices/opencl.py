@@ -5,9 +5,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from opcase.call import abi
+from opcase.arrays.dtypes import Array
 from opcase.errors import UsageError
-from opcase.ops.dtypes import Array
+from opcase.native import abi
 
 
 class OpenCL:

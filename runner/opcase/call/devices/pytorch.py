@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from opcase.call import abi
+from opcase.arrays.dtypes import Array
 from opcase.call.devices.accelerator import Accelerator, opened
 from opcase.call.devices.cuda import CRASH_HINT
-from opcase.ops.dtypes import Array
+from opcase.native import abi
 from opcase.options import HOST
 
 # About the clock of a GPU. A delay need not be exact.

@@ -1,0 +1,229 @@
+"""The trials of one pair: forward, and then backward."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from opcase.api.agreement.example_variations import ExampleVariations
+from opcase.api.agreement.gradients import differentiable_inputs, incoming_gradient
+from opcase.api.agreement.pair import Pair
+from opcase.api.agreement.sides import RESULT
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.spec import TensorSpec
+from opcase.errors import InvalidCall, NotSupported, Skip, UsageError, suggestion, user_traceback
+from opcase.faults import machine_fault
+from opcase.findings import Blame, Finding, blame_for_error
+from opcase.judge.problem import Problem
+from opcase.judge.weakness import is_edge, weaknesses
+from opcase.ops.backward import backward_kernel, backward_op
+from opcase.ops.call import Call
+from opcase.ops.declare import make_kernel
+from opcase.ops.kernel import Kernel
+from opcase.ops.op import Op
+from opcase.ops.reference import Tensors
+from opcase.options import HOST
+from opcase.records import Result
+from opcase.report.text import worst_margin
+from opcase.trial import trial
+from opcase.trial.rules import Rules, owed_refusal
+
+# A read of a protected page would take the caller's process down.
+_UNCHECKED = frozenset({"fence"})
+# On a GPU, some of PyTorch's own ops crash on less.
+_DEVICE_ALIGNMENT = 16
+
+
+class Request(NamedTuple):
+    """The keywords of `assert_agrees`."""
+
+    grad: bool | Sequence[str | int]
+    random: bool
+    thorough: bool
+    # Those of `opcase.kernel`.
+    declared: Mapping[str, Any]
+
+
+class Failed(NamedTuple):
+    """A call on which the candidate was wrong."""
+
+    problem: Problem
+    kernel: Kernel
+    finding: Finding
+
+
+class Comparison:
+    """Misuse, and a fault in the reference, raise UsageError."""
+
+    def __init__(self, pair: Pair, request: Request) -> None:
+        self.pair, self._example, self.request = pair, pair.example, request
+        self._rules = Rules(_UNCHECKED, device=pair.example.device, thorough=request.thorough)
+        self.warnings: dict[str, None] = {}
+        # The worst error so far, as a share of what is allowed.
+        self.margin = 0.0
+        if request.grad and not FRAMEWORKS[self._example.framework].has_gradients:
+            raise UsageError("grad needs the inputs in PyTorch or JAX, as NumPy has no gradients")
+        listed = request.declared.get("clobbers", ())
+        incoming = ["dy", *(f"d{name}" for name in pair.outputs)]
+        self.clobbered = self._inputs("clobbers", listed, incoming)
+        pair.let_clobber(self.clobbered)
+        self._differentiable: list[str] | None = None
+        if request.grad is not True:
+            self._differentiable = self._inputs("grad", request.grad or ())
+        for name in pair.uncompared:
+            self._warn(f"the reference updates {name}, and the candidate has nothing like it")
+
+    def _warn(self, warning: str) -> None:
+        self.warnings[warning] = None
+
+    def _inputs(self, keyword: str, listed: Any, others: Sequence[str] = ()) -> list[str]:
+        if isinstance(listed, str) or not isinstance(listed, Sequence):
+            raise UsageError(f"{keyword} takes a list of inputs, not {listed!r}")
+        sides, names = (self.pair.reference_side, self.pair.candidate_side), []
+        for wanted in listed:
+            found = [n for side in sides for n, own in side.weights.items() if own == wanted]
+            found = self._example.named(wanted, self.pair.candidate_labels) or found
+            if not found and wanted not in others:
+                known = [*self._example.specs, *others]
+                raise UsageError(f"{keyword} has no input {wanted}{suggestion(str(wanted), known)}")
+            names += found
+        return list(dict.fromkeys(names))
+
+    def differentiable(self) -> list[str]:
+        if self._differentiable is None:
+            self._differentiable = differentiable_inputs(self.pair, self._warn)
+        return self._differentiable
+
+    def first_failure(self) -> Failed | None:
+        how = "in float64"
+        try:
+            with self.pair.leaving_the_modules():
+                if (failed := self._forward()) or not self.request.grad:
+                    return failed
+            how = "with gradients, in float64"
+            with self.pair.leaving_the_modules():
+                return self._backward()
+        except InvalidCall as error:
+            raise UsageError(f"the reference refuses these inputs: {error.refusal}") from None
+        except Exception as error:
+            is_references = blame_for_error(error) is Blame.OP and not machine_fault(error)
+            if isinstance(error, UsageError) or not is_references:
+                raise
+            raise UsageError(f"the reference cannot run {how}: {user_traceback(error)}") from error
+
+    def _forward(self) -> Failed | None:
+        while True:
+            op = self._op()
+            outputs = {name: output.spec for name, output in self.pair.outputs.items()}
+            problem = self._problem(op, outputs | self._example.specs, self._example.values)
+            kernel = self._kernel(op)
+            result = self._run(problem, kernel)
+            if not self._takes_other_dtype(result.finding):
+                break
+        if result.finding:
+            return Failed(problem, kernel, result.finding)
+        self._warn_of_weak_inputs(problem)
+        return None
+
+    def _takes_other_dtype(self, finding: Finding | None) -> bool:
+        """Only a first call shows whether the candidate casts back where the reference does not."""
+        if finding is None or finding.cause != "dtype" or finding.stage.words:
+            return False
+        output = self.pair.outputs.get(finding.tensor)
+        if output is None or finding.kind not in output.other_dtypes:
+            return False
+        spec = replace(output.spec, dtype=finding.kind)
+        self.pair.outputs[finding.tensor] = output._replace(spec=spec, other_dtypes=())
+        return True
+
+    def _warn_of_weak_inputs(self, problem: Problem) -> None:
+        arguments = {n: x for n, x in problem.inputs.items() if n not in self.pair.weights}
+        outputs = self.pair.outputs
+        results = {n: x for n, x in problem.expected().items() if outputs[n].place[0] == RESULT}
+        if results and not is_edge(problem.inputs, results):
+            dtypes = {name: output.spec.dtype for name, output in outputs.items()}
+            for reason in weaknesses(arguments, results, dtypes):
+                self._warn(f"these inputs make a weak test: {reason}")
+
+    def _backward(self) -> Failed | None:
+        if not self.differentiable():
+            raise UsageError("grad needs an input that is a float")
+        forward = self._op(differentiable=self.differentiable())
+        op = backward_op(forward, with_outputs=True)
+        assert op.gradients_of
+        names, specs, values = (
+            op.gradients_of[1],
+            dict(self._example.specs),
+            {**self._example.values},
+        )
+        outputs = {name: output.spec for name, output in self.pair.outputs.items()}
+        for new, like in (
+            (names.incoming, outputs),
+            (names.copies, outputs),
+            (names.results, specs),
+        ):
+            specs |= {name: replace(like[old], strides=None) for old, name in new.items()}
+        values |= {name: incoming_gradient(name, specs[name]) for name in names.incoming.values()}
+        listed = self.request.declared.get("clobbers", ())
+        incoming = [name for name in names.incoming.values() if name in listed or "dy" in listed]
+        kernel = backward_kernel(self._kernel(forward, incoming), op)
+        assert kernel
+        problem = self._problem(op, specs, values)
+        with self._example.adapter.allowing_gradients():
+            result = self._run(problem, kernel)
+        if result.status == "skipped":
+            result.record(Finding("values", result.message.replace("kernel", "candidate")))
+        return Failed(problem, kernel, result.finding) if result.finding else None
+
+    def _op(self, **keywords: Any) -> Op:
+        return Op(
+            self.pair.reference,
+            name="reference",
+            inputs=self._example.specs,
+            outputs={name: output.spec for name, output in self.pair.outputs.items()},
+            framework=self._example.framework,
+            random=self.request.random,
+            **keywords,
+        )
+
+    def _kernel(self, op: Op, clobbered: Sequence[str] = ()) -> Kernel:
+        example, pair = self._example, self.pair
+        declared = {"framework": example.framework, **self.request.declared}
+        if declared["framework"] != example.framework:
+            raise UsageError(f"the candidate gets the inputs as they are, in {example.framework}")
+        if example.device != HOST:
+            declared.setdefault("alignment", _DEVICE_ALIGNMENT)
+        if pair.candidate_side.is_changed_by_a_call:
+            declared["unsupported"] = [*declared.get("unsupported", ()), "concurrency"]
+        written = dict.fromkeys([*self.clobbered, *sorted(pair.changed), *clobbered])
+        declared["clobbers"] = [name for name in written if name not in op.outputs]
+        for keyword in ("extra_rtol", "extra_atol"):
+            if isinstance(extra := declared.get(keyword), dict) and not op.backward:
+                gradients = {f"d{name}" for name in example.specs} if self.request.grad else ()
+                declared[keyword] = {k: v for k, v in extra.items() if k not in gradients}
+        kernel = make_kernel(op, "candidate", pair.candidate, declared)
+        return replace(kernel, may_return_views=True, is_undeclared=True)
+
+    def _problem(self, op: Op, specs: Mapping[str, TensorSpec], values: Tensors) -> Problem:
+        if not self.request.declared.get("strides", True):
+            specs = {name: replace(spec, strides=None) for name, spec in specs.items()}
+        return Problem(Call.as_given(op, specs), values, device=self._example.device)
+
+    def _run(self, problem: Problem, kernel: Kernel) -> Result:
+        try:
+            if refusal := owed_refusal(problem.call, kernel, self._rules):
+                raise Skip(refusal.reason)
+        except Skip as reason:
+            raise NotSupported(f"the candidate rules this call out: {reason}") from None
+        written = self.pair.changed.union(self.clobbered)
+        variations = ExampleVariations(problem, self.pair.weights, written)
+        result = trial.run(problem, kernel, self._rules, variations)
+        if result.finding and result.finding.blame is not Blame.KERNEL:
+            raise UsageError(result.message)
+        self.warnings |= dict.fromkeys(result.warnings)
+        self.margin = max(self.margin, worst_margin(result) or 0.0)
+        return result
+
+    @property
+    def has_float_outputs(self) -> bool:
+        return any(output.spec.dtype not in INTEGERS for output in self.pair.outputs.values())

@@ -1,0 +1,108 @@
+"""JAX's adapter."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+
+from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, working_type
+from opcase.arrays.adapters.jax_interpreter import Interpreter, Value
+from opcase.arrays.dtypes import DTYPES, INTEGERS, Array, name_of
+from opcase.faults import IfValid
+from opcase.options import HOST, split_device
+
+
+class JaxAdapter(Adapter):
+    """A reference is traced to a jaxpr, which is then run one primitive at a time."""
+
+    array_types = (jax.Array,)
+    has_views = False
+
+    def dtype_of(self, array: Any) -> str:
+        return str(array.dtype)
+
+    def from_host(self, values: Array, device: str = HOST) -> Any:
+        with _x64(True):  # or JAX would silently narrow 64-bit values
+            return jax.device_put(values.copy(), _device(device))
+
+    @contextmanager
+    def own_random_state(self, seed: int | None) -> Iterator[None]:
+        yield  # it has none
+
+    def run(
+        self, compute: Computation, inputs: Mapping[str, Array], how: Arithmetic
+    ) -> dict[str, Any]:
+        working, wide_types = working_type(inputs), {}
+        if how.as_written:
+            is_x64 = jax.config.jax_enable_x64 or any(map(_is_double, inputs.values()))
+        else:
+            is_x64, wide_types = working == "float64", how.widened_types(working)
+        device = _device(how.device)
+        with _x64(is_x64), jax.default_device(device) if device else nullcontext():
+            arrays = {name: jax.numpy.array(values) for name, values in inputs.items()}
+            outputs = _interpreted(compute, arrays, Interpreter(wide_types, how.disturbance), how)
+        return {n: np.array(x) if isinstance(x, jax.Array) else x for n, x in outputs.items()}
+
+    def differentiate(
+        self,
+        function: Callable[[list[Any]], list[Any]],
+        inputs: Sequence[Any],
+        incoming: Sequence[Any | None],
+    ) -> tuple[list[Any], list[Any]]:
+        wanted = [at for at, gradient in enumerate(incoming) if gradient is not None]
+
+        def forward(arrays: list[Any]) -> tuple[list[Any], list[Any]]:
+            outputs = function(arrays)
+            return [outputs[at] for at in wanted], outputs
+
+        _, pull_back, outputs = jax.vjp(forward, list(inputs), has_aux=True)
+        given: list[Any] = list(incoming)
+        (gradients,) = pull_back([given[at].astype(outputs[at].dtype) for at in wanted])
+        return outputs, gradients
+
+
+def _interpreted(
+    compute: Computation, arrays: dict[str, Any], interpreter: Interpreter, how: Arithmetic
+) -> dict[str, Any]:
+    # Integers stay concrete, so that a reference may slice by them.
+    floats = [name for name, array in arrays.items() if str(array.dtype) not in INTEGERS]
+    trace = jax.make_jaxpr(
+        lambda *values: compute(arrays | dict(zip(floats, values, strict=True))), return_shape=True
+    )
+    with IfValid() as tracing:
+        closed, shapes = trace(*(arrays[name] for name in floats))
+    if tracing.error:
+        # It may branch on its values. It then keeps its casts, which the judge notices.
+        with jax.disable_jit():
+            return compute(arrays)
+    values = interpreter.run(closed, [Value(arrays[n], n in how.followed) for n in floats])
+    results: dict[str, Any] = jax.tree.unflatten(
+        jax.tree.structure(shapes), [value.true_array for value in values]
+    )
+    return results
+
+
+def _is_double(values: Array) -> bool:
+    name = name_of(values.dtype)
+    return name not in INTEGERS and DTYPES[name].part.bits == 64
+
+
+def _device(name: str) -> Any:
+    """None stands for JAX's default device, which is also the place if JAX lacks this one."""
+    kind, index = split_device(name)
+    try:
+        return None if name == HOST else jax.devices(kind)[index]
+    except (RuntimeError, IndexError):
+        return None
+
+
+@contextmanager
+def _x64(is_on: bool) -> Iterator[None]:
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", is_on)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)

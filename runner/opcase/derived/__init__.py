@@ -1,1 +1,0 @@
-"""Calls that are derived from an op's signature: neighbours, --thorough's tests, random draws."""

@@ -1,1 +1,0 @@
-"""Judging one call: `trial.run(problem, kernel)`. Nothing here knows of files or protobuf."""

@@ -1,1 +1,0 @@
-"""From the tests of case files to problems for the engine, and from its verdicts to results."""

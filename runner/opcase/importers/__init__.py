@@ -1,0 +1,1 @@
+"""Turning other projects' formats into cases."""

@@ -1,0 +1,1 @@
+"""Outputs with several right answers: free orders, ties and thresholds."""

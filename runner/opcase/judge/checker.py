@@ -1,0 +1,342 @@
+"""Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from opcase.arrays.dtypes import INTEGERS, Array, are_equal, bits, name_of, narrowed, widened
+from opcase.arrays.grid import narrow_type_among
+from opcase.findings import Failure, Finding
+from opcase.judge import doubts
+from opcase.judge.answers.forms import Answers, has_many_forms
+from opcase.judge.answers.hooks import OpHooks
+from opcase.judge.answers.ties import Ties
+from opcase.judge.bound import UNFITTED, Accepted, Bound, Fit
+from opcase.judge.diagnosis import Mismatch
+from opcase.judge.problem import Problem
+from opcase.judge.scores import breaches, score
+from opcase.judge.standard import Standard, Tolerance
+from opcase.ops.accuracy import ONCE, Accuracy, Criterion
+from opcase.ops.reference import Tensors
+
+Scores = dict[str, dict[str, Any]]
+# What an output held before the call, where that is known.
+Unwritten = Callable[[str], Array | None]
+
+# Naming the pattern of a mismatch takes several wide copies, so a huge one is shown in part.
+_MOST_DIAGNOSED = 1 << 26
+_LOSSY = (
+    "the reference loses precision: it is given float64 and computes in float32, so the bound is "
+    "wider; remove its casts to float32, or enable x64 if it uses JAX"
+)
+_AT_A_JUMP = (
+    "each lies exactly where the reference jumps, as a ReLU's gradient does at 0, "
+    "and the kernel takes the other side"
+)
+_TIED = (
+    "\n  each is an exact tie that the reference breaks the other way; "
+    "if both ways are right, say so with the op's `accept`"
+)
+
+
+class Checker:
+    """Compares outputs with a problem's right ones."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        standard: Standard,
+        declared: Accuracy | None = None,
+        warn: Callable[[str], None] = lambda warning: None,
+    ) -> None:
+        """`declared` is what the kernel says of itself."""
+        self.problem, self.standard, self.warn = problem, standard, warn
+        self._declared = declared or Accuracy()
+        self._bounds: dict[str, Bound] = {}
+        # How each float output fitted, the last time that it was judged.
+        self._fits: dict[str, Fit] = {}
+
+    def for_problem(self, problem: Problem) -> "Checker":
+        if problem is self.problem:
+            return self
+        return Checker(problem, self.standard, self._declared, self.warn)
+
+    def is_exact(self, name: str) -> bool:
+        """Integers have no bound, and nor has a choice, such as the scale of a block of codes."""
+        call = self.problem.call
+        return call.outputs[name].dtype in INTEGERS or name in call.op.choices
+
+    def criteria(self, name: str) -> tuple[Criterion, ...]:
+        return self.standard.criteria or self.problem.criteria.get(name, ())
+
+    def scored(self, name: str) -> list[str]:
+        """The whole-tensor scores to report for an output."""
+        names = [criterion.name for criterion in self.criteria(name)]
+        return sorted({*names, "DIFF1", "DIFF2", "DIFF3"}) if self.standard.all_scores else names
+
+    def compares_nothing(self) -> bool:
+        """Whether there are values, and any at all would pass."""
+        outputs = self.problem.outputs
+        return any(tensor.size for tensor in outputs.values()) and not any(
+            self.standard.checks("bound") or self.criteria(name) or outputs[name].dtype in INTEGERS
+            for name in self.problem.compared
+        )
+
+    def tolerance(self, name: str) -> Tolerance:
+        call = self.problem.call
+        dtype = call.outputs[name].dtype
+        declared = self._declared.of_output(name, dtype)
+        if call.op.stated.copies and declared.rtol is None:
+            declared = replace(declared, rtol=0.0)
+        accuracy = declared.overridden_by(self.standard.accuracy.of_output(name, dtype))
+        limits = {c.name: max(c.threshold, c.imaginary_threshold, 0) for c in self.criteria(name)}
+        return Tolerance(
+            **accuracy.stated(),
+            threshold=max(limits.get("DIFF1", 0), limits.get("DIFF2", 0), limits.get("DIFF3", 0)),
+            absolute_threshold=limits.get("DIFF3_2", 0),
+        )
+
+    def bound(self, name: str) -> Bound:
+        if name not in self._bounds:
+            problem = self.problem
+            dtype, stored = problem.call.outputs[name].dtype, problem.stored.get(name)
+            self._bounds[name] = Bound(problem.oracle, name, dtype, self.tolerance(name), stored)
+        return self._bounds[name]
+
+    def judge(
+        self,
+        outputs: Tensors,
+        unwritten: Unwritten = lambda name: None,
+        scores: Scores | None = None,
+    ) -> None:
+        """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
+        if self.problem.call.op.random:  # one call shows no distribution; see sampling.py
+            return
+        outputs = self.settled(outputs)
+        findings: list[Finding] = []
+        # A wrong choice comes first, as it explains what follows from it.
+        for name in sorted(
+            self.problem.compared, key=lambda n: n not in self.problem.call.op.choices
+        ):
+            got, found = outputs[name], {}
+            accepted = self.accepted(name, outputs)
+            if self.is_exact(name):
+                accepted = cache(partial(self._other_integers, name, got, accepted))
+                findings += self._exact(name, got, accepted, unwritten)
+            elif self.standard.checks("bound"):
+                findings += self._within_bound(name, got, accepted, unwritten)
+                found["margin"] = self._fits[name].margin
+            if scores is not None:
+                scores[name] = found
+                findings += self._score(name, got, accepted, found)
+        if findings:
+            first, *others = sorted(findings, key=lambda finding: finding.cause != "values")
+            raise Failure(first._replace(others=tuple(others)))
+        self._judge_with_scales_fixed(outputs)
+        if self.standard.checks("invariants") and self.problem.compared:
+            for invariant in self.problem.call.op.invariants:
+                OpHooks(self.problem, self._roundoff()).check(invariant, outputs, self.warn)
+
+    def _judge_with_scales_fixed(self, outputs: Tensors) -> None:
+        """Near a tie the bound allows the codes of either scale, but only one's are right."""
+        problem = self.problem
+        names = {*problem.call.op.choices} & {*problem.compared} - {*problem.inputs}
+        scales = {n: outputs[n] for n in names if problem.outputs[n].dtype not in INTEGERS}
+        if scales and not problem.stored:
+            self._judge_as(problem.with_inputs({**problem.inputs, **scales}), outputs)
+
+    def settled(self, outputs: Tensors) -> Tensors:
+        """In the reference's form, where there are many right ones. Raises Failure."""
+        if not has_many_forms(self.problem.call.op) or self.problem.call.fault:
+            return outputs
+        hooks = OpHooks(self.problem, self._roundoff())
+        return Answers(self.problem, hooks, self._right_integers, self._judge_as).settled(outputs)
+
+    def _judge_as(self, problem: Problem, outputs: Tensors) -> None:
+        self.for_problem(problem).judge(outputs)
+
+    def _right_integers(self, name: str, outputs: Tensors) -> Array:
+        others = self._other_integers(name, outputs[name], self.accepted(name, outputs))
+        return np.asarray(others | are_equal(outputs[name], self.baseline(name)))
+
+    def accepted(self, name: str, outputs: Tensors) -> Accepted | None:
+        """What the op's `accept` says of an output, worked out only if it is asked for."""
+        hook = self.problem.call.op.accept.get(name)
+        if hook is None:
+            return None
+        return cache(
+            lambda: OpHooks(self.problem, self._roundoff()).mask(name, hook, outputs, "accept")
+        )
+
+    def warn_of_loose_bounds(self) -> None:
+        """For outputs that have just passed."""
+        for name, fit in self._fits.items() if self.standard.checks("weak") else ():
+            if share := doubts.looseness(self.bound(name), fit):
+                self.warn(
+                    f"the bound of {name} is {share:.0%} of its values, so a pass says little; "
+                    "add a case with shorter sums, or data that is less alike or cancels less"
+                )
+
+    def levels(self, outputs: Tensors) -> dict[str, str]:
+        """For outputs that have just passed: the tightest level of rounding of each narrow one."""
+        return {
+            name: self.bound(name).tightest_level(outputs[name], fit, self.accepted(name, outputs))
+            for name, fit in self._fits.items()
+            if self.bound(name).has_levels
+        }
+
+    def _within_bound(
+        self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
+    ) -> list[Finding]:
+        bound = self.bound(name)
+        fit = self._fits[name] = bound.fit(got, accepted)
+        if is_lossy := doubts.has_lossy_reference(bound, fit):
+            self.warn(_LOSSY)
+        if fit.margin <= 1:
+            return []
+        ratios, allowed = bound.details(got, fit, accepted)
+        finding = _finding(Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name)))
+        if is_lossy and doubts.is_within_lossy_error(bound, got, ratios > 1):
+            return [finding._replace(cause="reference", detail=f"{_LOSSY}\n{finding.detail}")]
+        lines = [finding.detail]
+        if fit.scatter:
+            lines.append(f"the errors are {fit.scatter:.2f} times what rounding each step explains")
+        if doubts.are_at_jumps(bound, got, ratios > 1):
+            lines.append(_AT_A_JUMP)
+        if looser := bound.looser_level(got, accepted):
+            pinned = self.tolerance(name).level
+            lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')
+        return [finding._replace(detail="\n  ".join(lines))]
+
+    def _fit(self, name: str) -> Fit:
+        """With the bound switched off, nothing has been fitted."""
+        return self._fits.get(name, UNFITTED)
+
+    def _exact(
+        self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
+    ) -> list[Finding]:
+        expected = self.baseline(name)
+        # A bool that was never written is neither 0 nor 1.
+        wrong = np.asarray(~are_equal(got.view(np.uint8) if got.dtype == bool else got, expected))
+        if accepted is not None and wrong.any():
+            wrong &= ~accepted()
+        if not wrong.any():
+            return []
+        if wrong.size > _MOST_DIAGNOSED:
+            at = int(np.argmax(wrong))
+            index = [int(i) for i in np.unravel_index(at, wrong.shape)]
+            return [
+                Finding(
+                    "values",
+                    f"{name}: {np.count_nonzero(wrong)} of {wrong.size} elements are wrong\n"
+                    f"  first at {index}: got {got.flat[at]}, expected {expected.flat[at]}",
+                    name,
+                )
+            ]
+        ratios = np.where(wrong, np.abs(got.astype(float) - expected.astype(float)) + 2, 0)
+        ratios, nothing = np.nan_to_num(ratios, nan=np.inf), np.zeros(got.shape)
+        mismatch = Mismatch(name, got, widened(expected), ratios, nothing, unwritten(name))
+        ties = self._ties(name, got)
+        finding = _finding(mismatch)
+        if ties and ties.exact[wrong].all():
+            finding = finding._replace(detail=finding.detail + _TIED)
+        return [finding]
+
+    def _other_integers(self, name: str, got: Array, accepted: Accepted | None) -> Array:
+        mask = accepted() if accepted else np.zeros(got.shape, bool)
+        ties = self._ties(name, got)
+        if ties is None or (mask | (bits(got) == bits(self.baseline(name)))).all():
+            return mask
+        return np.asarray(mask | ties.rounded_otherwise())
+
+    def _ties(self, name: str, got: Array) -> Ties | None:
+        """None where float32 rounding has no say in an integer output, or has had it."""
+        problem = self.problem
+        dtypes = {tensor.dtype for tensor in problem.call.inputs.values()} - INTEGERS
+        applies = dtypes - {"float64", "complex128"} and name not in problem.stored
+        if not applies or name in problem.call.op.answer_axes:
+            return None
+        is_stepwise = self.tolerance(name).level != ONCE
+        return Ties(problem.oracle, name, got, narrow_type_among(dtypes) if is_stepwise else None)
+
+    def baseline(self, name: str) -> Array:
+        """The expected values, rounded to the output's dtype."""
+        problem, dtype = self.problem, self.problem.call.outputs[name].dtype
+        return narrowed(
+            problem.expected()[name] if self.is_exact(name) else self.bound(name).expected, dtype
+        )
+
+    def _score(
+        self, name: str, got: Array, accepted: Accepted | None, found: dict[str, Any]
+    ) -> list[Finding]:
+        criteria, names = self.criteria(name), self.scored(name)
+        if not names:
+            return []
+        baseline, is_integer = self.baseline(name), self.is_exact(name)
+        if accepted is not None:
+            outside = (
+                got != baseline
+                if is_integer
+                else self.bound(name).details(got, self._fit(name))[0] > 1
+            )
+            baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
+        scores = score(got, baseline, {*names, "DIFF3_2"})
+        if not is_integer and criteria_breached(name, criteria, scores):
+            baseline = self._with_float32_results(name, got, baseline)
+            scores = score(got, baseline, {*names, "DIFF3_2"})
+        if not np.isfinite(scores["DIFF3_2"]).all() or (
+            not is_integer and criteria_breached(name, criteria, scores)
+        ):
+            kept = ~self.bound(name).unscorable(got, self._fit(name))
+            scores = score(got[kept], baseline[kept], {*names, "DIFF3_2"})
+        found |= {n: scores[n][0] if len(scores[n]) == 1 else list(scores[n]) for n in names}
+        if not np.isfinite(scores["DIFF3_2"]).all():
+            if found.get("margin", 0) > 1:
+                return []
+            detail = f"{name}: its non-finite values are not the expected ones"
+            return [Finding("criteria", detail, name)]
+        return criteria_breached(name, criteria, scores)
+
+    def _with_float32_results(self, name: str, got: Array, baseline: Array) -> Array:
+        """A threshold of 0 was written against a float32 baseline, so that is right too."""
+        oracle, dtype = self.problem.oracle, name_of(got.dtype)
+        is_exact = any(c.threshold == 0 and c.name != "DIFF4" for c in self.criteria(name))
+        is_wide = dtype in ("float64", "complex128")
+        if not is_exact or is_wide or name in self.problem.stored or name not in oracle.single:
+            return baseline
+        return np.where(got == narrowed(oracle.single[name], dtype), got, baseline)
+
+    def _roundoff(self) -> float:
+        """The largest relative error of one operation, which the op's hooks may ask for."""
+        dtypes = {name: self.problem.call.outputs[name].dtype for name in self.problem.compared}
+        floats = {name: dtype for name, dtype in dtypes.items() if not self.is_exact(name)}
+        return max((self.tolerance(n).roundoff(dtype) for n, dtype in floats.items()), default=0.0)
+
+
+def _finding(mismatch: Mismatch) -> Finding:
+    return Finding(
+        "values",
+        mismatch.describe(),
+        mismatch.name,
+        patterns=mismatch.patterns(),
+        stray_nan=mismatch.stray_nan(),
+        heat_map=mismatch.heat_map(),
+    )
+
+
+def criteria_breached(
+    output: str, criteria: tuple[Criterion, ...], scores: dict[str, tuple[float, ...]]
+) -> list[Finding]:
+    findings = []
+    for criterion in criteria:
+        name = criterion.name
+        for value, threshold in zip(scores[name], criterion[1:], strict=False):
+            if breaches(name, value, threshold):
+                seen = f"{value:.6e}, over its threshold of {threshold:g}"
+                if name == "DIFF4":
+                    seen = f"{value:g}: every difference has the same sign"
+                findings.append(Finding("criteria", f"{output}: {name} is {seen}", output))
+    return findings

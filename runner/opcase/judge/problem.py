@@ -1,0 +1,128 @@
+"""What a kernel is asked to compute. Files, sweeps, searches and Python callers all make these."""
+
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from opcase.arrays.adapters import own_random_state
+from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.dtypes import Array, name_of
+from opcase.arrays.spec import TensorSpec, as_stored
+from opcase.errors import InvalidCall, Refusal
+from opcase.faults import IfValid
+from opcase.judge.measure.oracle import Oracle
+from opcase.native import float_state
+from opcase.ops.accuracy import Criterion
+from opcase.ops.call import Call
+from opcase.ops.reference import Tensors, exact_masks, run_reference
+from opcase.options import HOST
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A call with its values. It keeps what the reference gives, for every kernel and rerun."""
+
+    call: Call
+    inputs: Tensors
+    # Outputs that are known, and take the place of the reference's.
+    stored: Tensors = field(default_factory=dict)
+    # Limits on an output's whole-tensor scores, on top of the bound on each element.
+    criteria: Mapping[str, tuple[Criterion, ...]] = field(default_factory=dict)
+    # The outputs whose values do not matter.
+    ignored: Collection[str] = ()
+    # Where a PyTorch or JAX reference runs.
+    device: str = HOST
+    # For a random op: what the global generators start from when the reference runs.
+    seed: int = 0
+
+    @cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The call's, with the sizes that depend on the data."""
+        outputs = dict(self.call.outputs)
+        for name in outputs.keys() & self.call.op.open_outputs:
+            values = self.stored[name] if name in self.stored else self.oracle.expected[name]
+            outputs[name] = replace(outputs[name], shape=values.shape)
+        return outputs
+
+    @cached_property
+    def compared(self) -> list[str]:
+        """The outputs whose values are checked."""
+        return [name for name, t in self.outputs.items() if t.size and name not in self.ignored]
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        # With no reference back to this problem, its tensors are freed as soon as it is dropped.
+        reference = partial(_reference, self.call, self.inputs, self.device, self.seed)
+        op, dtypes = self.call.op, (name_of(values.dtype) for values in self.inputs.values())
+        is_exact = op.is_exact_in_float32(dtypes)
+        return Oracle(reference, self.call.params, self.inputs, op.is_as_written, is_exact)
+
+    def expected(self) -> dict[str, Array]:
+        return {
+            name: self.stored[name] if name in self.stored else self.oracle.expected[name]
+            for name in self.compared
+        }
+
+    @cached_property
+    def is_valid(self) -> bool:
+        """Whether the reference takes these inputs. For a problem that no case asks for."""
+        with IfValid():
+            return self.oracle.expected is not None
+        return False
+
+    def with_inputs(self, inputs: Tensors) -> "Problem":
+        """The same call on other values, to which the stored outputs do not apply."""
+        return replace(self, inputs=inputs, stored={})
+
+    def with_stored(self, stored: Tensors) -> "Problem":
+        """It shares this problem's runs of the reference."""
+        other = replace(self, stored=stored)
+        vars(other)["oracle"] = self.oracle
+        return other
+
+    def with_moved_inputs(self, moved: Tensors) -> "Problem":
+        """The same call on values near its own, of which the op's exact ones stay as they are."""
+        return self.with_inputs(_pinned(self.call, self.inputs, moved))
+
+    def reseeded(self, number: int) -> "Problem":
+        """For a random op: the same call, with a seed that is so much larger."""
+        inputs, call, name = dict(self.inputs), self.call, self.call.op.random
+        if isinstance(name, str) and name in inputs:
+            values = inputs[name] = inputs[name].copy()
+            values.reshape(-1)[:1] += np.array(number).astype(values.dtype)
+        elif isinstance(name, str) and name in call.params:
+            call = replace(call, params=call.params | {name: call.params[name] + number})
+        return replace(self, call=call, inputs=inputs, stored={}, seed=number)
+
+
+def _pinned(call: Call, own: Tensors, moved: Tensors) -> dict[str, Array]:
+    pinned = dict(moved)
+    for name, mask in exact_masks(call.op, call.spec).items():
+        pinned[name] = np.where(mask, own[name].astype(moved[name].dtype), moved[name])
+    return pinned
+
+
+def _reference(
+    call: Call,
+    own_inputs: Tensors,
+    device: str,
+    seed: int,
+    params: Mapping[str, Any],
+    inputs: dict[str, Array],
+    how: Arithmetic,
+) -> dict[str, Array]:
+    if call.op.exact:
+        inputs = _pinned(call, own_inputs, inputs)
+        params = {n: call.params[n] if n in call.op.exact else x for n, x in params.items()}
+    try:
+        with own_random_state(seed) if call.op.random else nullcontext():
+            outputs = run_reference(call.op, call.spec, params, inputs, how._replace(device=device))
+    except Refusal as refusal:
+        raise InvalidCall(call.op.name, refusal) from None
+    finally:
+        float_state.reset()  # the reference may have loaded a library that changes it
+    return {name: as_stored(call.outputs[name], values) for name, values in outputs.items()}

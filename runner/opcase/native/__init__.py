@@ -1,0 +1,1 @@
+"""Building and loading C code, and the processor's floating-point modes."""

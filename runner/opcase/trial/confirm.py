@@ -1,0 +1,93 @@
+"""Calling a kernel on fresh data, to confirm that its error is systematic before failing it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from opcase.arrays.dtypes import DTYPES, is_whole, narrowed, widened
+from opcase.arrays.rng import Rng
+from opcase.arrays.spec import as_stored
+from opcase.findings import Stage, failure
+from opcase.judge.checker import Checker
+from opcase.judge.drift import Errors, can_drift, find_drift
+from opcase.judge.problem import Problem
+from opcase.judge.variations import Variations
+from opcase.ops.reference import Tensors
+
+CONFIRMING = Stage("drift", "on a call with other data, to confirm a drift")
+# Each input shrinks as a whole by up to this share, which gives even a long sum other low bits,
+# and each element by up to half as much again, so that alike values part. Shrinking cannot
+# overflow, and keeps a domain such as [0, 1].
+_SHRINKAGE = 2.0**-4
+# An input of 8 bits has to shrink by more, to change at all.
+_SHRINKAGE_OF_CODES = 0.4
+_MOST_CALLS = 15
+
+# Gives the kernel's outputs for a problem, or None if it rejects the data.
+CallAgain = Callable[[Problem], Tensors | None]
+
+
+def check_drift(
+    checker: Checker, outputs: Tensors, call_again: CallAgain | None, variations: Variations
+) -> dict[str, float]:
+    """For outputs that are within their bounds. A drift that cannot be confirmed only warns.
+
+    Returns each narrow output's mean error away from zero, in units of the last place.
+    """
+    problem, means = checker.problem, dict[str, float]()
+    if not (checker.standard.checks("drift") and checker.standard.checks("bound")):
+        return means
+    fresh_call = cache(partial(_fresh_call, checker, call_again, variations))
+
+    def fresh_errors(name: str) -> Iterator[Errors]:
+        for number in range(_MOST_CALLS):
+            if found := fresh_call(number):
+                yield _errors(*found, name)
+
+    for name in problem.compared:
+        if checker.is_exact(name) or not can_drift(checker.bound(name)):
+            continue
+        errors = _errors(checker, outputs, name)
+        if errors.count:
+            means[name] = round(float(errors.means[0]), 2) + 0.0  # never -0.0
+        drift = find_drift(errors, fresh_errors(name))
+        if drift and drift.calls > 1 and variations.are_other_values_owed():
+            raise failure("drift", f"{name}: {drift.describe()}", tensor=name, kind=drift.direction)
+        if drift:
+            checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
+    return means
+
+
+def _errors(checker: Checker, outputs: Tensors, name: str) -> Errors:
+    return Errors(checker.bound(name), outputs[name], checker.accepted(name, outputs))
+
+
+def _fresh_call(
+    checker: Checker, call_again: CallAgain | None, variations: Variations, number: int
+) -> tuple[Checker, Tensors] | None:
+    """None if the reference or the kernel rejects the data."""
+    if call_again is None:
+        return None
+    problem = _fresh_problem(variations, number)
+    if problem is None or not problem.is_valid:
+        return None
+    outputs = call_again(problem)
+    return None if outputs is None else (checker.for_problem(problem), outputs)
+
+
+def _fresh_problem(variations: Variations, number: int) -> Problem | None:
+    """Values like the problem's own, which may have been written out and so cannot be drawn."""
+    problem, floats = variations.problem, variations.movable_inputs()
+    call, inputs = problem.call, dict(problem.inputs)
+    if not floats:
+        return variations.other_data() if problem.inputs and number == 0 else None
+    # Whole numbers beside other data are likely to be counts, indices or a mask.
+    for name in [name for name in floats if not is_whole(inputs[name])] or floats:
+        rng, tensor = Rng("drift", name, number), call.inputs[name]
+        most = _SHRINKAGE if DTYPES[tensor.dtype].bits > 8 else _SHRINKAGE_OF_CODES
+        factors = 1 - rng.uniform(0, most, ()) - rng.uniform(0, most / 2, tensor.shape)
+        scaled = np.asarray(widened(inputs[name]) * factors)
+        inputs[name] = as_stored(tensor, narrowed(scaled, tensor.dtype))
+    inputs |= {name: inputs[same] for name, same in call.shared_inputs.items()}
+    return problem.with_moved_inputs(inputs)
