@@ -60,7 +60,8 @@ def attention_backward(bug, q, k, v, mask, kv_lengths, dy, *, is_causal, scale, 
     return tuple(x.astype(q.dtype) for x in (dq, dk, dv))
 
 
-register("sound_attention", attention, attention_backward)
+# A weight of zero does not stop a NaN in the padding of v.
+register("sound_attention", attention, attention_backward, nan_safe=False)
 register("attention_causal_off_by_one", attention)
 register("attention_groups_interleaved", attention)
 register("attention_lengths_read_as_int32", attention)

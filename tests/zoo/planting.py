@@ -12,7 +12,7 @@ def wide(x):
     return x.astype(np.float32) if x.dtype.itemsize == 2 else x
 
 
-def register(backend, *kernels):
+def register(backend, *kernels, **declaration):
     """Each function is named after its op, and takes the backend's name as its bug."""
     for kernel in kernels:
-        opcase.kernel(kernel.__name__, backend)(partial(kernel, backend))
+        opcase.kernel(kernel.__name__, backend, **declaration)(partial(kernel, backend))

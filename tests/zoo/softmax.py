@@ -64,7 +64,9 @@ def cross_entropy_backward(bug, logits, target, weight, dloss, *, reduction, ign
     return (gradient * factors[:, None]).astype(logits.dtype)
 
 
-register("sound_softmax", softmax, softmax_backward, cross_entropy, cross_entropy_backward)
+register("sound_softmax", softmax, softmax_backward, cross_entropy)
+# A factor of zero does not stop a NaN in an ignored row.
+register("sound_softmax", cross_entropy_backward, nan_safe=False)
 register("softmax_no_max_shift", softmax)
 register("softmax_max_from_zero", softmax)
 register("softmax_max_from_sentinel", softmax)

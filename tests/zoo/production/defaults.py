@@ -17,7 +17,7 @@ EXPECTED = {
     ),
     "trusts_first_pointer": ('op_name: "abs"', "with only y misaligned"),
     "reads_a_vector_too_far": ('op_name: "sqrt"', "end at a protected page"),
-    "plans_by_volume": ('op_name: "row_sums"', "after a call with x of shape [7, 15]"),
+    "plans_by_volume": ('op_name: "row_sums"', "on a call with x of shape [7, 5]"),
     "keeps_last_gain": ('op_name: "channel_gain"', "gain=1.0"),
     "keeps_first_layout": ('op_name: "channel_gain"', "x in NHWC"),
     "reads_bytes_as_signed": ('op_name: "brightness"', "pixels from 0 to 255"),

@@ -5,14 +5,18 @@ then values. Sizes and choices repeat until neither gains anything or the time i
 that is kept has failed with the original's cause.
 """
 
+import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from opcase import schema
 from opcase.case.plan import Plan
-from opcase.case.recipe import Recipe, with_styled_strides
+from opcase.case.recipe import Recipe, recipe_of, with_styled_strides
 from opcase.case.writer import MOST_INLINE
 from opcase.commands.search import steps
 from opcase.commands.search.indices import Indices
@@ -21,12 +25,14 @@ from opcase.faults import IfValid
 from opcase.findings import Blame, blame_for_error
 from opcase.generate.case_variations import CaseVariations
 from opcase.generate.problems import problem_with
-from opcase.ops.reference import Tensors
-from opcase.ops.registry import REFERENCE
+from opcase.ops.registry import REFERENCE, registry
 from opcase.options import Options
 from opcase.records import Result, Test
 from opcase.session.tasks.weak import reasons_of
 from opcase.trial.reruns.history import HISTORY
+
+# More than a test makes, since it may have started from another of them.
+_MOST_NEIGHBOURS = 24
 
 
 class OutOfTime(Exception):
@@ -129,7 +135,7 @@ class Shrinker:
     def shrink(self) -> None:
         if (styled := with_styled_strides(self.best, self.plan)) is not self.best:
             self._keep_first_filled([styled])
-        self._start_with_the_failing_data()
+        self._start_with_the_failing_call()
         for every_step in (False, True):
             while self._gains_in_a_round(every_step):
                 pass
@@ -146,25 +152,33 @@ class Shrinker:
             pass
         return len(self.history) > kept
 
-    def _start_with_the_failing_data(self) -> None:
-        """Where only the rerun's data fails, that data becomes the case's own."""
-        for inputs in self._inputs_of_rerun(rerun_of(self._failure)):
-            other = self.best.fixing(self.plan, inputs)
-            result = self._run(other.test(self.plan, self._failure.backend))
+    def _start_with_the_failing_call(self) -> None:
+        """Where only a rerun's call fails, that call becomes the case's own."""
+        for other in self._calls_of_rerun(rerun_of(self._failure)):
+            if other.plan is None:
+                continue
+            result = self._run(other.test(other.plan, self._failure.backend))
             if fails_alike(result, self._failure) and not rerun_of(result):
                 self.history.append(other)
-                self._failure = result
+                self._failure, self._indices = result, Indices(other, self._options)
                 return
 
-    def _inputs_of_rerun(self, rerun: str) -> Iterator[Tensors]:
-        if rerun not in ("fresh-data", "whole-range"):
+    def _calls_of_rerun(self, rerun: str) -> Iterator[Recipe]:
+        if rerun not in ("fresh-data", "whole-range", HISTORY):
             return
-        problem = problem_with(self.plan, self.best.inputs(self.plan, self._options), self._options)
-        variations = CaseVariations(self.plan, problem, self._options)
+        best, plan = self.best, self.plan
+        problem = problem_with(plan, best.inputs(plan, self._options), self._options)
+        variations = CaseVariations(plan, problem, self._options)
         if rerun == "whole-range":
-            yield from (other.inputs for other, _ in variations.whole_ranges(with_wide=True))
-        elif other := variations.other_data():
-            yield other.inputs
+            for other, _ in variations.whole_ranges(with_wide=True):
+                yield best.fixing(plan, other.inputs)
+        elif rerun == "fresh-data" and (fresh := variations.other_data()):
+            yield best.fixing(plan, fresh.inputs)
+        elif rerun == HISTORY and (kernel := registry.kernel(plan.op.name, self._failure.backend)):
+            for neighbour in itertools.islice(variations.neighbours(kernel, 0), _MOST_NEIGHBOURS):
+                call, inputs = cast(Plan, neighbour.problem.call), neighbour.problem.inputs
+                recipe = recipe_of(call, inputs, best.verdict or schema.node_class()(), False)
+                yield replace(recipe, criteria=best.criteria)
 
     def simplify_values(self) -> None:
         if self.plan.fault:
