@@ -16,7 +16,7 @@ COMPLEX32 = np.dtype([("real", np.float16), ("imag", np.float16)])
 # So many elements fit the processor's cache.
 BLOCK = 1 << 15
 # A wider copy of a larger integer tensor would not fit in memory.
-_MOST_WIDENED_INTEGERS = 1 << 28
+MOST_WIDENED_INTEGERS = 1 << 28
 # DLPack's codes, which also tell the kinds of type apart.
 _INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
 
@@ -47,7 +47,7 @@ class DType(NamedTuple):
 
     def widened_bytes(self, count: int) -> int:
         """What `widened` makes of that many elements."""
-        if self.name == "bool" or (self.name in INTEGERS and count > _MOST_WIDENED_INTEGERS):
+        if self.name == "bool" or (self.name in INTEGERS and count > MOST_WIDENED_INTEGERS):
             return self.bytes_for(count)
         return count * (16 if self.name in PARTS else 8)
 
@@ -126,7 +126,7 @@ def widened(array: Array, *, single: bool = False) -> Array:
     """A fresh copy in the types a reference takes: float64 or float32, their complex, int64."""
     name = name_of(array.dtype)
     if name in INTEGERS:
-        is_kept = name == "bool" or array.itemsize == 8 or array.size > _MOST_WIDENED_INTEGERS
+        is_kept = name == "bool" or array.itemsize == 8 or array.size > MOST_WIDENED_INTEGERS
         return array.astype(array.dtype if is_kept else np.int64, order="C")
     if name not in PARTS:
         return array.astype(np.float32 if single else np.float64, order="C")
@@ -196,10 +196,3 @@ def sampling_step(size: int, count: int) -> int:
 def blocks(size: int, length: int = BLOCK) -> Iterator[slice]:
     """Stretches of a flat array that fit the cache, so that it needs no large temporaries."""
     return (slice(start, start + length) for start in range(0, size, length))
-
-
-def are_same_special(first: Array, second: Array) -> Array:
-    """Where both are NaN, or the same infinity."""
-    if first.dtype.kind == "c":  # which part is NaN and which infinite depends on the algorithm
-        return np.asarray(~np.isfinite(first) & ~np.isfinite(second))
-    return np.asarray(np.isnan(first) & np.isnan(second) | np.isinf(first) & (first == second))

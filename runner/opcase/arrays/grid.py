@@ -3,17 +3,16 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-import numpy as np
-
-from opcase.arrays.dtypes import Array, float_limits
+from opcase.arrays.dtypes import float_limits
+from opcase.arrays.neutral import Placed, float_bits, from_float_bits, is_complex, namespace
 
 # The bits of a float64 that hold its power of two.
-_EXPONENT = np.uint64(0x7FF << 52)
+_EXPONENT = 0x7FF << 52
 _WIDEST = 2.0**1023
 
 
 class Grid(NamedTuple):
-    """A float type, as far as rounding goes. Its methods take and give float64."""
+    """A float type, as far as rounding goes. Its methods take and give float64 of any library."""
 
     # The largest relative error of rounding to the nearest value.
     roundoff: float
@@ -24,28 +23,32 @@ class Grid(NamedTuple):
     def of(cls, dtype: str) -> "Grid":
         return cls(*float_limits(dtype))
 
-    def spacing(self, values: Array) -> Array:
+    def spacing(self, values: Placed) -> Placed:
         """One unit in the last place (ulp) of each value."""
-        powers = (np.asarray(values, np.float64).view(np.uint64) & _EXPONENT).view(np.float64)
+        powers = from_float_bits(float_bits(values) & _EXPONENT)
         # An infinity or a NaN gets a finite spacing, and so stays as it is when it is rounded.
-        return np.asarray(np.clip(powers * (2 * self.roundoff), self.tiniest, _WIDEST))
+        return namespace(values).clip(powers * (2 * self.roundoff), self.tiniest, _WIDEST)
 
-    def nearest(self, values: Array) -> Array:
+    def nearest(self, values: Placed) -> Placed:
         """Rounds to even, as if the type had no largest value."""
+        xp = namespace(values)
+        if is_complex(values):
+            return self.nearest(xp.real(values)) + 1j * self.nearest(xp.imag(values))
         spacing = self.spacing(values)
-        return np.asarray(np.rint(values / spacing) * spacing)
+        return xp.round(values / spacing) * spacing
 
-    def reach(self, codes: Array, targets: Array, *, truncating: bool = False) -> Array:
+    def reach(self, codes: Placed, targets: Placed, *, truncating: bool = False) -> Placed:
         """How far from each code, toward its target, a value may lie and still round to it."""
-        if codes.dtype.kind == "c":
-            real = self.reach(codes.real, targets.real, truncating=truncating)
-            imaginary = self.reach(codes.imag, targets.imag, truncating=truncating)
-            return np.asarray(np.hypot(real, imaginary))
-        is_outward = np.abs(targets) > np.abs(codes)
+        xp = namespace(codes)
+        if is_complex(codes):
+            real = self.reach(xp.real(codes), xp.real(targets), truncating=truncating)
+            imaginary = self.reach(xp.imag(codes), xp.imag(targets), truncating=truncating)
+            return xp.hypot(real, imaginary)
+        is_outward = xp.abs(targets) > xp.abs(codes)
         # Below a power of two the values are twice as close as above it.
         inward = self.spacing(codes * (1 - self.roundoff / 2)) / 2
         outward = self.spacing(codes) * (1.0 if truncating else 0.5)
-        return np.where(is_outward, outward, inward)
+        return xp.where(is_outward, outward, inward)
 
 
 def narrow_type_among(dtypes: Collection[str]) -> Grid | None:

@@ -110,7 +110,7 @@ class _Inputs:
 
     def _from_logical(self, name: str, values: Array) -> Array:
         shaped = values.reshape(self._logical_shape(name))
-        return to_stated_order(self.plan.op, self.plan.spec, name, shaped)
+        return np.asarray(to_stated_order(self.plan.op, self.plan.spec, name, shaped))
 
     def _random(
         self, name: str, spec: TensorSpec, stated: TensorDraft, seed: int | None, count: int

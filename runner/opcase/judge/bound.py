@@ -1,9 +1,8 @@
-"""Whether each element of a float output is within the error that it may have.
+"""Whether the errors of a float output are those of honest rounding.
 
-The allowance is a sum of terms (terms.py) whose facts come from running the reference on altered
-inputs (evidence.py). Most right kernels are well inside it, so the facts are gathered in stages,
-each of which can only widen the bound, and judging stops at the first stage that passes. A pass
-often costs one run of the reference, and only a near miss costs them all.
+Each element's error is divided by its standard error (allowance.py). The largest of those ratios
+and their root mean square must both be small. Most right kernels are well inside, so the runs that
+measure the standard errors are made a few at a time, until the output passes or no more could help.
 
 An output of 16 bits is held to one of three levels of rounding:
 
@@ -15,69 +14,68 @@ An output of 8 bits or fewer is always the rounding of some value within the bou
 arithmetic behind it, and the levels apply to that arithmetic.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opcase.arrays.dtypes import Array, blocks, widened
-from opcase.judge import terms
-from opcase.judge.measure import fan_in
-from opcase.judge.measure.evidence import (
-    BROAD,
-    CHEAP,
-    DEEP,
-    FULL,
-    GLANCE,
-    LARGEST_ROUNDING,
-    STAGES,
-    SURVEY,
-    TIPPED,
-    Evidence,
-    Stage,
-)
+from opcase.arrays import neutral
+from opcase.arrays.dtypes import Array
+from opcase.arrays.neutral import Placed, namespace, to_host
+from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Allowance, Effort
+from opcase.judge.measure import own_runs
+from opcase.judge.measure.lossy import loses_precision
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.overflow import Overflow
 from opcase.judge.standard import Tolerance
 from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
 
-# A narrower pass is worth a cheap stage more, to report a truer margin.
-_COMFORTABLE = 0.6
-_MOST_REFINED = 1 << 20
-_LEAST_MISS = float(np.nextafter(1, 2))
-# The last stage only repeats the probes, which cannot explain many errors that are this far out.
-_HOPELESS_MARGIN = 16
-_HOPELESS_COUNT = 16
-# Among many elements, a few get little room by chance. More runs can give them this much more.
-_UNLUCKY_MARGIN = 3
-# A few elements may all be unlucky, so they share the room of this many.
-_FEWEST_SCATTERED = 16
-# In a larger case, only the cheap stages are spent on showing that a kernel rounds once.
-_MOST_GRADED = 1 << 16
-# A larger case is surveyed before it is given every stage, if the output has enough for statistics.
-_MOST_UNSURVEYED = 1 << 20
-_FEWEST_SURVEYED = 1 << 12
-# Against one run with rounded steps, the median error of a kernel that passes is under half this.
-_HOPELESS_MEDIAN = 4
+# The limits in standard errors, on the worst element and on the root mean square. The first is far
+# out because a standard error from four runs is itself unsure, and an output has millions.
+MOST_WORST = 12
+_MOST_RMS = 1.5
+# Where few roundings decide a whole output, as in a loss or one row of a norm, the root mean square
+# is chance too. Its limit grows by this many times its spread. Witness: one_rounded_row_sum.
+_CHANCES = 3
+# That spread, for a single normal error.
+_CHANCE_OF_ONE = 0.75
+_RUNS, _MOST_RUNS = 4, 16
+_FEW_PAIRS, _MOST_PAIRS = 2, 8
+# If a sixteenth of the elements are this many standard errors out, more runs cannot help.
+_FAR_OUT = 100
+_LEAST_MISS = math.nextafter(1, 2)
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
 Accepted = Callable[[], Array]
 
 
 class Fit(NamedTuple):
-    """How an output fits the bound."""
+    """How an output fits the bound, at one level and with one effort."""
 
-    # The worst error as a share of what is allowed. Above 1 is a failure.
-    margin: float
-    # The level and the stage at which that was measured.
-    level: str
-    stage: Stage
-    # For an output that was refused the level stepwise: its errors over those of that level.
-    scatter: float = 0.0
+    level: str = ONCE
+    effort: Effort = Effort()
+    # In standard errors: the worst element, the root mean square, and the limit on that.
+    worst: float = 0.0
+    rms: float = 0.0
+    most_rms: float = _MOST_RMS
+    is_far_out: bool = False
 
+    @property
+    def margin(self) -> float:
+        """The share of the nearer limit that is used. Above 1 is a failure."""
+        return max(self.worst / MOST_WORST, self.rms / self.most_rms)
 
-# For the scores of an output whose bound is switched off.
-UNFITTED = Fit(0.0, FUSED, GLANCE)
+    @property
+    def passes(self) -> bool:
+        return self.margin <= 1
+
+    @property
+    def is_near_miss(self) -> bool:
+        """Whether the root mean square passes, or might if its limit were better known."""
+        chance = (self.most_rms / _MOST_RMS - 1) / _CHANCES
+        return self.rms <= _MOST_RMS * (1.15 + 16 * chance) and not self.is_far_out
 
 
 class Bound:
@@ -86,202 +84,233 @@ class Bound:
     def __init__(
         self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
     ) -> None:
-        self.evidence = evidence = Evidence(oracle, name, dtype, tolerance, stored)
-        self.expected, self._flat = evidence.expected, evidence.flat
-        self._oracle, self._declared, self._grid = oracle, tolerance, evidence.grid
-        self._overflow = Overflow(oracle, name, evidence.part, self._flat, evidence.is_stored)
+        self.allowance = allowance = Allowance(oracle, name, dtype, tolerance, stored)
+        self._oracle, self._declared, self._grid = oracle, tolerance, allowance.grid
+        self._sizes, self._flat = allowance.sizes, allowance.sizes.flat
+        self.overflow = Overflow(oracle, name, allowance.part, allowance.is_stored)
         # Whether the output is narrower than float32, so that its own rounding matters.
-        self.has_levels = self._grid.roundoff > terms.FLOAT32 and not tolerance.is_plain
+        self.has_levels = allowance.is_narrow and not tolerance.is_plain
 
-    def fit(self, got: Array, accepted: Accepted | None = None, loosest: str = "") -> Fit:
-        """How an output fits the loosest level that is declared, or else `loosest`."""
-        flat, level = got.reshape(-1), loosest or self._declared.level
-        if self._declared.is_plain or self.evidence.narrow is None:
-            level = ONCE
-        with np.errstate(all="ignore"):
-            fit = self._staged_fit(flat, level, accepted)
-            if fit.margin > 1 and level == STEPWISE and fit.stage is not SURVEY:
-                fit = self._stepwise_fit(flat, fit, accepted)
-        if fit.margin <= 1:
+    @cached_property
+    def expected(self) -> Array:
+        """On the host."""
+        return to_host(self._flat).reshape(self._sizes.shape)
+
+    def fit(self, got: Placed, accepted: Accepted | None = None, loosest: str = "") -> Fit:
+        """The first fit that passes, or else the best, up to the level that is declared."""
+        flat = self._flattened(got)
+        best = self._compare(flat, ONCE, Effort(), accepted)
+        if best.passes or self._declared.is_plain:
+            return best
+        fits: list[Fit] = []
+        for level in self._levels(flat, loosest or self._declared.level, fits):
+            fits.append(self._fit_at(flat, level, accepted))
+            if fits[-1].passes:
+                break
+        return min(fits, key=lambda fit: (not fit.passes, fit.rms / fit.most_rms))
+
+    def _levels(self, flat: Placed, loosest: str, failed: list[Fit]) -> Iterator[str]:
+        """Those at which the output may pass, the likeliest first."""
+        allowance, oracle = self.allowance, self._oracle
+        if allowance.is_narrow:
+            level = loosest if allowance.narrow else ONCE
+            yield level
+            if level == STEPWISE and failed[0].rms < 2 * failed[0].most_rms:
+                yield FUSED
+            return
+        may_be_narrow = allowance.narrow and loosest != ONCE and not self.is_stored_narrow(flat)
+        yield NARROW_PRODUCTS if may_be_narrow else ONCE
+        if loosest == STEPWISE and self._has_narrow_steps(failed[0]):
+            yield STEPWISE
+        if oracle.reduced_products:
+            yield REDUCED_PRODUCTS
+
+    def _has_narrow_steps(self, failed: Fit) -> bool:
+        """Whether the reference itself rounds to 16 bits on the way to a wide output."""
+        oracle, name = self._oracle, self.allowance.name
+        if not oracle.narrow_inputs or failed.is_far_out or not oracle.in_own_dtypes:
+            return False
+        own = self._compare(self._flattened(oracle.in_own_dtypes[name]), ONCE, Effort(), None)
+        return not own.passes and name in own_runs.narrow_steps(oracle)
+
+    def is_stored_narrow(self, flat: Placed) -> bool:
+        """Whether a wide output has only values that the 16-bit type holds, and should not."""
+        if self.allowance.is_narrow or (grid := self.allowance.narrow) is None:
+            return False
+        got, expected = (neutral.as_floats(neutral.sample(x, 1024)) for x in (flat, self._flat))
+        is_owed = (grid.nearest(expected) != expected) & np.isfinite(expected) & (got != 0)
+        return np.unique(got[is_owed]).size > 1 and bool((grid.nearest(got) == got)[is_owed].all())
+
+    def _fit_at(
+        self, flat: Placed, level: str, accepted: Accepted | None, is_quick: bool = False
+    ) -> Fit:
+        """Adds one kind of evidence after another, until the output passes."""
+        oracle = self._oracle
+        # Only every second run reaches what cannot be traced.
+        fit = self._compare(flat, level, Effort(runs=1), accepted)
+
+        def passes_with(**more: Any) -> bool:
+            nonlocal fit
+            if not fit.passes and (effort := fit.effort._replace(**more)) != fit.effort:
+                fit = self._compare(flat, level, effort, accepted)
+                if (
+                    fit.passes
+                    and effort.own
+                    and not self._may_count_own_errors(flat, fit, accepted)
+                ):
+                    fit = self._compare(flat, level, effort._replace(own=False), accepted)
+            return fit.passes
+
+        def passes_sampled_with(**more: Any) -> bool:
+            runs = max(fit.effort.runs, 2 if oracle.notes.is_opaque else 1)
+            return passes_with(**more, runs=runs) or (
+                not fit.is_far_out and passes_with(runs=_RUNS)
+            )
+
+        if passes_sampled_with() or passes_sampled_with(own=True) or passes_sampled_with(sums=True):
             return fit
-        return fit._replace(margin=float(self.details(got, fit, accepted)[0].max()))
-
-    def _staged_fit(self, flat: Array, loosest: str, accepted: Accepted | None) -> Fit:
-        """The first stage that passes, or else the last that was worth its runs."""
-        level = ONCE if loosest == ONCE else FUSED
-        for stage in (GLANCE,) if self._declared.is_plain else STAGES:
-            fit = Fit(self._margin(flat, level, stage, accepted, stop_above=1), level, stage)
-            is_refined = stage in CHEAP[:-1] and flat.size <= _MOST_REFINED
-            if fit.margin <= (_COMFORTABLE if is_refined and not self._by_code(level) else 1):
-                break
-            if stage is BROAD and self._is_hopeless(flat, level, stage, accepted):
-                break
-            if stage is CHEAP[-1] and self._fails_survey(flat, loosest, accepted):
-                return Fit(fit.margin, level, SURVEY)
+        if is_quick or (loses_precision(oracle) and passes_sampled_with(is_lossy=True)):
+            return fit
+        if fit.is_near_miss and passes_with(runs=_MOST_RUNS):
+            return fit
+        if oracle.notes.has_thresholds and not passes_with(pairs=_FEW_PAIRS):
+            found = self.allowance.measured(level, fit.effort).jumps
+            if fit.is_near_miss or neutral.largest(found) > 0:
+                passes_with(pairs=_MOST_PAIRS)
         return fit
 
-    def _fails_survey(self, flat: Array, level: str, accepted: Accepted | None) -> bool:
-        """Whether a large output is so far out that a hundred more runs could not help it."""
-        if self._oracle.elements <= _MOST_UNSURVEYED or flat.size < _FEWEST_SURVEYED:
-            return False
-        if self.evidence.name not in fan_in.rough_growth(self._oracle):
-            return False
-        if self._margin(flat, ONCE if level == ONCE else FUSED, SURVEY, accepted, 1) <= 1:
-            return False
-        ratios = self._ratios(flat, level, SURVEY, slice(0, None), accepted)
-        has_stray_nan = (np.isnan(widened(flat)) & (ratios > 1)).any()
-        if has_stray_nan or np.mean(ratios > _HOPELESS_MARGIN) >= 1 / _HOPELESS_COUNT:
+    def _may_count_own_errors(self, flat: Placed, fit: Fit, accepted: Accepted | None) -> bool:
+        """Not those of a run that overflows. That takes a run to see, so it is asked last."""
+        if self._compare(flat, fit.level, fit.effort._replace(own=False), accepted).rms < 3:
             return True
-        if level == STEPWISE:
-            ratios = self._usual_shares(flat, SURVEY, accepted)
-        return bool(ratios.size and np.median(ratios) > _HOPELESS_MEDIAN)
+        runs = self.allowance.counted_runs(fit.level)
+        return not any(own_runs.overflows(self._oracle, as_written) for as_written in runs)
 
-    def _stepwise_fit(self, flat: Array, fused: Fit, accepted: Accepted | None) -> Fit:
-        """Each element must be within its allowance, and the errors on the whole far inside it."""
-        for stage in (BROAD, FULL, TIPPED):
-            fit = Fit(self._margin(flat, STEPWISE, stage, accepted), STEPWISE, stage)
-            scatter = self._scatter(flat, stage, accepted)
-            if max(fit.margin, scatter) <= 1 or self._is_hopeless(flat, STEPWISE, stage, accepted):
-                break
-        if scatter > 1:
-            return fused._replace(scatter=scatter) if fit.margin <= 1 else fit
-        if 1 < fit.margin <= _UNLUCKY_MARGIN:
-            return Fit(self._margin(flat, STEPWISE, DEEP, accepted), STEPWISE, DEEP)
-        return fit
+    def tightest_level(self, got: Placed, fit: Fit, accepted: Accepted | None = None) -> str:
+        """The tightest level that a narrow output meets, given the fit with which it passed."""
+        flat = self._flattened(got)
+        for level in (ONCE, FUSED):
+            if level == fit.level or self._fit_at(flat, level, accepted, is_quick=True).passes:
+                return level
+        return fit.level
 
-    def _scatter(self, flat: Array, stage: Stage, accepted: Accepted | None) -> float:
-        """The root mean square of the errors, in units of what rounding each step explains.
-
-        The level stepwise allows a single element several times that. A whole output that uses
-        such room has another cause: a narrower intermediate type, or a cheaper formula.
-        """
-        shares = self._usual_shares(flat, stage, accepted)
-        return float(np.sqrt(np.sum(shares**2) / max(shares.size, _FEWEST_SCATTERED)))
-
-    def _usual_shares(self, flat: Array, stage: Stage, accepted: Accepted | None) -> Array:
-        whole = slice(0, None)
-        allowed = self.allowed(STEPWISE, stage, whole)
-        errors = self._ratios(flat, STEPWISE, stage, whole, accepted) * allowed
-        facts = self.evidence.facts(stage, stepwise=True).at(whole, np.abs(self._flat))
-        shares: Array = errors / terms.total(terms.USUAL_STEPWISE, facts)
-        return np.asarray(shares[np.isfinite(shares)])
-
-    def _is_hopeless(
-        self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
-    ) -> bool:
-        parts = self._blocks(flat, level, stage, accepted)
-        far_out = sum(np.count_nonzero(ratios > _HOPELESS_MARGIN) for ratios in parts)
-        return bool(far_out >= max(_HOPELESS_COUNT, flat.size / _HOPELESS_COUNT))
-
-    def tightest_level(self, got: Array, fit: Fit, accepted: Accepted | None = None) -> str:
-        """The tightest level that an output meets, given the fit with which it passed."""
-        if fit.level != FUSED:
-            return fit.level
-        flat = got.reshape(-1)
-        with np.errstate(all="ignore"):
-            for stage in STAGES[1:-1] if self._oracle.elements <= _MOST_GRADED else CHEAP[1:]:
-                if self._margin(flat, ONCE, stage, accepted, stop_above=1) <= 1:
-                    return ONCE
-                if self._is_hopeless(flat, ONCE, stage, accepted):
-                    break
-        return FUSED
-
-    def looser_level(self, got: Array, accepted: Accepted | None = None) -> str | None:
+    def looser_level(self, got: Placed, accepted: Accepted | None = None) -> str | None:
         """For an output that misses the level that it is pinned to: one that it meets."""
         if not self.has_levels or self._declared.level == STEPWISE:
             return None
         fit = self.fit(got, accepted, STEPWISE)
-        return fit.level if fit.margin <= 1 else None
+        return self.tightest_level(got, fit, accepted) if fit.passes else None
+
+    def allowed(self, fit: Fit, where: slice | Placed, deviations: float = MOST_WORST) -> Placed:
+        """The largest error that some elements of the flat output may have."""
+        if self._declared.is_plain:
+            sizes = namespace(self._flat).abs(self._flat[where])
+            return (self._declared.rtol or 0.0) * sizes + max(self._declared.atol or 0.0, 5e-324)
+        with np.errstate(all="ignore"):
+            standard, besides = self.allowance.at(fit.level, fit.effort, where)
+            return deviations * standard + besides
 
     def details(
-        self, got: Array, fit: Fit, accepted: Accepted | None = None
+        self, got: Placed, fit: Fit, accepted: Accepted | None = None
     ) -> tuple[Array, Array]:
-        """Each element's share of its allowance, and the largest error that would have passed."""
-        flat, whole = got.reshape(-1), slice(0, None)
-        with np.errstate(all="ignore"):
-            ratios = self._ratios(flat, fit.level, fit.stage, whole, accepted)
-            allowed = self.allowed(fit.level, fit.stage, whole)
-            if self._by_code(fit.level):
-                # A miss is told as a share of all that is allowed, the last rounding included.
-                reach = np.nan_to_num(self._last_rounding(widened(flat), whole))
-                is_miss = (ratios > 1) & np.isfinite(ratios)
-                told = np.maximum((ratios * allowed + reach) / (allowed + reach), _LEAST_MISS)
-                ratios, allowed = np.where(is_miss, told, ratios), allowed + reach
-        return ratios.reshape(got.shape), allowed.reshape(got.shape)
+        """On the host: each element's share of its allowance, and that allowance.
 
-    def unscorable(self, got: Array, fit: Fit) -> Array:
+        Where only the root mean square fails, the elements that stand out in it are over theirs.
+        """
+        flat, whole = self._flattened(got), slice(0, None)
+        is_scattered = fit.worst <= MOST_WORST and not fit.passes
+        limit = min(4, 0.9 * fit.worst) if is_scattered else MOST_WORST
+        with np.errstate(all="ignore"):
+            is_over = to_host(self._ratios(flat, fit, whole, accepted)) / limit
+            values = neutral.as_floats(flat)
+            errors = to_host(namespace(values).abs(values - self._flat))
+            allowed = to_host(self.allowed(fit, whole, limit))
+            if self._by_code(fit.level):
+                allowed = allowed + np.nan_to_num(to_host(self._last_rounding(values, whole)))
+            is_miss = (is_over > 1) & np.isfinite(is_over)
+            shares = np.where(is_miss, np.fmax(errors / allowed, _LEAST_MISS), is_over)
+        return shares.reshape(self._sizes.shape), allowed.reshape(self._sizes.shape)
+
+    def unscorable(self, got: Placed, fit: Fit) -> Array:
         """Where a right value may be far from the expected one: at an overflow, or at a jump."""
         with np.errstate(all="ignore"):
-            values, sizes = widened(got).reshape(-1), np.abs(self._flat)
-            mask = np.isfinite(values) & np.isfinite(sizes) & (sizes > self._grid.largest)
-            odd = np.flatnonzero(~np.isfinite(values - self._flat))
-            allowed = self.allowed(fit.level, fit.stage, odd)
-            mask[odd] = self._overflow.excuses(values[odd], odd, allowed)
-            if fit.stage.formula_runs:
-                facts = self.evidence.facts(fit.stage)
-                room = terms.jump(facts) + terms.unseen_cancellation(facts)
-                has_jump = room > np.min(room) + LARGEST_ROUNDING * self.evidence.peak
-                mask |= has_jump & (self.details(got, fit)[0].reshape(-1) <= 1)
-        return np.asarray(mask.reshape(got.shape))
+            values, expected = (
+                neutral.as_floats(to_host(got)).reshape(-1),
+                self.expected.reshape(-1),
+            )
+            mask = np.isfinite(values) & np.isfinite(expected)
+            mask &= np.abs(expected) > self._grid.largest
+            odd = np.flatnonzero(~np.isfinite(values - expected))
+            allowed = to_host(self.allowed(fit, neutral.like(odd, self._flat)))
+            mask[odd] = self.overflow.excuses(values[odd], expected[odd], odd, allowed)
+        if (found := self.allowance.measured(fit.level, fit.effort).jumps) is not None:
+            mask |= (to_host(found) > 0) & (self.details(got, fit)[0].reshape(-1) <= 1)
+        return np.asarray(mask.reshape(self._sizes.shape))
 
-    def allowed(self, level: str, stage: Stage, where: slice | Array) -> Array:
-        """The sum of the terms, for some elements of the flat output."""
-        sizes, declared = np.abs(self._flat[where]), self._declared
-        if declared.is_plain:
-            return np.asarray((declared.rtol or 0.0) * sizes + max(declared.atol or 0.0, 5e-324))
-        facts = self.evidence.facts(stage, stepwise=level == STEPWISE).at(where, sizes)
-        allowed = terms.total(terms.TERMS[level], facts)
-        if self.evidence.is_stored and self.evidence.part == "float64" and self.evidence.is_float32:
-            allowed += terms.FLOAT32 * sizes
-        return allowed
+    def _flattened(self, got: Placed) -> Placed:
+        return neutral.like(got, self._flat).reshape(-1)
+
+    def _compare(self, flat: Placed, level: str, effort: Effort, accepted: Accepted | None) -> Fit:
+        xp, fit = namespace(self._flat), Fit(level, effort)
+        worst, squares, far_out = 0.0, 0.0, 0
+        with np.errstate(all="ignore"):
+            for block in neutral.blocks(self._flat):
+                ratios = self._ratios(flat, fit, block, accepted)
+                if (most := neutral.largest(ratios)) > MOST_WORST:
+                    far_out += int(xp.count_nonzero(ratios > _FAR_OUT))
+                    ratios = xp.clip(ratios, None, MOST_WORST)
+                worst, squares = max(worst, most), squares + float(ratios @ ratios)
+        if self._declared.is_plain or not squares:
+            return fit._replace(worst=worst)
+        # The zeros of a sparse output would water down the errors of the rest.
+        count = max(self._sizes.nonzero, squares / MOST_WORST**2, neutral.size(flat) / 16, 1)
+        rms, chance = math.sqrt(squares / count), 0.0
+        if effort.runs >= _RUNS:
+            of_few = _CHANCE_OF_ONE / math.sqrt(self._sizes.distinct)
+            chance = max(self.allowance.measured(level, effort).chance, of_few)
+        is_far_out = far_out >= max(16, count / 16)
+        return Fit(level, effort, worst, rms, _MOST_RMS * (1 + _CHANCES * chance), is_far_out)
 
     def _by_code(self, level: str) -> bool:
-        return self.has_levels and (level == ONCE or self.evidence.is_code)
+        return self.has_levels and (level == ONCE or self.allowance.is_code)
 
-    def _last_rounding(self, got: Array, where: slice) -> Array:
+    def _last_rounding(self, got: Placed, where: slice) -> Placed:
         """How far from `got` the value that was rounded to it may have been."""
         expected = self._flat[where]
         reach = self._grid.reach(got, expected, truncating=bool(self._declared.truncates))
-        if self.evidence.is_stored:
-            reach += self._grid.reach(expected, got)
-        return reach
+        return reach + self._grid.reach(expected, got) if self.allowance.is_stored else reach
 
-    def _margin(
-        self,
-        flat: Array,
-        level: str,
-        stage: Stage,
-        accepted: Accepted | None,
-        stop_above: float = np.inf,
-    ) -> float:
-        worst = 0.0
-        for ratios in self._blocks(flat, level, stage, accepted):
-            worst = max(worst, float(ratios.max()))
-            if worst > stop_above:
-                break
-        return worst
-
-    def _blocks(
-        self, flat: Array, level: str, stage: Stage, accepted: Accepted | None
-    ) -> Iterator[Array]:
-        return (self._ratios(flat, level, stage, block, accepted) for block in blocks(flat.size))
-
-    def _ratios(
-        self, flat: Array, level: str, stage: Stage, block: slice, accepted: Accepted | None
-    ) -> Array:
-        """Each element's error as a share of its allowance; 0 where it is excused."""
-        got, allowed = widened(flat[block]), self.allowed(level, stage, block)
-        ratios: Array = np.abs(got - self._flat[block])
-        if self._by_code(level):
-            ratios = np.maximum(ratios - self._last_rounding(got, block), 0)
-        ratios /= allowed
-        if ratios.max(initial=0) <= 1:
+    def _ratios(self, flat: Placed, fit: Fit, block: slice, accepted: Accepted | None) -> Placed:
+        """Each element's error in standard errors; 0 where it is excused."""
+        got, expected = neutral.as_floats(flat[block]), self._flat[block]
+        xp = namespace(expected)
+        errors = xp.abs(got - expected)
+        if self._declared.is_plain:
+            ratios = errors / self.allowed(fit, block) * MOST_WORST
+        else:
+            deviations, besides = self.allowance.at(fit.level, fit.effort, block)
+            if self._by_code(fit.level):
+                besides = besides + self._last_rounding(got, block)
+            if not isinstance(besides, float):
+                errors = xp.clip(errors - besides, 0.0, None)
+            ratios = errors / deviations
+        if neutral.largest(ratios) <= _MOST_RMS:
             return ratios
         if accepted is not None:
-            ratios[accepted().reshape(-1)[block]] = 0
-        too_large = ~(np.abs(self._flat[block]) + allowed <= self._grid.largest)
-        odd = np.flatnonzero(~np.isfinite(ratios) | too_large & (ratios > 1))
-        if odd.size:
-            excused = self._overflow.excuses(got[odd], odd + block.start, allowed[odd])
-            ratios[odd] = np.where(excused, 0, np.fmin(ratios[odd], np.inf))
+            ratios = xp.where(neutral.like(accepted().reshape(-1)[block], ratios), 0.0, ratios)
+        is_odd = ~xp.isfinite(ratios) | (xp.abs(expected) > self._grid.largest / 2)
+        return self._excused(ratios, is_odd, got, fit, block) if xp.any(is_odd) else ratios
+
+    def _excused(
+        self, ratios: Placed, is_odd: Placed, got: Placed, fit: Fit, block: slice
+    ) -> Placed:
+        """The ratios, with the rules for NaN, infinities and the largest values applied."""
+        xp, expected = namespace(ratios), self._flat[block]
+        is_same = neutral.are_same_special(got, expected)
+        ratios = xp.where(is_same, 0.0, xp.where(xp.isnan(ratios), math.inf, ratios))
+        (odd,) = xp.nonzero(is_odd & (ratios > 1))
+        if neutral.size(odd):
+            index = odd + block.start
+            found = (to_host(x) for x in (got[odd], expected[odd], index, self.allowed(fit, index)))
+            ratios[odd[neutral.like(self.overflow.excuses(*found), odd)]] = 0.0
         return ratios

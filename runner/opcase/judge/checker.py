@@ -1,6 +1,7 @@
 """Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -11,10 +12,12 @@ from opcase.arrays.dtypes import INTEGERS, Array, are_equal, bits, name_of, narr
 from opcase.arrays.grid import narrow_type_among
 from opcase.findings import Failure, Finding
 from opcase.judge import doubts
+from opcase.judge.allowance import REDUCED_PRODUCTS
 from opcase.judge.answers.forms import Answers, has_many_forms
+from opcase.judge.answers.free_order import with_other_ties
 from opcase.judge.answers.hooks import OpHooks
 from opcase.judge.answers.ties import Ties
-from opcase.judge.bound import UNFITTED, Accepted, Bound, Fit
+from opcase.judge.bound import MOST_WORST, Accepted, Bound, Fit
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.problem import Problem
 from opcase.judge.scores import breaches, score
@@ -36,6 +39,7 @@ _AT_A_JUMP = (
     "each lies exactly where the reference jumps, as a ReLU's gradient does at 0, "
     "and the kernel takes the other side"
 )
+_STORED_NARROW = "all its values fit in 16 bits: was it stored in 16 bits on the way?"
 _TIED = (
     "\n  each is an exact tie that the reference breaks the other way; "
     "if both ways are right, say so with the op's `accept`"
@@ -115,6 +119,22 @@ class Checker:
         """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
         if self.problem.call.op.random:  # one call shows no distribution; see sampling.py
             return
+        try:
+            self._judge(outputs, unwritten, scores)
+        except Failure as error:
+            if error.finding.cause != "values" or not self._passes_with_other_ties(outputs, scores):
+                raise
+
+    def _passes_with_other_ties(self, outputs: Tensors, scores: Scores | None) -> bool:
+        may_round = all(self.tolerance(name).level != ONCE for name in self.problem.compared)
+        for other in with_other_ties(self.problem, outputs, may_round):
+            with suppress(Failure):
+                self.for_problem(other).judge(outputs, scores=scores)
+                self._fits.clear()
+                return True
+        return False
+
+    def _judge(self, outputs: Tensors, unwritten: Unwritten, scores: Scores | None) -> None:
         outputs = self.settled(outputs)
         findings: list[Finding] = []
         # A wrong choice comes first, as it explains what follows from it.
@@ -195,15 +215,18 @@ class Checker:
         fit = self._fits[name] = bound.fit(got, accepted)
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
-        if fit.margin <= 1:
+        if fit.passes:
+            self._say_what_passed(name, bound, fit)
             return []
         ratios, allowed = bound.details(got, fit, accepted)
-        finding = _finding(Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name)))
+        scatter = fit.rms if fit.worst <= MOST_WORST else 0.0
+        mismatch = Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name), scatter)
+        finding = _finding(mismatch)
         if is_lossy and doubts.is_within_lossy_error(bound, got, ratios > 1):
             return [finding._replace(cause="reference", detail=f"{_LOSSY}\n{finding.detail}")]
         lines = [finding.detail]
-        if fit.scatter:
-            lines.append(f"the errors are {fit.scatter:.2f} times what rounding each step explains")
+        if bound.is_stored_narrow(got):
+            lines.append(_STORED_NARROW)
         if doubts.are_at_jumps(bound, got, ratios > 1):
             lines.append(_AT_A_JUMP)
         if looser := bound.looser_level(got, accepted):
@@ -211,9 +234,22 @@ class Checker:
             lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')
         return [finding._replace(detail="\n  ".join(lines))]
 
+    def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
+        if fit.level == REDUCED_PRODUCTS:
+            types = " or ".join(sorted(set(self.problem.oracle.reduced_products.values())))
+            self.warn(
+                f"{name} has the accuracy of {types.replace('tf32', 'TF32')}, which passes only "
+                "because this process's settings give that to the reference's products too"
+            )
+        if bound.overflow.has_unjudged:
+            self.warn(
+                f"the reference overflows on the way to some elements of {name}, even in float64, "
+                "so any finite value passes there"
+            )
+
     def _fit(self, name: str) -> Fit:
         """With the bound switched off, nothing has been fitted."""
-        return self._fits.get(name, UNFITTED)
+        return self._fits.get(name, Fit())
 
     def _exact(
         self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten

@@ -25,12 +25,17 @@ class Mismatch:
     allowed: Array
     # What an element that was never written holds.
     unwritten: Array | None
+    # If no element is wrong by itself: the root mean square of the errors, over that of rounding.
+    scatter: float = 0.0
 
     def describe(self) -> str:
         wrong = self.ratios > 1
         first = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
         worst = np.unravel_index(int(np.argmax(self.ratios)), wrong.shape)
-        lines = [f"{self.name}: {np.count_nonzero(wrong)} of {wrong.size} elements are wrong"]
+        count = f"{np.count_nonzero(wrong)} of {wrong.size} elements"
+        lines = [f"{self.name}: {count} are wrong"]
+        if self.scatter:
+            lines[0] += f", and the errors are {self.scatter:.3g} times what rounding explains"
         for label, index in (("first", first), ("worst", worst)):
             got, expected = (
                 self._shown(self.got[index]),
@@ -139,7 +144,8 @@ def _narrow_accuracy(got: Array, expected: Array, dtype: str) -> Iterator[str]:
     for narrow in ("float32", "float16", "bfloat16"):
         rounding = float_limits(narrow)[0]
         if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
-            yield f"{narrow} accuracy; if that is meant, {_declaration(dtype, narrow)}"
+            named = "TF32 or float16" if (dtype, narrow) == ("float32", "float16") else narrow
+            yield f"{named} accuracy; if that is meant, {_declaration(dtype, narrow)}"
 
 
 def _declaration(dtype: str, narrow: str) -> str:

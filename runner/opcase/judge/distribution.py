@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, Array, float_limits, widened
-from opcase.judge.measure.oracle import Tensors
+from opcase.ops.reference import Tensors
 from opcase.judge.standard import Tolerance
 
 # Of a larger output, the two ends are looked at: enough to see a pattern, and a tail.

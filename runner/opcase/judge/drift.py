@@ -20,14 +20,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opcase.arrays.disturbance import Disturbance
-from opcase.arrays.dtypes import Array, sampling_step, spread_sample, widened
+from opcase.arrays.dtypes import Array, sampling_step
 from opcase.arrays.grid import Grid
-from opcase.judge.bound import Accepted, Bound
-from opcase.judge.measure.disturbances import CONSTANT_FORMS, RoundedConstants, Roundings
-from opcase.judge.measure.evidence import BROAD
-from opcase.judge.measure.oracle import Tensors, as_wide
-from opcase.judge.measure.probes import disturbed
+from opcase.arrays.neutral import as_floats, is_complex, like, sample, size, to_host
+from opcase.judge.allowance import Effort
+from opcase.judge.bound import Accepted, Bound, Fit
+from opcase.judge.measure.noise import CONSTANT_FORMS
+from opcase.judge.measure.oracle import Arrays
+from opcase.judge.measure.rounded import run_rounded
 from opcase.ops.accuracy import ONCE
 
 # Right kernels that round their intermediates stay under 0.13 ulp, and truncation gives 0.5.
@@ -88,20 +88,21 @@ class Errors:
     """The signed errors of the larger half of one call's output."""
 
     def __init__(self, bound: Bound, got: Array, accepted: Accepted | None = None) -> None:
-        self.bound, flat = bound, bound.evidence.flat
-        self._grid = grid = _grid_of(bound)
+        self.bound, flat = bound, bound.allowance.sizes.flat
+        self._grid = grid = bound.allowance.grid
         with np.errstate(all="ignore"):
-            index = np.arange(0, flat.size, sampling_step(flat.size, _MOST))
-            sizes, values = np.abs(flat[index]), widened(spread_sample(got, _MOST))
+            index = np.arange(0, size(flat), sampling_step(size(flat), _MOST))
+            expected, values = sample(flat, _MOST), as_floats(sample(got, _MOST))
+            sizes = np.abs(expected)
             usable = (sizes > grid.tiniest) & (sizes < grid.largest) & np.isfinite(values)
             if usable.any():
                 usable &= sizes >= np.median(sizes[usable])
             # Measured from the rounded value, a correctly rounded output has no error at all.
-            errors = (values - grid.nearest(flat[index])) / grid.spacing(flat[index])
+            errors = (values - grid.nearest(expected)) / grid.spacing(expected)
         if accepted is not None and (far := usable & (np.abs(errors) > _CLIP)).any():
             usable &= ~(far & accepted().reshape(-1)[index])
         self.index, self.count = index[usable], np.count_nonzero(usable)
-        self._expected = flat[self.index]
+        self._expected = expected[usable]
         self._ulp = grid.spacing(self._expected)
         self._sizes = np.abs(errors[usable])
         self._errors = np.clip(errors[usable], -_CLIP, _CLIP)
@@ -140,7 +141,8 @@ class Errors:
 
     def wide_allowance(self) -> float:
         """What the kernel's wide arithmetic and its declarations allow, in ulp."""
-        allowed = self.bound.allowed(ONCE, BROAD, self.index)
+        fit, flat = Fit(ONCE, Effort(runs=4, own=True, sums=True)), self.bound.allowance.sizes.flat
+        allowed = to_host(self.bound.allowed(fit, like(self.index, flat)))
         return float(np.mean(np.minimum(allowed / self._ulp, _CLIP)))
 
     @property
@@ -151,23 +153,19 @@ class Errors:
     @property
     def intermediates(self) -> Grid | None:
         """The narrow type to which the kernel may round on the way, if any."""
-        evidence = self.bound.evidence
-        return None if evidence.declared.level == ONCE else evidence.narrow
+        allowance = self.bound.allowance
+        return None if allowance.declared.level == ONCE else allowance.narrow
 
-    def means_under(self, disturbance: Disturbance) -> Array:
-        """The drift of the reference itself, when it is disturbed.
+    def means_of(self, outputs: Arrays) -> Array:
+        """The drift of the reference itself, in another run.
 
         It is the larger of those before and after the last rounding, which differ where the type
         holds the expected values exactly.
         """
-        return self.means_of(disturbed(self.bound.evidence.oracle, disturbance))
-
-    def means_of(self, outputs: Tensors) -> Array:
-        evidence = self.bound.evidence
-        if evidence.name not in outputs:
+        if (run := outputs.get(self.bound.allowance.name)) is None:
             return np.zeros(2)
         with np.errstate(all="ignore"):
-            values = as_wide(outputs[evidence.name]).reshape(-1)[self.index]
+            values = as_floats(to_host(run.reshape(-1)[like(self.index, run)]))
             rounded = self._grid.nearest(values) - self._grid.nearest(self._expected)
             before, after = (
                 self._means(np.clip(np.nan_to_num(errors / self._ulp), -_CLIP, _CLIP))
@@ -176,17 +174,10 @@ class Errors:
         return np.where(np.abs(before) > np.abs(after), before, after)
 
 
-def _grid_of(bound: Bound) -> Grid:
-    """A wide output that comes from narrow steps is measured in their units."""
-    evidence = bound.evidence
-    return evidence.narrow if evidence.narrow and not bound.has_levels else evidence.grid
-
-
 def can_drift(bound: Bound) -> bool:
     """Stored values have a drift of their own, and a complex value has no sign."""
-    evidence = bound.evidence
-    is_narrow = bound.has_levels or (evidence.narrow and not evidence.declared.is_plain)
-    return bool(is_narrow) and not evidence.is_stored and bound.expected.dtype.kind != "c"
+    allowance = bound.allowance
+    return bound.has_levels and not allowance.is_stored and not is_complex(allowance.sizes.flat)
 
 
 def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
@@ -195,7 +186,7 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
         return None
     # Everything is measured in the direction in which the first call drifts.
     signs, limits = np.sign(first.means), np.full(2, first.limit)
-    if first.bound.evidence.declared.truncates:
+    if first.bound.allowance.declared.truncates:
         limits += _TRUNCATED * np.maximum(signs * first.toward_zero, 0)
     calls = [first]
 
@@ -241,7 +232,8 @@ def _constants_allowance(calls: list[Errors], signs: Array) -> Array:
     """The most that the reference drifts this way, with its constants rounded in some form."""
     if (grid := calls[0].intermediates) is None:
         return np.zeros(2)
-    drifts = [signs * calls[0].means_under(RoundedConstants(form, grid)) for form in CONSTANT_FORMS]
+    runs = (run_rounded(calls[0].bound.allowance.oracle, grid, form) for form in CONSTANT_FORMS[1:])
+    drifts = [signs * calls[0].means_of(run) for run in runs]
     return np.asarray(np.max(drifts, axis=0, initial=0))
 
 
@@ -249,8 +241,11 @@ def _steps_allowance(calls: list[Errors], signs: Array) -> Array:
     """How far it drifts this way with its steps rounded, apart from what is chance."""
     if (grid := calls[0].intermediates) is None:
         return np.zeros(2)
-    modelled = [signs * call.means_under(Roundings(0, grid)) for call in calls]
-    own = [signs * call.means_of(call.bound.evidence.oracle.as_written) for call in calls]
+    modelled, own = [], []
+    for call in calls:
+        oracle = call.bound.allowance.oracle
+        modelled.append(signs * call.means_of(run_rounded(oracle, grid, with_steps=True)))
+        own.append(signs * call.means_of(oracle.in_own_dtypes))
     if calls[0].distinct < _FEWEST:  # a kernel's steps may as well round the other way
         return np.asarray(np.max(np.mean(np.abs([modelled, own]), axis=1), axis=0))
     sure = (np.mean(each, axis=0) - _SUSPECT * _standard_error(each) for each in (modelled, own))

@@ -19,12 +19,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, PACKED, Array, are_equal, name_of, narrowed, widened
+from opcase.arrays.neutral import to_host
 from opcase.arrays.rng import Rng
-from opcase.judge.bound import Bound
-from opcase.judge.measure.evidence import BROAD
+from opcase.judge.allowance import Effort
+from opcase.judge.bound import Bound, Fit
+from opcase.judge.measure.oracle import on_host
 from opcase.judge.problem import Problem
 from opcase.judge.standard import Tolerance
-from opcase.ops.accuracy import STEPWISE
+from opcase.ops.accuracy import ONCE, STEPWISE
 from opcase.ops.reference import Tensors
 
 # Far beyond what any input holds, with room for a few products of it in float64.
@@ -126,11 +128,11 @@ class _Meaning:
         oracle = self._limit.oracle
         signs = np.sign(oracle.expected[name][infinite])
         for run in range(_SCALED_RUNS):
-            inputs = oracle.copies()
+            inputs = on_host(oracle.copies())
             for each in oracle.floats:
                 powers = Rng("signs", each, run).uniform(-1, 1, inputs[each].shape)
                 inputs[each] *= _MOST_SCALE**powers
-            scaled = oracle.run(inputs).get(name)
+            scaled = on_host(oracle.run(inputs)).get(name)
             if scaled is not None and (signs * scaled[infinite] < -math.sqrt(_HUGE)).any():
                 return True
         return False
@@ -141,8 +143,10 @@ class _Meaning:
         for problem in self._ordinary:
             if among.any():
                 bound = Bound(problem.oracle, name, dtype, Tolerance(), None)
-                allowed = bound.allowed(STEPWISE, BROAD, slice(0, None))
-                among = among & (np.abs(bound.evidence.flat) <= allowed).reshape(among.shape)
+                level = STEPWISE if bound.has_levels and bound.allowance.narrow else ONCE
+                fit = Fit(level, Effort(runs=4, own=True, sums=True))
+                allowed = to_host(bound.allowed(fit, slice(0, None))).reshape(among.shape)
+                among = among & (np.abs(bound.expected) <= allowed)
         return among
 
     def _ignores_an_infinity(self) -> bool:
@@ -151,9 +155,9 @@ class _Meaning:
         for name, mask in self._unlisted.items():
             places = np.flatnonzero(mask)
             for at in np.unique(places[np.linspace(0, places.size - 1, _MOST_TRIED, dtype=int)]):
-                inputs = oracle.copies()
+                inputs = on_host(oracle.copies())
                 inputs[name].reshape(-1)[at] = np.nan
-                outputs = oracle.run(inputs)
+                outputs = on_host(oracle.run(inputs))
                 if outputs and all(
                     are_equal(x, oracle.expected[n]).all() for n, x in outputs.items()
                 ):

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from opcase.arrays.adapters import own_random_state
+from opcase.arrays.adapters import adapter_for, own_random_state
 from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.disturbance import Disturbance, TieBreak
 from opcase.arrays.dtypes import Array, name_of
-from opcase.arrays.spec import TensorSpec, as_stored
+from opcase.arrays.neutral import Placed, like, to_host
+from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
-from opcase.judge.measure.oracle import Oracle
+from opcase.judge.measure.oracle import Arrays, Oracle
 from opcase.native import float_state
 from opcase.ops.accuracy import Criterion
 from opcase.ops.call import Call
-from opcase.ops.reference import Tensors, exact_masks, run_reference
+from opcase.ops.reference import Tensors, exact_masks, run_in_place
 from opcase.options import HOST
 
 
@@ -38,14 +40,16 @@ class Problem:
     device: str = HOST
     # For a random op: what the global generators start from when the reference runs.
     seed: int = 0
+    # How the reference's sorts order equal values, where they promise no order.
+    tie_break: TieBreak | None = None
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
         """The call's, with the sizes that depend on the data."""
         outputs = dict(self.call.outputs)
         for name in outputs.keys() & self.call.op.open_outputs:
-            values = self.stored[name] if name in self.stored else self.oracle.expected[name]
-            outputs[name] = replace(outputs[name], shape=values.shape)
+            values = self.stored[name] if name in self.stored else self.oracle.exact[name]
+            outputs[name] = replace(outputs[name], shape=tuple(values.shape))
         return outputs
 
     @cached_property
@@ -56,10 +60,18 @@ class Problem:
     @cached_property
     def oracle(self) -> Oracle:
         # With no reference back to this problem, its tensors are freed as soon as it is dropped.
-        reference = partial(_reference, self.call, self.inputs, self.device, self.seed)
+        reference = partial(
+            _reference, self.call, self.inputs, self.device, self.seed, self.tie_break
+        )
         op, dtypes = self.call.op, (name_of(values.dtype) for values in self.inputs.values())
         is_exact = op.is_exact_in_float32(dtypes)
-        return Oracle(reference, self.call.params, self.inputs, op.is_as_written, is_exact)
+        place = partial(adapter_for(op.framework).placed, device=self.device)
+        return Oracle(reference, self.call.params, self.inputs, place, op.is_as_written, is_exact)
+
+    def run_reference(self) -> None:
+        """Raises if it refuses the inputs. It is not run where all that counts is stored."""
+        if any(name not in self.stored for name in self.compared):
+            _ = self.oracle.exact
 
     def expected(self) -> dict[str, Array]:
         return {
@@ -71,7 +83,7 @@ class Problem:
     def is_valid(self) -> bool:
         """Whether the reference takes these inputs. For a problem that no case asks for."""
         with IfValid():
-            return self.oracle.expected is not None
+            return self.oracle.exact is not None
         return False
 
     def with_inputs(self, inputs: Tensors) -> "Problem":
@@ -99,10 +111,11 @@ class Problem:
         return replace(self, call=call, inputs=inputs, stored={}, seed=number)
 
 
-def _pinned(call: Call, own: Tensors, moved: Tensors) -> dict[str, Array]:
+def _pinned(call: Call, own: Tensors, moved: Mapping[str, Placed]) -> Arrays:
     pinned = dict(moved)
     for name, mask in exact_masks(call.op, call.spec).items():
-        pinned[name] = np.where(mask, own[name].astype(moved[name].dtype), moved[name])
+        values = to_host(moved[name])
+        pinned[name] = like(np.where(mask, own[name].astype(values.dtype), values), moved[name])
     return pinned
 
 
@@ -111,18 +124,26 @@ def _reference(
     own_inputs: Tensors,
     device: str,
     seed: int,
+    tie_break: TieBreak | None,
     params: Mapping[str, Any],
-    inputs: dict[str, Array],
+    inputs: Arrays,
     how: Arithmetic,
-) -> dict[str, Array]:
+) -> Arrays:
+    how = replace(how, device=device, tie_break=tie_break)
+    if tie_break and not how.disturbance:  # which has to know where the values come from
+        narrow = [name for name, values in own_inputs.items() if values.itemsize <= 2]
+        how = replace(how, disturbance=Disturbance(), narrow_inputs=narrow)
     if call.op.exact:
         inputs = _pinned(call, own_inputs, inputs)
         params = {n: call.params[n] if n in call.op.exact else x for n, x in params.items()}
     try:
         with own_random_state(seed) if call.op.random else nullcontext():
-            outputs = run_reference(call.op, call.spec, params, inputs, how._replace(device=device))
+            outputs = run_in_place(call.op, call.spec, params, inputs, how)
     except Refusal as refusal:
         raise InvalidCall(call.op.name, refusal) from None
     finally:
         float_state.reset()  # the reference may have loaded a library that changes it
-    return {name: as_stored(call.outputs[name], values) for name, values in outputs.items()}
+    for name, values in outputs.items():
+        if overlaps(call.outputs[name]):
+            outputs[name] = like(as_stored(call.outputs[name], to_host(values)), values)
+    return outputs

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from opcase.arrays.dtypes import BLOCK, PARTS, Array, are_same_special, blocks, name_of, numpy_dtype
+from opcase.arrays.dtypes import BLOCK, PARTS, Array, blocks, name_of, numpy_dtype
+from opcase.arrays.neutral import are_same_special
 
 IGNORED = -1.0
 _EPSILON = 1e-9

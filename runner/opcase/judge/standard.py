@@ -18,6 +18,8 @@ class Standard:
     accuracy: Accuracy = field(default_factory=Accuracy)
     # Whether to report DIFF1 to DIFF3 even where they are no criteria.
     all_scores: bool = False
+    # Whether to find the tightest level of rounding that a narrow output meets, which takes runs.
+    reports_levels: bool = True
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

@@ -1,13 +1,15 @@
 """Calling an op's reference and hooks, which see tensors in the signature's axis order."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opcase.arrays.adapters import adapter_for
+from opcase.arrays.adapters import adapter_for, framework_of
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.dtypes import Array, widened
+from opcase.arrays.neutral import Placed, is_on_host, namespace, to_host
 from opcase.arrays.spec import Spec, logical_axes, stated_axes
 from opcase.errors import DeclarationError
 from opcase.findings import runs_op_code
@@ -16,21 +18,19 @@ from opcase.ops.op import Op
 # The tensors of a call that are present, by name, with their dims as the case lists them.
 Tensors = Mapping[str, Array]
 
-_PLAIN = Arithmetic()
 
-
-def to_signature_order(op: Op, spec: Spec, name: str, array: Array) -> Array:
+def to_signature_order(op: Op, spec: Spec, name: str, array: Placed) -> Placed:
     tensor = spec[name]
     if tensor is None or name not in op.layouts:
         return array
-    return array.transpose(logical_axes(tensor.layout, array.ndim))
+    return namespace(array).permute_dims(array, logical_axes(tensor.layout, array.ndim))
 
 
-def to_stated_order(op: Op, spec: Spec, name: str, array: Array) -> Array:
+def to_stated_order(op: Op, spec: Spec, name: str, array: Placed) -> Placed:
     tensor = spec[name]
     if tensor is None or name not in op.layouts:
         return array
-    return array.transpose(stated_axes(tensor.layout, array.ndim))
+    return namespace(array).permute_dims(array, stated_axes(tensor.layout, array.ndim))
 
 
 def hook_tensors(op: Op, spec: Spec, tensors: Tensors, names: Any) -> dict[str, Array | None]:
@@ -47,7 +47,7 @@ def hook_array(op: Op, spec: Spec, name: str, values: Any, what: str) -> Array:
     assert tensor is not None
     shape = tensor.logical_shape if name in op.layouts else tensor.shape
     try:
-        return to_stated_order(op, spec, name, np.broadcast_to(values, shape))
+        return np.asarray(to_stated_order(op, spec, name, np.broadcast_to(values, shape)))
     except ValueError:
         raise DeclarationError(
             f"`{what}` gives shape {list(np.shape(values))} for {name}, "
@@ -88,13 +88,21 @@ def _named_items(name: str, items: list[str], values: Any) -> dict[str, Any]:
     return dict(zip(items, values, strict=True))
 
 
-@runs_op_code
 def run_reference(
-    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors, how: Arithmetic = _PLAIN
+    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Tensors
 ) -> dict[str, Array]:
-    """The reference's outputs. It may overwrite `inputs`, so pass copies.
+    """The reference's outputs, on the host. It may overwrite `inputs`, so pass copies."""
+    outputs = run_in_place(op, spec, params, inputs, Arithmetic())
+    return {name: to_host(values) for name, values in outputs.items()}
 
-    Among them may be the op's `choices`, which are outputs that the reference is to take as given.
+
+@runs_op_code
+def run_in_place(
+    op: Op, spec: Spec, params: Mapping[str, Any], inputs: Mapping[str, Placed], how: Arithmetic
+) -> dict[str, Placed]:
+    """The same, with the outputs left where the reference computes.
+
+    Among the inputs may be the op's `choices`, outputs that the reference is to take as given.
     """
     keywords = {name: spec if name == "spec" else params[name] for name in op.keywords}
 
@@ -108,23 +116,29 @@ def run_reference(
 
     ordered = {name: to_signature_order(op, spec, name, x) for name, x in inputs.items()}
     if op.is_as_written:
-        how = how._replace(dtypes={tensor.dtype for tensor in spec.values() if tensor})
-    named = adapter_for(op.framework).run(compute, ordered, how)
-    return {name: _checked(op, spec, name, value) for name, value in named.items()}
+        given, made = (
+            {t.dtype for n in side if (t := spec[n])} for side in (op.inputs, op.outputs)
+        )
+        how = replace(how, input_dtypes=given, output_dtypes=made)
+    adapter = adapter_for(op.framework)
+    outputs = {n: _checked(op, spec, n, x) for n, x in adapter.run(compute, ordered, how).items()}
+    return {n: adapter.placed(x, how.device) if is_on_host(x) else x for n, x in outputs.items()}
 
 
-def _checked(op: Op, spec: Spec, name: str, value: Any) -> Array:
-    output, tensor = to_stated_order(op, spec, name, np.asarray(value)), spec[name]
+def _checked(op: Op, spec: Spec, name: str, value: Any) -> Placed:
+    is_tensor = op.framework == framework_of(value) == "torch"
+    output = to_stated_order(op, spec, name, value if is_tensor else np.asarray(value))
+    tensor = spec[name]
     assert tensor is not None
     wanted = tensor.shape
     if name in op.open_outputs:
-        wanted = op.outputs[name].with_open_sizes(wanted, output.shape)
-    if output.shape != wanted or value is None:
+        wanted = op.outputs[name].with_open_sizes(wanted, tuple(output.shape))
+    if tuple(output.shape) != wanted or value is None:
         found = "None" if value is None else f"shape {list(output.shape)}"
         raise DeclarationError(
             f"the reference gives {found} for {name}, whose shape is {list(wanted)}"
         )
-    if output.dtype.kind in "OSU":
+    if not is_tensor and output.dtype.kind in "OSU":
         raise DeclarationError(f"the reference gives {output.dtype} for {name}, not numbers")
     return output
 

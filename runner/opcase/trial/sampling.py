@@ -10,7 +10,7 @@ from opcase.arrays.dtypes import narrowed
 from opcase.findings import failure
 from opcase.judge.checker import Checker
 from opcase.judge.distribution import Model, Trait, Traits, chance_of_difference, glimpse
-from opcase.judge.measure.probes import FINE_STEP
+from opcase.judge.measure.oracle import on_host
 from opcase.ops.reference import Tensors
 
 # Gives the kernel's outputs for the seed of that number.
@@ -18,6 +18,8 @@ Draw = Callable[[int], Tensors]
 
 # The reference's seeds start here, so that it shares none with the kernel.
 _REFERENCE_SEEDS = 1 << 20
+# Far below the resolution of float32, and far above that of float64.
+_FINE_STEP = 2.0**-40
 _SLOPE_DRAWS = 16
 # A larger slope is a jump, as when a sampler's choice tips.
 _STEEPEST = 2.0**20
@@ -99,9 +101,13 @@ class Sampler:
         for number in range(self._calls):
             drawn = problem.reseeded(next(self._reference_seeds))
             draws.append({name: glimpse(values) for name, values in drawn.expected().items()})
-            moved = drawn.oracle.run_nearby(FINE_STEP, number) if number < _SLOPE_DRAWS else {}
+            moved = (
+                on_host(drawn.oracle.run_nearby(_FINE_STEP, number))
+                if number < _SLOPE_DRAWS
+                else {}
+            )
             for name in slopes.keys() & moved.keys():
-                slope = np.abs(glimpse(moved[name]) - draws[-1][name]) / FINE_STEP
+                slope = np.abs(glimpse(moved[name]) - draws[-1][name]) / _FINE_STEP
                 is_jump = slope > _STEEPEST * max(problem.oracle.largest_input, 1)
                 slopes[name] = np.maximum(slopes[name], np.where(is_jump, 0, slope))
         declared = {n: (problem.outputs[n].dtype, self._checker.tolerance(n)) for n in slopes}

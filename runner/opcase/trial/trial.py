@@ -87,7 +87,7 @@ class _Trial:
 
     def expect_outputs(self) -> None:
         problem, extras = self._problem, self._result.extras
-        problem.expected()  # an invalid problem fails as such, before the kernel sees it
+        problem.run_reference()  # an invalid problem fails as such, before the kernel sees it
         frame = self._caller.frame(problem.call)
         with own_random_state(seed=0) if problem.call.op.random else nullcontext():
             try:
@@ -109,7 +109,7 @@ class _Trial:
         is_whole = self._is_whole()
         if is_whole:
             checker.warn_of_loose_bounds()
-            if levels := checker.levels(first):
+            if rules.reports_levels and (levels := checker.levels(first)):
                 extras["rounding"] = levels
         if rules.checks("reruns"):
             if rules.checks(REPEAT.rerun):

@@ -57,7 +57,9 @@ class Comparison:
 
     def __init__(self, pair: Pair, request: Request) -> None:
         self.pair, self._example, self.request = pair, pair.example, request
-        self._rules = Rules(_UNCHECKED, device=pair.example.device, thorough=request.thorough)
+        self._rules = Rules(
+            _UNCHECKED, reports_levels=False, device=pair.example.device, thorough=request.thorough
+        )
         self.warnings: dict[str, None] = {}
         # The worst error so far, as a share of what is allowed.
         self.margin = 0.0

@@ -11,6 +11,7 @@ from opcase.api.agreement.structure import Place, in_words
 from opcase.arrays.adapters import framework_of
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.dtypes import DTYPES, INTEGERS, NAMES, Array, name_of, same_bits, widened
+from opcase.arrays.neutral import to_host
 from opcase.arrays.spec import TensorSpec
 from opcase.errors import UsageError, user_traceback
 from opcase.faults import IfValid
@@ -132,14 +133,14 @@ class _Run:
         self._watched: dict[Place, bool] = {}
         given = {n: x.copy() if as_written else widened(x) for n, x in example.values.items()}
         dtypes = [spec.dtype for spec in example.specs.values()]
-        how = Arithmetic(as_written, device=example.device, dtypes=dtypes)
+        how = Arithmetic(as_written, device=example.device, input_dtypes=dtypes)
         try:
             found = example.adapter.run(self._compute, given, how)
         except TypeError as error:
             if not self._watched:
                 raise
             raise UsageError(f"the reference returns {error}") from None
-        arrays = {place: np.asarray(found[str(at)]) for at, place in enumerate(self._watched)}
+        arrays = {place: _on_host(found[str(at)]) for at, place in enumerate(self._watched)}
         self.values = {p: x for p, x in arrays.items() if self._watched[p] or self._differs(p, x)}
 
     def _compute(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -187,6 +188,10 @@ class _Run:
         if after.dtype != before.dtype:
             before, after = widened(before), widened(after)
         return not _same(before, after)
+
+
+def _on_host(value: Any) -> Array:
+    return to_host(value) if framework_of(value) == "torch" else np.asarray(value)
 
 
 def _same(first: Array, second: Array) -> bool:

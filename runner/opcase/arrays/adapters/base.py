@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
-from opcase.arrays.adapters.numpy_steps import traced
-from opcase.arrays.disturbance import Disturbance
-from opcase.arrays.dtypes import Array, name_of
+from opcase.arrays.adapters.limits import limits_as_written
+from opcase.arrays.adapters.numpy_steps import Traced, Watch
+from opcase.arrays.disturbance import Disturbance, Notes, Origin, TieBreak
+from opcase.arrays.dtypes import DTYPES, INTEGERS, Array, name_of
+from opcase.arrays.neutral import Placed, dtype_name
 from opcase.arrays.spec import Shape
 from opcase.errors import Skip
 from opcase.options import HOST
@@ -17,29 +20,42 @@ from opcase.options import HOST
 Computation = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-class Arithmetic(NamedTuple):
+@dataclass(frozen=True)
+class Arithmetic:
     """How one run of a reference computes."""
 
     # Whether it gets the call's own dtypes, and its casts round as they say.
     as_written: bool = False
     disturbance: Disturbance | None = None
-    # The inputs whose steps are disturbed.
-    followed: Collection[str] = ()
+    # The inputs that a disturbance is told are narrow.
+    narrow_inputs: Collection[str] = ()
+    tie_break: TieBreak | None = None
     device: str = HOST
-    # The dtypes of the call's tensors. A cast to one of those is no part of what the op means.
-    dtypes: Collection[str] = ()
+    # For a reference that is written for the call's own dtypes: those of its inputs and outputs.
+    input_dtypes: Collection[str] = ()
+    output_dtypes: Collection[str] = ()
+    # Where the run leaves what it has seen of the reference.
+    notes: Notes = field(default_factory=Notes)
 
     def widened_types(self, working: str) -> dict[str, str]:
-        """For each dtype that a reference may name, the one that it gets instead."""
-        narrow = [dtype for dtype in ("float16", "bfloat16") if dtype in self.dtypes]
+        """For each dtype that a reference may name, the one that it computes in instead."""
+        own = (*self.input_dtypes, *self.output_dtypes)
+        narrow = [dtype for dtype in ("float16", "bfloat16") if dtype in own]
         if working == "float32":
             return dict.fromkeys(narrow, "float32")
         return dict.fromkeys([*narrow, "float32"], "float64") | {"complex64": "complex128"}
 
+    @property
+    def kept_casts(self) -> set[str]:
+        """The types that are narrower than every input's, so that a cast to one is deliberate."""
+        floats = [DTYPES[name].part for name in self.input_dtypes if name not in INTEGERS]
+        least = min((dtype.bits for dtype in floats), default=0)
+        return {name for name in ("float16", "bfloat16", "float32") if DTYPES[name].bits < least}
 
-def working_type(inputs: Mapping[str, Array]) -> str:
+
+def working_type(inputs: Mapping[str, Placed]) -> str:
     """The precision of a run whose inputs have been widened."""
-    is_single = any(values.dtype in (np.float32, np.complex64) for values in inputs.values())
+    is_single = any(dtype_name(values) in ("float32", "complex64") for values in inputs.values())
     return "float32" if is_single else "float64"
 
 
@@ -119,15 +135,27 @@ class Adapter:
         finally:
             np.random.set_state(state)
 
+    def placed(self, values: Array, device: str) -> Placed:
+        """Where a reference for a kernel on this device keeps its arrays. Memory may be shared."""
+        return values
+
     def run(
-        self, compute: Computation, inputs: Mapping[str, Array], how: Arithmetic
-    ) -> dict[str, Any]:
-        """A reference's outputs, with the library's arrays turned into NumPy's."""
-        arrays = dict(inputs)
+        self, compute: Computation, inputs: Mapping[str, Placed], how: Arithmetic
+    ) -> dict[str, Placed]:
+        """A reference's outputs. They lie where `placed` puts arrays, as the inputs may."""
+        arrays, notes = dict(inputs), how.notes
+        # What leaves the trace may do anything.
+        notes.has_thresholds = notes.is_opaque = True
         if how.disturbance:
-            arrays |= {name: traced(inputs[name], how.disturbance) for name in how.followed}
-        with np.errstate(all="ignore"):
-            return compute(arrays)
+            watch = Watch(how.disturbance, notes, how.tie_break)
+            for name, values in inputs.items():
+                arrays[name] = watch.traced(values, Origin(name in how.narrow_inputs, True))
+        limits = limits_as_written(np, notes.asked_limits, how.as_written)
+        with np.errstate(all="ignore"), limits if how.input_dtypes else nullcontext():
+            outputs = compute(arrays)
+        if how.disturbance:
+            notes.has_outsiders |= not all(isinstance(x, Traced) for x in outputs.values())
+        return outputs
 
     def allowing_gradients(self) -> AbstractContextManager[Any]:
         """Arrays that are made in here can be differentiated, whatever mode the caller is in."""

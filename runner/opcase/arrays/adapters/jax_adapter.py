@@ -1,7 +1,7 @@
 """JAX's adapter."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import jax
@@ -9,6 +9,8 @@ import numpy as np
 
 from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, working_type
 from opcase.arrays.adapters.jax_interpreter import Interpreter, Value
+from opcase.arrays.adapters.limits import limits_as_written
+from opcase.arrays.disturbance import Kind, Origin
 from opcase.arrays.dtypes import DTYPES, INTEGERS, Array, name_of
 from opcase.faults import IfValid
 from opcase.options import HOST, split_device
@@ -34,15 +36,23 @@ class JaxAdapter(Adapter):
     def run(
         self, compute: Computation, inputs: Mapping[str, Array], how: Arithmetic
     ) -> dict[str, Any]:
-        working, wide_types = working_type(inputs), {}
+        is_x64 = working_type(inputs) == "float64"
         if how.as_written:
             is_x64 = jax.config.jax_enable_x64 or any(map(_is_double, inputs.values()))
-        else:
-            is_x64, wide_types = working == "float64", how.widened_types(working)
-        device = _device(how.device)
-        with _x64(is_x64), jax.default_device(device) if device else nullcontext():
+        device, interpreter = _device(how.device), Interpreter(how, working_type(inputs))
+        is_reduced = _has_reduced_products(device)
+        with ExitStack() as stack:
+            stack.enter_context(_x64(is_x64))
+            stack.enter_context(jax.default_matmul_precision("highest"))
+            stack.enter_context(
+                limits_as_written(jax.numpy, how.notes.asked_limits, how.as_written)
+            )
+            if device:
+                stack.enter_context(jax.default_device(device))
             arrays = {name: jax.numpy.array(values) for name, values in inputs.items()}
-            outputs = _interpreted(compute, arrays, Interpreter(wide_types, how.disturbance), how)
+            outputs = _interpreted(compute, arrays, interpreter, how)
+        if is_reduced:
+            how.notes.reduced_products = dict.fromkeys((Kind.PRODUCT, Kind.CONVOLUTION), "tf32")
         return {n: np.array(x) if isinstance(x, jax.Array) else x for n, x in outputs.items()}
 
     def differentiate(
@@ -66,6 +76,7 @@ class JaxAdapter(Adapter):
 def _interpreted(
     compute: Computation, arrays: dict[str, Any], interpreter: Interpreter, how: Arithmetic
 ) -> dict[str, Any]:
+    how.notes.has_thresholds = True  # a loop or a branch is one step, and may hide some
     # Integers stay concrete, so that a reference may slice by them.
     floats = [name for name, array in arrays.items() if str(array.dtype) not in INTEGERS]
     trace = jax.make_jaxpr(
@@ -75,13 +86,22 @@ def _interpreted(
         closed, shapes = trace(*(arrays[name] for name in floats))
     if tracing.error:
         # It may branch on its values. It then keeps its casts, which the judge notices.
+        how.notes.is_opaque = True
         with jax.disable_jit():
             return compute(arrays)
-    values = interpreter.run(closed, [Value(arrays[n], n in how.followed) for n in floats])
+    given = [Value(arrays[n], Origin(n in how.narrow_inputs, is_input=True)) for n in floats]
+    values = interpreter.run(closed, given)
     results: dict[str, Any] = jax.tree.unflatten(
         jax.tree.structure(shapes), [value.true_array for value in values]
     )
     return results
+
+
+def _has_reduced_products(device: Any) -> bool:
+    """On a GPU, JAX computes float32 products in TF32 unless it is told not to."""
+    platform = (device or jax.devices()[0]).platform
+    asked = jax.config.jax_default_matmul_precision
+    return bool(platform == "gpu" and asked not in ("highest", "float32"))
 
 
 def _is_double(values: Array) -> bool:

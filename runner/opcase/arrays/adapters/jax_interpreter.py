@@ -1,14 +1,14 @@
 """Running a jaxpr in wider types than it names, and disturbing its steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from opcase.arrays.disturbance import Disturbance
-from opcase.arrays.dtypes import Array
+from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.disturbance import Kind, Origin, Step, merged
 
 # The primitives that only call a jaxpr, and the parameters that may hold it.
 _CALLS = frozenset(
@@ -25,7 +25,15 @@ _EXACT = frozenset(
     | {"abs", "neg", "sign", "floor", "ceil", "round", "lt", "le", "gt", "ge", "eq", "ne"}
     | {"convert_element_type", "argmax", "argmin", "is_finite"}
 )
-_SUMS = ("add", "add_any", "sub")
+_KINDS = {
+    **dict.fromkeys(("add", "add_any", "sub"), Kind.ADD),
+    **dict.fromkeys(("reduce_sum", "cumsum", "scatter-add"), Kind.SUM),
+    **dict.fromkeys(("exp", "exp2"), Kind.EXPONENTIAL),
+    "mul": Kind.MULTIPLY,
+    "div": Kind.DIVIDE,
+    "dot_general": Kind.PRODUCT,
+    "conv_general_dilated": Kind.CONVOLUTION,
+}
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
@@ -33,9 +41,9 @@ class Value(NamedTuple):
     """What a variable of a jaxpr holds."""
 
     array: Any
-    # Whether it depends on a followed input.
-    is_followed: bool = False
-    # For a float of 8 bits: what it is the rounding of.
+    # None unless it depends on an input.
+    origin: Origin | None = None
+    # After a cast that is a part of the function: what it is the rounding of.
     source: Any = None
 
     @property
@@ -46,8 +54,13 @@ class Value(NamedTuple):
 class Interpreter:
     """A loop or a branch is one step, though it computes in the wide types too."""
 
-    def __init__(self, wide_types: Mapping[str, str], disturbance: Disturbance | None) -> None:
-        self._wide, self._disturbance = wide_types, disturbance
+    def __init__(self, how: Arithmetic, working: str) -> None:
+        self._wide = {} if how.as_written else how.widened_types(working)
+        self._disturbance, self._notes, self._kept_casts = (
+            how.disturbance,
+            how.notes,
+            how.kept_casts,
+        )
 
     def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr, constants = _parts(program)
@@ -74,27 +87,46 @@ class Interpreter:
         if name in _CALLS:
             called = next(equation.params[key] for key in _CALLED if key in equation.params)
             return self.run(called, operands)
+        origins = [operand.origin for operand in operands]
+        origin = merged(origins) if any(origins) else None
         arrays = [operand.array for operand in operands]
-        is_followed = any(operand.is_followed for operand in operands)
-        if is_followed and self._disturbance and name not in _EXACT:
-            results = self._step(equation, operands, self._disturbance)
-        else:
-            results = self._bind(equation, arrays)
         if name == "convert_element_type":
-            (result,) = results
-            if self._wide and str(result.dtype).startswith("float8"):
-                return [Value(result, is_followed, arrays[0])]
-            if is_followed and self._disturbance and result.dtype.itemsize < arrays[0].itemsize:
-                results = [_disturbed(self._disturbance, result, ())]
-        return [Value(result, is_followed) for result in results]
+            return [self._cast(equation, arrays[0], origin)]
+        if origin and self._disturbance and name not in _EXACT:
+            step = Step(_KINDS.get(name, Kind.FUNCTION), arrays, origins)
+            given = [self._operand(operand, at, step) for at, operand in enumerate(operands)]
+            results = [self._changed(result, step) for result in self._bind(equation, given)]
+            return [Value(result, step.origin) for result in results]
+        return [Value(result, origin) for result in self._bind(equation, arrays)]
 
-    def _step(self, equation: Any, operands: list[Value], disturbance: Disturbance) -> list[Any]:
-        name = equation.primitive.name
-        arrays = [_operand(disturbance, operand) for operand in operands]
-        if name == "div" and np.ndim(arrays[1]):
-            arrays[1] = _through(disturbance.divisor, arrays[1])
-        addends = tuple(map(np.asarray, arrays)) if name in _SUMS else ()
-        return [_disturbed(disturbance, result, addends) for result in self._bind(equation, arrays)]
+    def _cast(self, equation: Any, source: Any, origin: Origin | None) -> Value:
+        """A cast to a type that is narrower than the inputs' is a part of the function."""
+        asked = str(equation.params["new_dtype"])
+        if self._wide and origin and (asked in self._kept_casts or asked.startswith("float8")):
+            self._notes.is_opaque |= asked == "float32"
+            return Value(self._widened(source.astype(asked)), origin, source)
+        (result,) = self._bind(equation, [source])
+        if origin and result.dtype.itemsize == 2 < source.itemsize:
+            result = self._changed(result, Step(Kind.FUNCTION, [source], [origin]))
+        return Value(result, origin)
+
+    def _operand(self, operand: Value, at: int, step: Step) -> Any:
+        if not (self._disturbance and _is_float(operand.array)):
+            return operand.array
+        values = np.asarray(operand.array)
+        if operand.origin or values.ndim or values.dtype.kind == "c":
+            self._notes.has_outsiders |= operand.origin is None
+            changed = self._disturbance.operand(values, at, step)
+        else:
+            changed = self._disturbance.constant(float(values), step)
+        return jax.numpy.asarray(changed, values.dtype)
+
+    def _changed(self, result: Any, step: Step) -> Any:
+        if not (self._disturbance and _is_float(result)):
+            return result
+        values = np.array(result)
+        self._disturbance.change(values, step)
+        return jax.numpy.asarray(values)
 
     def _bind(self, equation: Any, arrays: list[Any]) -> list[Any]:
         primitive, params = equation.primitive, equation.params
@@ -133,19 +165,5 @@ def _parts(program: Any) -> tuple[Any, Sequence[Any]]:
     return (program.jaxpr, program.consts) if isinstance(program, ClosedJaxpr) else (program, ())
 
 
-def _operand(disturbance: Disturbance, operand: Value) -> Any:
-    if operand.is_followed:
-        return operand.array
-    if np.ndim(operand.array) or np.iscomplexobj(operand.array):
-        return _through(disturbance.outsider, operand.array)
-    return _through(lambda number: np.array(disturbance.constant(float(number))), operand.array)
-
-
-def _disturbed(disturbance: Disturbance, array: Any, addends: tuple[Any, ...]) -> Any:
-    return _through(lambda values: disturbance.result(values, addends), array)
-
-
-def _through(change: Callable[[Array], Array], array: Any) -> Any:
-    if str(array.dtype) not in _FLOATS or not array.size:
-        return array
-    return jax.numpy.asarray(change(np.asarray(array)), array.dtype)
+def _is_float(array: Any) -> bool:
+    return str(array.dtype) in _FLOATS and array.size > 0

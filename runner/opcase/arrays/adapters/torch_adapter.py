@@ -4,17 +4,18 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, NoGradient, working_type
-from opcase.arrays.adapters.torch_modes import Steps, Widening
-from opcase.arrays.adapters.torch_tensors import dtype_name, from_host, to_host
+from opcase.arrays.adapters.limits import limits_as_written, replaced
+from opcase.arrays.adapters.torch_mode import Reference
+from opcase.arrays.adapters.torch_precision import full_precision, reduced_products
+from opcase.arrays.adapters.torch_tensors import dtype_name, from_host, placed, to_host
 from opcase.arrays.dtypes import Array
 from opcase.arrays.spec import Shape
 from opcase.options import HOST
@@ -31,7 +32,7 @@ def _place_for_references(device: str) -> str:
 
 
 class TorchAdapter(Adapter):
-    """References run under dispatch modes, which see the steps of a backward pass too."""
+    """References keep their tensors on the kernel's device, if that has float64."""
 
     array_types = (torch.Tensor,)
 
@@ -98,33 +99,32 @@ class TorchAdapter(Adapter):
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
 
+    def placed(self, values: Array, device: str) -> Any:
+        with self.allowing_gradients():
+            return placed(values, _place_for_references(device))
+
     def run(
-        self, compute: Computation, inputs: Mapping[str, Array], how: Arithmetic
+        self, compute: Computation, inputs: Mapping[str, Any], how: Arithmetic
     ) -> dict[str, Any]:
-        device = _place_for_references(how.device)
-        with ExitStack() as stack:
-            stack.enter_context(self.allowing_gradients())
-            stack.enter_context(torch.no_grad())
-            tensors = {n: from_host(np.asarray(x, order="C"), device) for n, x in inputs.items()}
-            if device != HOST:
-                stack.enter_context(torch.device(device))
-            if "torch._dynamo" in sys.modules:  # compiled code would hide its steps
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            widening = None
-            if not how.as_written:
-                working = working_type(inputs)
-                stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-                torch.set_default_dtype(getattr(torch, working))
-                widening = stack.enter_context(Widening(how.widened_types(working)))
-            if how.disturbance:
-                if widening:  # the fused attention would be a single step
-                    stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-                stack.enter_context(Steps(how.disturbance, [tensors[n] for n in how.followed]))
-            outputs = compute(tensors)
-        for name, value in outputs.items():
-            if isinstance(value, torch.Tensor):
-                outputs[name] = self.to_host(widening.unrounded(value) if widening else value)
-        return outputs
+        device, working = _place_for_references(how.device), working_type(inputs)
+        with self.allowing_gradients(), torch.no_grad():
+            tensors = {name: _ordinary(placed(x, device)) for name, x in inputs.items()}
+            mode = Reference(how, tensors, working)
+            with ExitStack() as stack:
+                _set_up(stack, how, device, working)
+                if how.disturbance or how.tie_break or not how.as_written:
+                    stack.enter_context(mode)
+                outputs = compute(tensors)
+            if mode.products and not how.disturbance and "float32" in how.input_dtypes:
+                how.notes.reduced_products = reduced_products(device, mode.products)
+            return {name: self._kept(mode, value, device) for name, value in outputs.items()}
+
+    def _kept(self, mode: Reference, output: Any, device: str) -> Any:
+        """A copy, since a reference may hand out the same buffer again."""
+        if not isinstance(output, torch.Tensor):
+            return output
+        values = self.strided(mode.unrounded(output)).detach().resolve_conj().resolve_neg()
+        return values.to(device, memory_format=torch.contiguous_format, copy=True)
 
     def allowing_gradients(self) -> AbstractContextManager[Any]:
         return torch.inference_mode(False)
@@ -151,6 +151,37 @@ class TorchAdapter(Adapter):
         values = [y.detach().clone() if isinstance(y, torch.Tensor) else y for y in outputs]
         edges, gradients = zip(*pairs, strict=True)
         return values, list(torch.autograd.grad(edges, sources, gradients, allow_unused=True))
+
+
+def _ordinary(tensor: torch.Tensor) -> torch.Tensor:
+    """One that was made in the caller's inference mode could not be differentiated."""
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def _set_up(stack: ExitStack, how: Arithmetic, device: str, working: str) -> None:
+    """PyTorch's settings for one run of a reference."""
+    if device != HOST:
+        stack.enter_context(torch.device(device))
+    if "torch._dynamo" in sys.modules:  # compiled code would hide its steps
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+    stack.enter_context(limits_as_written(torch, how.notes.asked_limits, how.as_written))
+    if how.as_written or working == "float32":
+        stack.enter_context(full_precision(device))
+    if how.as_written:
+        return
+    stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+    torch.set_default_dtype(getattr(torch, working))
+    if "float64" not in how.input_dtypes:
+        stack.enter_context(replaced(torch, "rms_norm", partial(_rms_norm, torch.rms_norm)))
+    if how.disturbance:  # the fused attention would be a single step
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+
+
+def _rms_norm(
+    rms_norm: Any, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None
+) -> Any:
+    """Its default is the eps of the type that it computes in, and that is asked for in C++."""
+    return rms_norm(input, normalized_shape, weight, 2.0**-23 if eps is None else eps)
 
 
 def _tracked(tensor: torch.Tensor) -> Any:

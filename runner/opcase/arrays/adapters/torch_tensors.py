@@ -1,12 +1,16 @@
 """Between PyTorch's tensors and NumPy's arrays, in every dtype, bit for bit."""
 
+from functools import cache
+
 import numpy as np
 import torch
 
-from opcase.arrays.dtypes import Array, name_of, numpy_dtype
+from opcase.arrays import dtypes
+from opcase.arrays.dtypes import MOST_WIDENED_INTEGERS, PACKED, Array, name_of, numpy_dtype
 from opcase.options import HOST
 
 
+@cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -29,3 +33,25 @@ def from_host(values: Array, device: str | torch.device = HOST) -> torch.Tensor:
     if values.dtype.isbuiltin != 1:  # PyTorch knows neither ml_dtypes nor records
         values = values.view(f"i{values.itemsize}")
     return torch.from_numpy(values).view(dtype).to(device)
+
+
+def placed(values: Array | torch.Tensor, device: str | torch.device) -> torch.Tensor:
+    """On a device, in the same dtype if PyTorch can compute with that, or else in a wider one."""
+    if isinstance(values, torch.Tensor):
+        return values.to(device)
+    name = name_of(values.dtype)
+    if name in PACKED or name == "complex32" or not hasattr(torch, name):
+        values = dtypes.widened(values, single=True)
+    return from_host(np.asarray(values, order="C"), device)
+
+
+def widened(tensor: torch.Tensor, *, single: bool = False) -> torch.Tensor:
+    """As `dtypes.widened` does it."""
+    if tensor.is_complex():
+        dtype = torch.complex64 if single else torch.complex128
+    elif tensor.is_floating_point():
+        dtype = torch.float32 if single else torch.float64
+    else:
+        is_kept = tensor.dtype in (torch.bool, torch.uint64)
+        dtype = tensor.dtype if is_kept or tensor.numel() > MOST_WIDENED_INTEGERS else torch.int64
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)

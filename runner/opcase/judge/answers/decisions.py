@@ -15,11 +15,11 @@ from functools import cached_property
 import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, Array, float_limits, narrowed, widened
+from opcase.arrays.neutral import largest_finite
 from opcase.arrays.rng import Rng
 from opcase.findings import failure
 from opcase.judge.answers.hooks import OpHooks
 from opcase.judge.answers.ties import ROUNDING_STEP
-from opcase.judge.measure.oracle import largest_finite
 from opcase.judge.problem import Problem
 from opcase.ops.reference import Tensors
 

@@ -16,7 +16,8 @@ from opcase.findings import Failure, failure
 from opcase.judge.answers.decisions import Decisions
 from opcase.judge.answers.hooks import OpHooks
 from opcase.judge.answers.ties import ROUNDING_STEP
-from opcase.judge.measure.probes import TOUCH_STEP
+from opcase.judge.measure.jumps import TOUCH_STEP
+from opcase.judge.measure.oracle import on_host
 from opcase.judge.problem import Problem
 from opcase.ops.op import Op
 from opcase.ops.reference import Tensors
@@ -77,7 +78,7 @@ class Answers(NamedTuple):
         problem = self.problem
         for run in range(_NEARBY_RUNS if problem.oracle.floats and not problem.stored else 0):
             moved = problem.oracle.jittered(-step if run % 2 else step, run // 2)
-            nearby = problem.with_moved_inputs(moved)
+            nearby = problem.with_moved_inputs(on_host(moved))
             if nearby.is_valid and all(
                 outputs[name].shape == tensor.shape for name, tensor in nearby.outputs.items()
             ):

@@ -15,9 +15,10 @@ import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, Array, bits, name_of, narrowed
 from opcase.arrays.grid import Grid
-from opcase.judge.measure.disturbances import Roundings
-from opcase.judge.measure.oracle import Oracle, Tensors
-from opcase.judge.measure.probes import TOUCH_STEP, disturbed
+from opcase.arrays.neutral import to_host
+from opcase.judge.measure.jumps import TOUCH_STEP
+from opcase.judge.measure.noise import PRODUCTS, Roundings, Tipping
+from opcase.judge.measure.oracle import Arrays, Oracle
 
 # A few roundings of float32, and the runs in which to find an element's other value.
 ROUNDING_STEP = 2.0**-21
@@ -52,7 +53,7 @@ class Ties:
         self._oracle.check_repeatable()
         differs = self._got != self._expected
         single = self._values(self._oracle.single)
-        answers = (single, self._values(self._oracle.as_written) if self._narrow else single)
+        answers = (single, self._values(self._oracle.in_own_dtypes) if self._narrow else single)
         if any(np.array_equal(answer, self._got) for answer in answers):
             return np.ones(self._got.shape, bool)
         runs = [self._nearby(ROUNDING_STEP, run) for run in range(_ROUNDING_RUNS)]
@@ -73,10 +74,10 @@ class Ties:
         runs = (self._nearby(TOUCH_STEP, run) for run in range(_TOUCH_RUNS))
         return np.asarray(np.logical_or.reduce([run == self._got for run in runs]))
 
-    def _values(self, outputs: Tensors) -> Array:
+    def _values(self, outputs: Arrays) -> Array:
         if self._name not in outputs:
             return self._expected
-        return self._codes(outputs[self._name])
+        return self._codes(to_host(outputs[self._name]))
 
     def _nearby(self, step: float, run: int) -> Array:
         return self._values(self._oracle.run_nearby(step, run))
@@ -107,9 +108,12 @@ class Ties:
         offsets = self._got.astype(np.float64) - self._expected
         if not wanted.any() or np.abs(offsets[wanted]).max() > 1:
             return found
-        coarse = grid._replace(roundoff=_COARSER * grid.roundoff)
+        oracle = self._oracle
+        followed = oracle.narrow_inputs or frozenset(oracle.inputs)
         for run in range(_STEPWISE_RUNS):
-            values = self._values(disturbed(self._oracle, Roundings(run, coarse)))
+            noise = Tipping(Roundings(grid, followed, PRODUCTS, steps=True), run, _COARSER)
+            outputs = oracle.run(oracle.copies(), disturbance=noise, narrow_inputs=followed)
+            values = self._values(outputs)
             found |= (values.astype(np.float64) - self._expected) * offsets > 0
             if found[wanted].all():
                 break

@@ -1,28 +1,29 @@
 """Running the reference on one call's inputs, and on altered ones. Every run is seeded."""
 
-import math
 import random
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from opcase.arrays import neutral
 from opcase.arrays.adapters.base import Arithmetic
-from opcase.arrays.disturbance import Disturbance
-from opcase.arrays.dtypes import INTEGERS, PACKED, Array, name_of, widened
+from opcase.arrays.adapters.limits import UNKNOWN
+from opcase.arrays.disturbance import Disturbance, Kind, Notes
+from opcase.arrays.dtypes import DTYPES, INTEGERS, PACKED, Array, name_of
+from opcase.arrays.neutral import Placed, as_floats, largest_finite, namespace, to_host
 from opcase.errors import DeclarationError
 from opcase.faults import IfValid
-from opcase.judge.measure.disturbances import NOISE_PERIOD, noise
+from opcase.judge.measure.noise_table import noise
 
-Tensors = dict[str, Array]
-Reference = Callable[[Mapping[str, Any], Tensors, Arithmetic], Tensors]
+# Arrays by name, which lie where the reference runs.
+Arrays = dict[str, Placed]
+Reference = Callable[[Mapping[str, Any], Arrays, Arithmetic], Arrays]
+Measurement = TypeVar("Measurement", bound=Callable[..., Any])
 
-# Wider than the error of a float32 exp near its overflow.
-_EDGE_OF_OVERFLOW = 2.0**-12
 # Two runs in float64 may add in different orders, and differ by this share of the largest value.
 _REORDERING = 2.0**-36
-_PLAIN = Arithmetic()
 
 
 class Oracle:
@@ -33,60 +34,130 @@ class Oracle:
         reference: Reference,
         params: Mapping[str, Any],
         inputs: Mapping[str, Array],
+        place: Callable[[Array], Placed],
         is_as_written: bool = False,
         is_exact_in_float32: bool = False,
     ) -> None:
         """`is_as_written` says that the reference also takes the inputs in their own dtypes."""
-        self._reference, self.params, self.inputs = reference, params, inputs
+        self._reference, self.params, self.inputs, self.place = reference, params, inputs, place
         self._is_as_written, self._is_exact_in_float32 = is_as_written, is_exact_in_float32
         self.dtypes = {name: name_of(values.dtype) for name, values in inputs.items()}
-        self.floats = [n for n, x in inputs.items() if x.size and name_of(x.dtype) not in INTEGERS]
+        self.floats = [n for n, x in inputs.items() if x.size and self.dtypes[n] not in INTEGERS]
+        # The floats of 16 bits or fewer.
+        self.narrow_inputs = frozenset(
+            name for name in self.floats if DTYPES[self.dtypes[name]].part.bits <= 16
+        )
+        self.notes = Notes()
+        # As the settings were at the first run, which no kernel can have changed yet.
+        self.reduced_products: dict[Kind, str] = {}
         # What has been learnt from such runs, which all the kernels of a case share.
         self.learnt: dict[Any, Any] = {}
 
-    def largest_of(self, names: list[str]) -> list[str]:
-        """For a probe that takes runs for each input, which a model has hundreds of."""
-        return sorted(names, key=lambda name: -self.inputs[name].size)[:8]
+    @cached_property
+    def placed_inputs(self) -> Arrays:
+        return {name: self.place(values) for name, values in self.inputs.items()}
 
-    def copies(self, *, single: bool = False) -> Tensors:
-        return {name: widened(values, single=single) for name, values in self.inputs.items()}
+    def copies(self, *, single: bool = False) -> Arrays:
+        return {name: neutral.widened(x, single=single) for name, x in self.placed_inputs.items()}
 
-    def run(
-        self, inputs: Tensors, params: Mapping[str, Any] | None = None, how: Arithmetic = _PLAIN
-    ) -> Tensors:
-        with IfValid():
-            outputs = self._reference(params or self.params, inputs, how)
+    def jittered(
+        self, step: float, seed: int, *, single: bool = False, only: Collection[str] | None = None
+    ) -> Arrays:
+        """The inputs, with each float scaled by 1 + step·z for a standard normal z."""
+        inputs, generator = self.copies(single=single), random.Random(seed)
+        with np.errstate(all="ignore"):
+            for name in self.floats:
+                if only is None or name in only:
+                    inputs[name] *= noise(generator, inputs[name], step, centre=1)
+        return inputs
+
+    @cached_property
+    def exact(self) -> Arrays:
+        """The reference's outputs in float64."""
+        outputs = self._first_run()
+        if UNKNOWN in self.notes.asked_limits.values() and self._is_as_written:
+            with IfValid():
+                self._reference(self.params, self._own_copies(), Arithmetic(True, notes=self.notes))
+            outputs = self._first_run()
+        self.reduced_products = self.notes.reduced_products
+        return outputs
+
+    def _first_run(self) -> Arrays:
+        inputs = self.copies(single=self._is_exact_in_float32)
+        outputs = self._reference(self.params, inputs, Arithmetic(notes=self.notes))
+        if self._is_exact_in_float32:
+            return {name: neutral.widened(values) for name, values in outputs.items()}
+        return outputs
+
+    @cached_property
+    def in_float32(self) -> Arrays:
+        return self.exact if self._is_exact_in_float32 else self.run(self.copies(single=True))
+
+    @cached_property
+    def in_own_dtypes(self) -> Arrays:
+        return self.run_as_written()
+
+    @cached_property
+    def expected(self) -> dict[str, Array]:
+        """`exact`, on the host."""
+        return on_host(self.exact)
+
+    @cached_property
+    def single(self) -> dict[str, Array]:
+        """`in_float32`, on the host."""
+        return on_host(self.in_float32)
+
+    def run(self, inputs: Arrays, params: Mapping[str, Any] | None = None, **how: Any) -> Arrays:
+        """The keywords are those of `Arithmetic`."""
+        exact = self.exact
+        with IfValid(), np.errstate(all="ignore"):
+            inputs = {n: self.place(x) if neutral.is_on_host(x) else x for n, x in inputs.items()}
+            arithmetic = Arithmetic(notes=self.notes, **how)
+            outputs = self._reference(params or self.params, inputs, arithmetic)
             # A size that depends on the data may have changed, and then nothing can be compared.
-            if all(x.shape == self.expected[name].shape for name, x in outputs.items()):
+            if all(x.shape == exact[name].shape for name, x in outputs.items()):
                 return outputs
         return {}
 
-    def run_traced(
-        self, disturbance: Disturbance, params: Mapping[str, Any] | None = None
-    ) -> Tensors:
-        inputs = self.copies()
-        with np.errstate(all="ignore"):
-            inputs |= {name: disturbance.input(inputs[name]) for name in self.floats}
-            how = Arithmetic(disturbance=disturbance, followed=disturbance.followed(self.dtypes))
-            return self.run(inputs, params, how)
+    def run_nearby(self, step: float, run: int) -> Arrays:
+        """A run on jittered inputs. Runs 2k and 2k + 1 move them in opposite directions."""
+        return self.run(self.jittered(-step if run % 2 else step, run // 2))
 
-    def run_as_written(self, disturbance: Disturbance | None = None) -> Tensors:
+    def run_as_written(self, disturbance: Disturbance | None = None) -> Arrays:
         if not self._is_as_written:
             return {}
-        inputs = {
-            name: widened(values, single=True) if self.dtypes[name] in PACKED else values.copy()
-            for name, values in self.inputs.items()
-        }
-        with np.errstate(all="ignore"):
-            return self.run(inputs, how=Arithmetic(True, disturbance, list(inputs)))
+        return self.run(self._own_copies(), as_written=True, disturbance=disturbance)
 
-    @cached_property
-    def as_written(self) -> Tensors:
-        """The reference in the call's own dtypes."""
-        return self.run_as_written()
+    def _own_copies(self) -> Arrays:
+        return {
+            name: neutral.widened(values, single=True)
+            if self.dtypes[name] in PACKED
+            else namespace(values).asarray(values, copy=True)
+            for name, values in self.placed_inputs.items()
+        }
+
+    def differences(self, outputs: Arrays) -> Arrays:
+        """Each float output of another run less the exact one, as a flat array."""
+        with np.errstate(all="ignore"):
+            return {
+                name: as_floats(values).reshape(-1) - as_floats(self.exact[name]).reshape(-1)
+                for name, values in outputs.items()
+                if neutral.dtype_name(values) not in INTEGERS
+            }
+
+    def distances(self, outputs: Arrays) -> Arrays:
+        """The sizes of those differences; 0 where either value is not finite."""
+        return {
+            name: neutral.finite_or_zero(namespace(values).abs(values))
+            for name, values in self.differences(outputs).items()
+        }
 
     def check_repeatable(self) -> None:
-        """To be called on seeing a large change, which chance must not pass off as sensitivity."""
+        """Raise if two runs of the reference on the same inputs differ.
+
+        Call this when a slight change moves an output far. A random reference looks that steep,
+        which would widen the bound.
+        """
         if name := self._random_output:
             raise DeclarationError(
                 f"the reference is random: two runs on the same inputs differ in {name}\n"
@@ -96,87 +167,38 @@ class Oracle:
     @cached_property
     def _random_output(self) -> str:
         for name, again in self.run(self.copies()).items():
-            first, second = as_wide(self.expected[name]), as_wide(again)
-            room = _REORDERING * largest_finite(first)
-            if not np.allclose(first, second, rtol=0, atol=room, equal_nan=True):
+            first, second = (as_floats(x).reshape(-1) for x in (self.exact[name], again))
+            xp, room = namespace(first), _REORDERING * largest_finite(first)
+            with np.errstate(all="ignore"):
+                is_close = xp.abs(first - second) <= room
+            if not xp.all(is_close | neutral.are_same_special(first, second)):
                 return name
         return ""
-
-    def jittered(
-        self, step: float, seed: int, *, single: bool = False, only: str | None = None
-    ) -> Tensors:
-        """The inputs, with each float scaled by 1 + step·z for a standard normal z."""
-        inputs, generator = self.copies(single=single), random.Random(seed)
-        for name in [only] if only else self.floats:
-            numbers: Array = inputs[name].reshape(-1).view(np.float32 if single else np.float64)
-            factors = 1 + step * noise(generator, (min(numbers.size, NOISE_PERIOD),))
-            with np.errstate(all="ignore"):
-                for start in range(0, numbers.size, NOISE_PERIOD):
-                    numbers[start : start + NOISE_PERIOD] *= factors[: numbers.size - start]
-        return inputs
-
-    def run_nearby(self, step: float, run: int) -> Tensors:
-        """A run on jittered inputs. Runs 2k and 2k + 1 move them in opposite directions."""
-        return self.run(self.jittered(-step if run % 2 else step, run // 2))
-
-    @cached_property
-    def expected(self) -> Tensors:
-        if not self._is_exact_in_float32:
-            return self._reference(self.params, self.copies(), _PLAIN)
-        outputs = self._reference(self.params, self.copies(single=True), _PLAIN)
-        return {name: widened(values) for name, values in outputs.items()}
-
-    @cached_property
-    def single(self) -> Tensors:
-        """The reference in float32."""
-        if self._is_exact_in_float32:
-            return self.expected
-        return self.run(self.copies(single=True))
-
-    @cached_property
-    def nearby_singles(self) -> list[Tensors]:
-        """float32 runs on slightly larger and smaller inputs, for the edge of overflow."""
-        runs = []
-        for factor in (1 + _EDGE_OF_OVERFLOW, 1 - _EDGE_OF_OVERFLOW):
-            inputs = self.copies(single=True)
-            for name in self.floats:
-                inputs[name] *= np.float32(factor)
-            runs.append(self.run(inputs))
-        return runs
 
     @cached_property
     def largest_input(self) -> float:
         """Among the floats, if there are any; 0 for an op without inputs."""
         names = self.floats or list(self.inputs)
-        return max((largest_finite(self.inputs[name]) for name in names), default=0.0)
+        return max((largest_finite(self.placed_inputs[name]) for name in names), default=0.0)
 
     @cached_property
     def elements(self) -> int:
-        return sum(x.size for x in (*self.inputs.values(), *self.expected.values()))
-
-    def distances(self, outputs: Tensors) -> Tensors:
-        """How far each float output of another run is from the expected one, as a flat array."""
-        return {
-            name: np.abs(as_wide(values) - as_wide(self.expected[name])).reshape(-1)
-            for name, values in outputs.items()
-            if name_of(values.dtype) not in INTEGERS
-        }
+        return sum(map(neutral.size, (*self.inputs.values(), *self.exact.values())))
 
 
-def as_wide(values: Array) -> Array:
-    """As float64 or complex128, with no copy if they already are."""
-    if values.dtype in (np.float64, np.complex128):
-        return values
-    wide = widened(values)
-    return wide if wide.dtype.kind in "fc" else wide.astype(np.float64)
+def on_host(arrays: Arrays) -> dict[str, Array]:
+    return {name: to_host(values) for name, values in arrays.items()}
 
 
-def largest_finite(values: Array, ceiling: float = math.inf) -> float:
-    if values.dtype.kind not in "fiu" or values.itemsize < 4:
-        values = widened(values)
-    if values.dtype.kind != "c" and values.size:
-        largest = max(abs(float(values.max())), abs(float(values.min())))
-        if largest < ceiling:
-            return largest
-    sizes = np.abs(values)
-    return float(sizes.max(initial=0, where=sizes < ceiling))
+def remembered(measure: Measurement) -> Measurement:
+    """Keeps a function's answers with the oracle that is its first argument."""
+
+    @wraps(measure)
+    def recall(oracle: Oracle, *arguments: Any) -> Any:
+        key = (measure, *arguments)
+        if key not in oracle.learnt:
+            with np.errstate(all="ignore"):
+                oracle.learnt[key] = measure(oracle, *arguments)
+        return oracle.learnt[key]
+
+    return cast(Measurement, recall)

@@ -1,0 +1,143 @@
+"""The dispatch mode under which a PyTorch reference runs. It sees a backward pass too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.adapters.torch_ops import Traits, traits_of
+from opcase.arrays.adapters.torch_steps import Steps
+from opcase.arrays.adapters.torch_tensors import dtype_name, from_host, to_host
+from opcase.arrays.adapters.torch_wide_forms import WIDE_FORMS
+from opcase.arrays.disturbance import Kind, Ranking
+from opcase.arrays.trees import mapped
+from opcase.errors import DeclarationError
+from opcase.faults import machine_fault
+
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+_VIEW_AS_DTYPE = torch.ops.aten.view.dtype
+
+
+class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Gives every op wide tensors, makes it answer in a wide type, and traces it if asked to."""
+
+    # Without this, torch.cond and flex_attention raise.
+    supports_higher_order_operators = True
+
+    def __init__(self, how: Arithmetic, inputs: Mapping[str, torch.Tensor], working: str) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._how, self._notes = how, how.notes
+        wide_types = {} if how.as_written else how.widened_types(working)
+        self._wide = {getattr(torch, a): getattr(torch, b) for a, b in wide_types.items()}
+        self._kept_casts = {getattr(torch, name) for name in how.kept_casts & wide_types.keys()}
+        self._steps = Steps(how, inputs, self) if how.disturbance else None
+        # By a tensor's id: the tensor, to keep that id taken, and its wide copy or source.
+        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._sources: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        # The kinds of product that it has computed.
+        self.products: set[Kind] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first op imports the compiler, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        traits, kwargs = traits_of(op), kwargs or {}
+        if traits.is_view:
+            return self._view(op, args, kwargs)
+        if traits.name == "_to_copy":
+            return self._cast(op, traits, args[0], kwargs)
+        args = [self._widened(value) for value in args]
+        kwargs = kwargs and self._widened(kwargs)
+        if traits.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
+            self.products.add(traits.kind)
+        if self._wide and traits.name in WIDE_FORMS:
+            with self:
+                return WIDE_FORMS[traits.name](*args, **kwargs)
+        try:
+            result = self._computed(op, traits, args, kwargs)
+        except (RuntimeError, NotImplementedError) as error:
+            if not self._wide or traits.is_in_place or machine_fault(error):
+                raise
+            result = self._in_float32(op, args, kwargs, error)
+        if traits.name == "topk" or (traits.name == "sort" and not kwargs.get("stable")):
+            self._break_ties(op, args, kwargs, result)
+        return result
+
+    def _computed(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return self._steps.call(op, traits, args, kwargs) if self._steps else op(*args, **kwargs)
+
+    def _view(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        viewed = args[0]
+        if op is not _VIEW_AS_DTYPE:
+            return op(self._widened(viewed), *args[1:], **kwargs)
+        if self._wide and viewed.is_floating_point() and viewed.itemsize > max(args[1].itemsize, 2):
+            raise DeclarationError("the reference reads the bits of a float, with .view(dtype)")
+        return op(*args)
+
+    def _cast(self, op: Any, traits: Traits, source: torch.Tensor, kwargs: dict[str, Any]) -> Any:
+        """A cast to a type that is narrower than the inputs' is a part of the function."""
+        source, asked = self._widened(source), kwargs.get("dtype")
+        is_kept = asked in self._kept_casts
+        result = self._computed(op, traits, [source], kwargs if is_kept else self._widened(kwargs))
+        if is_kept:
+            self._notes.is_opaque |= asked is torch.float32
+            result = self._computed(op, traits, [result], {"dtype": self._wide[asked]})
+        if self._wide and (is_kept or dtype_name(result.dtype).startswith("float8")):
+            self._sources[id(result)] = result, source.clone()
+        return result
+
+    def _in_float32(self, op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:
+        """For an op that has no float64 form, as many extensions do not."""
+
+        def single(value: Any) -> Any:
+            is_double = isinstance(value, torch.Tensor) and value.dtype in _SINGLE
+            return value.to(_SINGLE[value.dtype]) if is_double else value
+
+        if getattr(getattr(op, "_schema", None), "is_mutable", True):
+            raise error
+        try:
+            result = op(*mapped(single, args), **mapped(single, kwargs))
+        except (RuntimeError, NotImplementedError):
+            raise error from None
+        self._notes.is_opaque = True
+        return self._widened(result)
+
+    def _break_ties(self, op: Any, args: list[Any], kwargs: dict[str, Any], result: Any) -> None:
+        self._notes.has_free_order = True
+        if not self._how.tie_break or not args[0].dim():
+            return
+        names = [argument.name for argument in op._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        axis, (values, positions) = given.get("dim", -1), result
+        is_descending = given.get("largest", True) if "k" in given else given.get("descending")
+        origin = self._steps.origin_of(args[0]) if self._steps else None
+        parts = () if given.get("sorted", True) else (given["k"],)
+        ranking = Ranking(to_host(args[0]), origin, axis, bool(is_descending), parts)
+        order = self._how.tie_break(ranking)
+        positions.copy_(from_host(order, positions.device).narrow(axis, 0, positions.shape[axis]))
+        values.copy_(args[0].gather(axis, positions))
+
+    def _widened(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.dtype not in self._wide:
+                return value
+            # One copy for the whole run, since the reference may write to it.
+            if id(value) not in self._copies:
+                self._copies[id(value)] = value, value.detach().to(self._wide[value.dtype])
+            return self._copies[id(value)][1]
+        if isinstance(value, torch.dtype):
+            return self._wide.get(value, value)
+        if type(value) in (list, tuple):
+            return type(value)(map(self._widened, value))
+        if type(value) is dict:
+            return {key: self._widened(item) for key, item in value.items()}
+        return value
+
+    def unrounded(self, output: torch.Tensor) -> torch.Tensor:
+        """An output's true value: if it was cast last, what it is the rounding of."""
+        known = self._sources.get(id(output)) or self._copies.get(id(output))
+        return known[1] if known else output

@@ -1,0 +1,137 @@
+"""Handing the steps of a PyTorch reference to a disturbance, on the reference's own device."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.adapters.torch_ops import Traits
+from opcase.arrays.disturbance import Kind, Origin, Step, merged
+from opcase.arrays.trees import flat, mapped
+from opcase.faults import IfValid
+
+_FLOATS = frozenset(
+    {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128}
+)
+_WITH_CONSTANTS = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE)
+
+
+class Steps:
+    """Follows the inputs through a run. A tensor's origin is kept on its storage, for its views."""
+
+    def __init__(
+        self,
+        how: Arithmetic,
+        inputs: Mapping[str, torch.Tensor],
+        mode: AbstractContextManager[Any],
+    ) -> None:
+        """`mode` is the one that calls this, and that a decomposition has to run under."""
+        assert how.disturbance
+        self._disturbance, self._notes, self._mode = how.disturbance, how.notes, mode
+        # A storage may outlive the run, as a module's cache does.
+        self._run = object()
+        for name, tensor in inputs.items():
+            self._mark(tensor, Origin(name in how.narrow_inputs, is_input=True))
+
+    def origin_of(self, value: Any) -> Origin | None:
+        if not _is_strided(value):
+            return None
+        run, origin = getattr(value.untyped_storage(), "_opcase_origin", (None, None))
+        return origin if run is self._run else None
+
+    def _mark(self, value: Any, origin: Origin) -> None:
+        if _is_strided(value):
+            value.untyped_storage()._opcase_origin = self._run, origin
+
+    def call(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        origins = [self.origin_of(value) for value in args]
+        if not any(origins) or traits.kind is None:
+            # Some take their tensors in a list.
+            nested = [x for value in args if type(value) is list for x in value]
+            origins += map(self.origin_of, [*nested, *kwargs.values()])
+            if not any(origins):
+                return op(*args, **kwargs)
+        if traits.kind is None:
+            return self._exact(op, traits, args, kwargs, origins)
+        has_steps = traits.is_fused and op in decomposition_table and args[0].itemsize > 2
+        if has_steps and (result := self._in_steps(op, args, kwargs)) is not None:
+            return result
+        self._notes.has_thresholds |= traits.may_jump
+        return self._step(op, traits, Step(traits.kind, args, origins), kwargs)
+
+    def _exact(
+        self, op: Any, traits: Traits, args: list[Any], kwargs: Any, origins: list[Origin | None]
+    ) -> Any:
+        result, origin = op(*args, **kwargs), merged(origins)
+        may_jump = traits.may_jump
+        if traits.name == "_to_copy" and _is_float(args[0]):
+            may_jump = not _is_float(result) or result.itemsize < args[0].itemsize
+            if may_jump and _is_float(result) and result.itemsize == 2:
+                self._disturbance.change(result, Step(Kind.FUNCTION, args, origins))
+        self._notes.has_thresholds |= may_jump and _is_float(args[0])
+        for tensor in _tensors(result):
+            self._mark(tensor, origin)
+        return result
+
+    def _in_steps(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """The values come from the steps, and all else about the result from the op itself."""
+        stepwise = None
+        with self._mode, IfValid():  # a decomposition need not take all that its op does
+            # Copies, or a running mean would be updated twice.
+            is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
+            given = mapped(_copy, args) if is_written else args
+            stepwise = decomposition_table[op](*given, **kwargs)
+        if stepwise is None:
+            return None
+        result = op(*args, **kwargs)
+        for tensor, values in zip(flat(result), flat(stepwise), strict=False):
+            if _is_float(tensor) and _is_float(values) and tensor.shape == values.shape:
+                tensor.data.copy_(values)
+                if origin := self.origin_of(values):
+                    self._mark(tensor, origin)
+        return result
+
+    def _step(self, op: Any, traits: Traits, step: Step, kwargs: dict[str, Any]) -> Any:
+        disturbance, operands = self._disturbance, list(step.operands)
+        has_constants = traits.kind in _WITH_CONSTANTS and _is_float(operands[0])
+        # The first argument of an op that works in place is its result, and no mere operand.
+        for at in range(traits.is_in_place, len(operands)):
+            value, origin = operands[at], step.origins[at]
+            if _is_float(value):
+                self._notes.has_outsiders |= origin is None
+                is_state = "batch_norm" in traits.name and value.dim() == 1
+                operands[at] = value if is_state else disturbance.operand(value, at, step)
+            elif has_constants and type(value) in (int, float):
+                operands[at] = disturbance.constant(float(value), step)
+        if type(kwargs.get("alpha")) is float:
+            kwargs = kwargs | {"alpha": disturbance.constant(kwargs["alpha"], step)}
+        result = op(*operands, **kwargs)
+        if traits.name == "mean" and result.numel():
+            # A mean hides a constant: the count that it divides by.
+            count = max(operands[0].numel() / result.numel(), 1)
+            result.data.mul_(count / disturbance.constant(count, step))
+        for tensor in _tensors(result):
+            if _is_float(tensor):
+                disturbance.change(tensor.data if tensor.requires_grad else tensor, step)
+            self._mark(tensor, step.origin)
+        return result
+
+
+def _tensors(result: Any) -> list[Any]:
+    return [result] if isinstance(result, torch.Tensor) else flat(result)
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else value
+
+
+def _is_strided(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout is torch.strided
+
+
+def _is_float(value: Any) -> bool:
+    """Whether it is a tensor with float elements that a disturbance can take."""
+    return _is_strided(value) and value.dtype in _FLOATS and value.numel() > 0

@@ -1,0 +1,144 @@
+"""Arrays of any library that follows the array API, so that one verdict serves every device.
+
+NumPy's arrays live on the host, and PyTorch's tensors anywhere. This is the only part of the
+verdict that asks which it has.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opcase.arrays import dtypes
+from opcase.arrays.dtypes import INTEGERS, PARTS, Array
+
+# A NumPy array or a PyTorch tensor.
+Placed: TypeAlias = Any
+
+# Each block ends in a wait for the device, so a device takes far larger ones than a cache holds.
+_BLOCK_ON_A_DEVICE = 1 << 26
+# PyTorch spends a few microseconds on every call, which a block must outweigh.
+_BLOCK_OF_A_TENSOR = 1 << 17
+
+
+def is_on_host(values: Placed) -> bool:
+    """Whether they are NumPy's. A tensor in the host's memory is treated as any other tensor."""
+    return isinstance(values, np.ndarray | np.generic)
+
+
+def namespace(values: Placed) -> Any:
+    return _namespace("numpy" if is_on_host(values) else "torch")
+
+
+@cache
+def _namespace(library: str) -> Any:
+    # From 2.1 on NumPy follows the standard itself, and is faster without the wrappers.
+    if library == "numpy" and np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+        return np
+    return import_module(f"array_api_compat.{library}")
+
+
+@cache
+def _tensors() -> Any:
+    return import_module("opcase.arrays.adapters.torch_tensors")
+
+
+def to_host(values: Placed) -> Array:
+    """NumPy's own arrays are not copied."""
+    return np.asarray(values if is_on_host(values) else _tensors().to_host(values))
+
+
+def plain(values: Placed) -> Placed:
+    """A NumPy array without its subclass, so that using it is no step of a traced run."""
+    return np.asarray(values) if is_on_host(values) else values
+
+
+def like(values: Placed, other: Placed) -> Placed:
+    """The values in the other's library and on its device, perhaps in the same memory."""
+    if is_on_host(other):
+        return to_host(values)
+    return _tensors().placed(values, other.device)
+
+
+def dtype_name(values: Placed) -> str:
+    if is_on_host(values):
+        return dtypes.name_of(values.dtype)
+    return str(_tensors().dtype_name(values.dtype))
+
+
+def size(values: Placed) -> int:
+    return math.prod(values.shape)
+
+
+def widened(values: Placed, *, single: bool = False) -> Placed:
+    """A fresh, dense copy in the types that a reference takes. See `dtypes.widened`."""
+    if is_on_host(values):
+        return dtypes.widened(np.asarray(values), single=single)
+    return _tensors().widened(values, single=single)
+
+
+def as_floats(values: Placed) -> Placed:
+    """As float64 or complex128, with no copy if they already are."""
+    name = dtype_name(values)
+    if name in ("float64", "complex128"):
+        return values
+    xp, wide = namespace(values), widened(values)
+    return xp.astype(wide, xp.float64) if name in INTEGERS else wide
+
+
+def is_complex(values: Placed) -> bool:
+    return dtype_name(values) in PARTS
+
+
+def float_bits(values: Placed) -> Placed:
+    """The memory of float64 values, as int64."""
+    return values.view(namespace(values).int64)
+
+
+def from_float_bits(bits: Placed) -> Placed:
+    return bits.view(namespace(bits).float64)
+
+
+def finite_or_zero(values: Placed) -> Placed:
+    xp = namespace(values)
+    return xp.where(xp.isfinite(values), values, 0.0)
+
+
+def largest(values: Placed) -> float:
+    """0 if there are none, and NaN if one is."""
+    return float(namespace(values).max(values)) if size(values) else 0.0
+
+
+def largest_finite(values: Placed, ceiling: float = math.inf) -> float:
+    """The largest absolute value below the ceiling."""
+    xp, flat, found = namespace(values), values.reshape(-1), 0.0
+    for block in blocks(flat):
+        sizes = xp.abs(as_floats(flat[block]))
+        if not (most := largest(sizes)) < ceiling:
+            most = largest(xp.where(sizes < ceiling, sizes, 0.0))
+        found = max(found, most)
+    return found
+
+
+def sample(values: Placed, count: int) -> Array:
+    """About `count` elements from all over an array, on the host."""
+    return to_host(values.reshape(-1)[:: dtypes.sampling_step(size(values), count)])
+
+
+def blocks(flat: Placed) -> Iterator[slice]:
+    """Stretches of a flat array that are quick to work through, and need little memory."""
+    if is_on_host(flat):
+        return dtypes.blocks(flat.size)
+    is_cached = flat.device.type == "cpu"
+    return dtypes.blocks(size(flat), _BLOCK_OF_A_TENSOR if is_cached else _BLOCK_ON_A_DEVICE)
+
+
+def are_same_special(first: Placed, second: Placed) -> Placed:
+    """Where both are NaN, or the same infinity."""
+    xp = namespace(first)
+    if is_complex(first):  # which part is NaN and which infinite depends on the algorithm
+        return ~xp.isfinite(first) & ~xp.isfinite(second)
+    return xp.isnan(first) & xp.isnan(second) | xp.isinf(first) & (first == second)

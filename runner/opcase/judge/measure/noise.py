@@ -1,0 +1,175 @@
+"""Disturbing a run of the reference with the errors that an honest kernel makes.
+
+Every step gets the error of float32 arithmetic, and those that `Roundings` names get that of a
+narrow type. Witnesses are tests in tests/judge/test_witnesses.py, with a right kernel that fails
+without the rule.
+"""
+
+import math
+import random
+from typing import NamedTuple
+
+import numpy as np
+
+from opcase.arrays.disturbance import Disturbance, Kind, Origin, Step
+from opcase.arrays.grid import Grid
+from opcase.arrays.neutral import Placed, is_complex, namespace
+from opcase.judge.measure.coordinates import Coordinates
+from opcase.judge.measure.noise_table import noise
+
+FLOAT32 = 2.0**-24
+# The relative error of rounding, in the root mean square, as a share of the largest there can be.
+USUAL_ROUNDING = 0.42
+# A library's function is good to a few roundings, and a kernel's steps are not the reference's.
+WIDE_ERROR = 8 * USUAL_ROUNDING * FLOAT32
+PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
+# How a kernel may hold a constant: as it is, rounded, or as the rounded reciprocal.
+CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
+# After more additions in a row a value is an accumulator, which a kernel must keep wide.
+_MOST_ROUNDED_ADDITIONS = 8
+_NONLINEAR = (Kind.FUNCTION, Kind.EXPONENTIAL)
+
+
+class Roundings(NamedTuple):
+    """What a kernel rounds to a narrow type. By default, nothing."""
+
+    narrow: Grid | None = None
+    # Only what depends on these inputs is rounded. Angles from positions are computed wide.
+    narrow_inputs: frozenset[str] = frozenset()
+    # The operands of these kinds of product, as tensor cores need. Witness: a_float32_state.
+    products: frozenset[Kind] = frozenset()
+    # The inputs once more, as when a kernel scales them first. Witness: a_prescaled_operand.
+    inputs: bool = False
+    # Every intermediate and constant, as eager code does. Witness: eager_steps.
+    steps: bool = False
+    # Whether it cuts the operands of products short instead, as TF32 may.
+    truncates: bool = False
+
+
+def held_constant(value: float, form: str, grid: Grid) -> float:
+    """A constant as a kernel of a narrow type may hold it."""
+    if form == "wide" or value == 0 or not math.isfinite(value):
+        return value
+    if form == "rounded":
+        return float(grid.nearest(np.float64(value))) or value
+    reciprocal = float(grid.nearest(np.float64(1 / value)))
+    return 1 / reciprocal if reciprocal else value
+
+
+def _is_complement(value: float) -> bool:
+    """Whether a small constant is 1 - b, which leaves it fewer bits than float64 has room for."""
+    is_short = (value * 2.0**53).is_integer() and float(np.float32(value)) != value
+    return abs(value) < 1 / 8 and is_short
+
+
+class Noise(Disturbance):
+    """Random errors, each `gain` times as large as it is in a kernel."""
+
+    def __init__(
+        self, roundings: Roundings, seed: int, gain: float, coordinates: Coordinates | None = None
+    ) -> None:
+        self._roundings, self._gain, self._coordinates = roundings, gain, coordinates
+        self._generator = random.Random(seed)
+        self._form = CONSTANT_FORMS[seed % len(CONSTANT_FORMS)]
+        # That of the steps, if they are rounded.
+        self._grid = roundings.narrow if roundings.steps else None
+
+    def _grid_of(self, step: Step) -> Grid | None:
+        """The narrow type to which the step's result is rounded, if any."""
+        return self._grid if self._grid and _is_rounded_result(step.origin) else None
+
+    def operand(self, values: Placed, at: int, step: Step) -> Placed:
+        origin, roundings = step.origins[at], self._roundings
+        if origin is None and self._coordinates:
+            values = self._coordinates.moved(values, self._generator, self._gain * WIDE_ERROR)
+        if roundings.narrow and step.origin.is_narrow and self._is_rounded_operand(at, step):
+            return self._rounded(values, roundings.narrow, roundings.truncates)
+        if (grid := self._grid_of(step)) and not (origin and origin.is_narrow):
+            # A table or a wide weight has the one error that rounding it makes.
+            error = grid.nearest(values) - values
+            values = namespace(values).where(error == error, values + self._gain * error, values)
+        if origin is None or origin.is_input:
+            return values * noise(self._generator, values, self._gain * WIDE_ERROR, centre=1)
+        return values
+
+    def _is_rounded_operand(self, at: int, step: Step) -> bool:
+        origin, roundings = step.origins[at], self._roundings
+        is_input = origin is not None and origin.is_narrow and origin.is_input
+        if roundings.steps and origin and _is_rounded_result(origin) and not is_input:
+            return False
+        if step.kind in roundings.products:
+            return True
+        if step.kind is Kind.SUM and Kind.PRODUCT in roundings.products:
+            return origin is not None and origin.has_products
+        return is_input and (roundings.inputs or (roundings.steps and step.kind in _NONLINEAR))
+
+    def constant(self, value: float, step: Step) -> float:
+        error = 0.0
+        if grid := self._grid_of(step):
+            error = held_constant(value, self._form, grid) - value if math.isfinite(value) else 0
+        if _is_complement(value):  # witness: betas_as_floats
+            error += self._generator.choice((-FLOAT32, FLOAT32))
+        if self._coordinates:
+            error += self._coordinates.error_of(value, self._generator) * WIDE_ERROR
+        return value + self._gain * error
+
+    def change(self, result: Placed, step: Step) -> None:
+        grid = self._grid_of(step)
+        if grid is None or _is_exact(step):
+            result *= noise(self._generator, result, self._gain * WIDE_ERROR, centre=1)
+        else:
+            self._round(result, grid)
+
+    def _rounded(self, values: Placed, grid: Grid, truncates: bool) -> Placed:
+        copy = namespace(values).asarray(values, copy=True)
+        self._round(copy, grid, truncates)
+        return copy
+
+    def _round(self, values: Placed, grid: Grid, truncates: bool = False) -> None:
+        deviation = self._gain * USUAL_ROUNDING * grid.roundoff
+        values *= noise(self._generator, values, deviation, 1 - truncates * 3**0.5 * deviation)
+        # Only float16 has subnormal numbers where data may be. Witness: subnormal_steps.
+        if grid.tiniest >= FLOAT32 and not is_complex(values):
+            reach = namespace(values).clip(values, -grid.tiniest / 2, grid.tiniest / 2)
+            values += reach * noise(self._generator, values, self._gain / 3**0.5)
+
+
+def _is_rounded_result(origin: Origin) -> bool:
+    return origin.is_narrow and origin.additions <= _MOST_ROUNDED_ADDITIONS
+
+
+def _is_exact(step: Step) -> bool:
+    """Whether it only scales by a power of two."""
+    if step.kind not in (Kind.MULTIPLY, Kind.DIVIDE):
+        return False
+    return any(type(x) in (int, float) and abs(math.frexp(x)[0]) == 0.5 for x in step.operands)
+
+
+class Tipping(Noise):
+    """Errors that are large enough to tip a value over a threshold, where rounding can.
+
+    A value that the narrow type holds has no error, so an exact tie stays one.
+    """
+
+    def operand(self, values: Placed, at: int, step: Step) -> Placed:
+        origin, grid = step.origins[at], self._grid_of(step)
+        if grid and step.kind is Kind.DIVIDE and at == 1:
+            # A kernel may multiply by the reciprocal. Witness: a_quantiser_by_reciprocal.
+            reciprocal = self._rounded(1 / values, grid, False)
+            is_moved = (reciprocal != 1 / values) & namespace(values).isfinite(reciprocal)
+            return namespace(values).where(is_moved, 1 / reciprocal, values)
+        if step.kind in self._roundings.products or not (origin and origin.is_narrow):
+            narrow = self._roundings.narrow
+            return (
+                self._rounded(values, narrow, False) if narrow and step.origin.is_narrow else values
+            )
+        return values
+
+    def change(self, result: Placed, step: Step) -> None:
+        if grid := self._grid_of(step):
+            self._round(result, grid)
+
+    def _round(self, values: Placed, grid: Grid, truncates: bool = False) -> None:
+        xp, before = namespace(values), namespace(values).asarray(values, copy=True)
+        super()._round(values, grid, truncates)
+        values[...] = xp.where(grid.nearest(before) == before, before, values)

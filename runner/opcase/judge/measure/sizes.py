@@ -1,0 +1,95 @@
+"""How large the values of an output are, and how errors are pooled over its rows."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from opcase.arrays import neutral
+from opcase.arrays.neutral import Placed, namespace
+from opcase.judge.measure.oracle import Oracle, remembered
+
+# Enough elements for a median, and enough of a row for its level.
+_SAMPLE = 1 << 12
+_SHORTEST_ROW = 32
+# The pooled error of a row counts as much as this many runs of the element itself.
+_WEIGHT_OF_THE_ROW = 2
+_LEAST = 2.0**-1000
+
+
+class Sizes:
+    """The expected values of one float output."""
+
+    def __init__(self, oracle: Oracle, expected: Placed, ceiling: float) -> None:
+        """Values above the ceiling overflow, and say nothing about the others."""
+        self._oracle, self._ceiling, self.shape = oracle, ceiling, tuple(expected.shape)
+        self.flat = neutral.as_floats(expected).reshape(-1)
+        self._xp = namespace(self.flat)
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return neutral.sample(self.flat, _SAMPLE)
+
+    @cached_property
+    def typical(self) -> float:
+        sizes = np.abs(self._sample)
+        sizes = sizes[(sizes > 0) & (sizes <= self._ceiling)]
+        if not sizes.size:
+            # Terms that cancel exactly in the reference need not do so in a kernel.
+            return self.peak or self._oracle.largest_input
+        ranks = [sizes.size // 10, sizes.size // 2]
+        lowest_tenth, median = np.partition(sizes, ranks)[ranks].tolist()
+        if median <= 8 * lowest_tenth:
+            return float(median)
+        # Where the values span many decades, the median would leave the small half unchecked.
+        return float(min(median, max(self._oracle.largest_input or median, 8 * lowest_tenth)))
+
+    @cached_property
+    def peak(self) -> float:
+        return neutral.largest_finite(self.flat, math.nextafter(self._ceiling, math.inf))
+
+    @cached_property
+    def distinct(self) -> int:
+        """Among a sample. Equal values have equal errors, and count as one."""
+        return int(np.unique(self._sample).size)
+
+    @cached_property
+    def nonzero(self) -> int:
+        return int(self._xp.count_nonzero(self.flat))
+
+    @cached_property
+    def _scales(self) -> Placed:
+        """By rows: each value's size plus the level of its row, to which errors are compared."""
+        xp, length = self._xp, 1
+        for dim in reversed(self.shape):
+            length *= dim if length < _SHORTEST_ROW else 1
+        sizes = neutral.finite_or_zero(xp.abs(self.flat)).reshape(-1, length)
+        # A geometric mean, which one huge value does not raise.
+        some = sizes[:, :: length // _SHORTEST_ROW | 1] + max(self.typical, _LEAST)
+        return sizes + xp.exp(xp.mean(xp.log(some), axis=1, keepdims=True))
+
+    def relative(self, errors: Placed) -> Placed:
+        """The errors of one run by rows, in units in which a row's are about equal."""
+        return errors.reshape(self._scales.shape) / self._scales
+
+    def deviations(self, squares: Placed, runs: int) -> Placed:
+        """Each element's standard error, from the sum of its squared relative errors.
+
+        A few runs say little about one element, so each leans on its row, and a lucky row on the
+        others. The row's mean is of errors and not of squares, so that one steep element does not
+        excuse its neighbours.
+        """
+        xp = self._xp
+        live = xp.clip(xp.count_nonzero(squares, axis=1, keepdims=True), 1, None)
+        means = xp.sum(xp.sqrt(squares), axis=1, keepdims=True) / live
+        means = xp.clip(means, float(np.median(neutral.sample(means, _SAMPLE))), None)
+        # The mean of few normal errors falls short of their root mean square by this factor.
+        pooled = means * means * ((1 + 0.57 / runs) / runs)
+        variances = (squares + _WEIGHT_OF_THE_ROW * pooled) / (runs + _WEIGHT_OF_THE_ROW)
+        return (xp.sqrt(variances) * self._scales).reshape(-1)
+
+
+@remembered
+def sizes_of(oracle: Oracle, name: str) -> Sizes:
+    """Of an output as the reference gives it."""
+    return Sizes(oracle, oracle.exact[name], np.finfo(np.float64).max)
