@@ -213,7 +213,9 @@ class Allowance:
         return [False] if self._unit(Effort()) >= FLOAT32 else []
 
     def _own_errors(self, level: str) -> list[own_runs.OwnErrors]:
-        found = (own_runs.own_errors(self.oracle, self.name, each) for each in self.counted_runs(level))
+        found = (
+            own_runs.own_errors(self.oracle, self.name, each) for each in self.counted_runs(level)
+        )
         return [errors for errors in found if errors]
 
     def _jumps(self, roundings: Roundings, pairs: int, deviations: Placed) -> Placed:
@@ -222,7 +224,8 @@ class Allowance:
         found, least = xp.zeros_like(deviations), _LEAST_JUMP * deviations
         if self._unit(Effort()) >= FLOAT32:
             found = jumps.jumps(oracle, jumps.on_near_inputs, pairs).get(name, found)
-        if not self.is_code and xp.any(found > least):  # two codes that are as near are both right
+        # Two codes that are as near are both right.
+        if not (self.is_code or self.declared.has_free_ties) and xp.any(found > least):
             ties = jumps.jumps(oracle, jumps.on_touched_inputs, 2).get(name, found)
             found = xp.where(ties > least, 0.0, found)
         if roundings.narrow:

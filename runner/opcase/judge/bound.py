@@ -39,6 +39,9 @@ _MOST_RMS = 1.5
 # Where few roundings decide a whole output, as in a loss or one row of a norm, the root mean square
 # is chance too. Its limit grows by this many times its spread. Witness: one_rounded_row_sum.
 _CHANCES = 3
+# In float32 it grows by more, since a library's function may be far worse at one argument than at
+# most. Witness: a_function_that_is_rough_in_places.
+_CHANCES_IF_WIDE = 12
 # That spread, for a single normal error.
 _CHANCE_OF_ONE = 0.75
 _RUNS, _MOST_RUNS = 4, 16
@@ -60,6 +63,7 @@ class Fit(NamedTuple):
     worst: float = 0.0
     rms: float = 0.0
     most_rms: float = _MOST_RMS
+    chance: float = 0.0
     is_far_out: bool = False
 
     @property
@@ -74,8 +78,7 @@ class Fit(NamedTuple):
     @property
     def is_near_miss(self) -> bool:
         """Whether the root mean square passes, or might if its limit were better known."""
-        chance = (self.most_rms / _MOST_RMS - 1) / _CHANCES
-        return self.rms <= _MOST_RMS * (1.15 + 16 * chance) and not self.is_far_out
+        return self.rms <= self.most_rms * (1.1 + 8 * self.chance) and not self.is_far_out
 
 
 class Bound:
@@ -97,17 +100,17 @@ class Bound:
         return to_host(self._flat).reshape(self._sizes.shape)
 
     def fit(self, got: Placed, accepted: Accepted | None = None, loosest: str = "") -> Fit:
-        """The first fit that passes, or else the best, up to the level that is declared."""
+        """The first fit that passes, or else the likeliest, up to the level that is declared."""
         flat = self._flattened(got)
         best = self._compare(flat, ONCE, Effort(), accepted)
         if best.passes or self._declared.is_plain:
             return best
         fits: list[Fit] = []
         for level in self._levels(flat, loosest or self._declared.level, fits):
-            fits.append(self._fit_at(flat, level, accepted))
+            fits.append(self._fit_at(flat, level, accepted, is_quick=bool(fits) and level == FUSED))
             if fits[-1].passes:
                 break
-        return min(fits, key=lambda fit: (not fit.passes, fit.rms / fit.most_rms))
+        return fits[-1] if fits[-1].passes else fits[0]
 
     def _levels(self, flat: Placed, loosest: str, failed: list[Fit]) -> Iterator[str]:
         """Those at which the output may pass, the likeliest first."""
@@ -146,7 +149,6 @@ class Bound:
     ) -> Fit:
         """Adds one kind of evidence after another, until the output passes."""
         oracle = self._oracle
-        # Only every second run reaches what cannot be traced.
         fit = self._compare(flat, level, Effort(runs=1), accepted)
 
         def passes_with(**more: Any) -> bool:
@@ -162,6 +164,7 @@ class Bound:
             return fit.passes
 
         def passes_sampled_with(**more: Any) -> bool:
+            # Only every second run reaches what cannot be traced.
             runs = max(fit.effort.runs, 2 if oracle.notes.is_opaque else 1)
             return passes_with(**more, runs=runs) or (
                 not fit.is_far_out and passes_with(runs=_RUNS)
@@ -171,7 +174,7 @@ class Bound:
             return fit
         if is_quick or (loses_precision(oracle) and passes_sampled_with(is_lossy=True)):
             return fit
-        if fit.is_near_miss and passes_with(runs=_MOST_RUNS):
+        if fit.is_near_miss and fit.worst < _FAR_OUT and passes_with(runs=_MOST_RUNS):
             return fit
         if oracle.notes.has_thresholds and not passes_with(pairs=_FEW_PAIRS):
             found = self.allowance.measured(level, fit.effort).jumps
@@ -264,12 +267,20 @@ class Bound:
             return fit._replace(worst=worst)
         # The zeros of a sparse output would water down the errors of the rest.
         count = max(self._sizes.nonzero, squares / MOST_WORST**2, neutral.size(flat) / 16, 1)
-        rms, chance = math.sqrt(squares / count), 0.0
-        if effort.runs >= _RUNS:
-            of_few = _CHANCE_OF_ONE / math.sqrt(self._sizes.distinct)
-            chance = max(self.allowance.measured(level, effort).chance, of_few)
-        is_far_out = far_out >= max(16, count / 16)
-        return Fit(level, effort, worst, rms, _MOST_RMS * (1 + _CHANCES * chance), is_far_out)
+        rms, is_far_out = math.sqrt(squares / count), far_out >= max(16, count / 16)
+        most_rms = _MOST_RMS * self.for_chance(fit)
+        return Fit(level, effort, worst, rms, most_rms, self._chance(fit), is_far_out)
+
+    def for_chance(self, fit: Fit) -> float:
+        """The factor by which a limit on the whole output grows."""
+        return 1 + (_CHANCES_IF_WIDE if fit.level == ONCE else _CHANCES) * self._chance(fit)
+
+    def _chance(self, fit: Fit) -> float:
+        """With few runs, a standard error that is large by luck has been generous already."""
+        if fit.effort.runs < _RUNS:
+            return 0.0
+        of_few = _CHANCE_OF_ONE / math.sqrt(self._sizes.distinct)
+        return max(self.allowance.measured(fit.level, fit.effort).chance, of_few)
 
     def _by_code(self, level: str) -> bool:
         return self.has_levels and (level == ONCE or self.allowance.is_code)

@@ -101,6 +101,7 @@ class Checker:
             **accuracy.stated(),
             threshold=max(limits.get("DIFF1", 0), limits.get("DIFF2", 0), limits.get("DIFF3", 0)),
             absolute_threshold=limits.get("DIFF3_2", 0),
+            has_free_ties=self.problem.has_free_ties,
         )
 
     def bound(self, name: str) -> Bound:
@@ -247,7 +248,7 @@ class Checker:
                 "so any finite value passes there"
             )
 
-    def _fit(self, name: str) -> Fit:
+    def fit(self, name: str) -> Fit:
         """With the bound switched off, nothing has been fitted."""
         return self._fits.get(name, Fit())
 
@@ -316,7 +317,7 @@ class Checker:
             outside = (
                 got != baseline
                 if is_integer
-                else self.bound(name).details(got, self._fit(name))[0] > 1
+                else self.bound(name).details(got, self.fit(name))[0] > 1
             )
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})
@@ -326,7 +327,7 @@ class Checker:
         if not np.isfinite(scores["DIFF3_2"]).all() or (
             not is_integer and criteria_breached(name, criteria, scores)
         ):
-            kept = ~self.bound(name).unscorable(got, self._fit(name))
+            kept = ~self.bound(name).unscorable(got, self.fit(name))
             scores = score(got[kept], baseline[kept], {*names, "DIFF3_2"})
         found |= {n: scores[n][0] if len(scores[n]) == 1 else list(scores[n]) for n in names}
         if not np.isfinite(scores["DIFF3_2"]).all():

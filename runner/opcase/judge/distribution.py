@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, Array, float_limits, widened
-from opcase.ops.reference import Tensors
 from opcase.judge.standard import Tolerance
+from opcase.ops.reference import Tensors
 
 # Of a larger output, the two ends are looked at: enough to see a pattern, and a tail.
 _MOST_ELEMENTS = 1 << 14

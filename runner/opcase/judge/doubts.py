@@ -80,6 +80,8 @@ def are_at_jumps(bound: Bound, got: Array, wrong: Array) -> bool:
     allowance, oracle = bound.allowance, bound.allowance.oracle
     if allowance.is_stored or not oracle.notes.has_thresholds or oracle.elements > _MOST_PROBED:
         return False
+    if bound.allowance.sizes.distinct > _FEWEST and wrong.mean() > 1 / 2:
+        return False
     ties = jumps.jumps(oracle, jumps.on_touched_inputs, 2).get(allowance.name)
     if ties is None:
         return False

@@ -122,9 +122,12 @@ class Errors:
     def is_suspect(self) -> bool:
         if not self.count:
             return False
-        chance = _SUSPECT * self._errors.std() / math.sqrt(self.count)
-        drift = np.max(np.abs(self.means)) - chance
+        drift = np.max(np.abs(self.means)) - _SUSPECT * self.standard_error
         return bool(drift > _LIMIT and drift > self.limit)
+
+    @property
+    def standard_error(self) -> float:
+        return float(self._errors.std()) / math.sqrt(self.count)
 
     @property
     def limit(self) -> float:
@@ -209,6 +212,8 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
     if first.distinct < _FEWEST and len(calls) < _FEWEST:
         return None
     limits += _SURE * standard_error()
+    if first.distinct >= _FEWEST:  # what comes from weights does not change from call to call
+        limits += first.standard_error
     # The allowances that cost runs of the reference, each only if the drift still stands.
     for allowance in (_constants_allowance, _steps_allowance, _wide_allowance):
         if (excess() > 0).any():

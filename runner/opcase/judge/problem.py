@@ -42,6 +42,8 @@ class Problem:
     seed: int = 0
     # How the reference's sorts order equal values, where they promise no order.
     tie_break: TieBreak | None = None
+    # Whether an exact tie may go either way, as one may that only a variation has brought about.
+    has_free_ties: bool = False
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:

@@ -32,6 +32,8 @@ class Tolerance(Accuracy):
     # The loosest of the relative criteria, and the absolute one.
     threshold: float = 0.0
     absolute_threshold: float = 0.0
+    # Whether an exact tie may go either way.
+    has_free_ties: bool = False
 
     @property
     def level(self) -> str:

@@ -5,13 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from opcase.arrays.dtypes import DTYPES, is_whole, narrowed, widened
+from opcase.arrays.dtypes import DTYPES, Array, is_whole, narrowed, widened
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import as_stored
 from opcase.findings import Stage, failure
 from opcase.judge.checker import Checker
 from opcase.judge.drift import Errors, can_drift, find_drift
+from opcase.judge.measure.oracle import Oracle
 from opcase.judge.problem import Problem
+from opcase.judge.recurrence import find_recurrence
 from opcase.judge.variations import Variations
 from opcase.ops.reference import Tensors
 
@@ -45,9 +47,13 @@ def check_drift(
             if found := fresh_call(number):
                 yield _errors(*found, name)
 
-    for name in problem.compared:
-        if checker.is_exact(name) or not can_drift(checker.bound(name)):
-            continue
+    def fresh_outputs(name: str) -> Iterator[tuple[Oracle, Array]]:
+        for number in range(_MOST_CALLS):
+            if found := fresh_call(number):
+                yield found[0].problem.oracle, found[1][name]
+
+    floats = [name for name in problem.compared if not checker.is_exact(name)]
+    for name in (name for name in floats if can_drift(checker.bound(name))):
         errors = _errors(checker, outputs, name)
         if errors.count:
             means[name] = round(float(errors.means[0]), 2) + 0.0  # never -0.0
@@ -56,6 +62,11 @@ def check_drift(
             raise failure("drift", f"{name}: {drift.describe()}", tensor=name, kind=drift.direction)
         if drift:
             checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
+    for name in floats:
+        bound, fit = checker.bound(name), checker.fit(name)
+        recurrence = find_recurrence(bound, fit, outputs[name], fresh_outputs(name))
+        if recurrence and variations.are_other_values_owed():
+            raise failure("drift", f"{name}: {recurrence.describe()}", tensor=name)
     return means
 
 

@@ -1,6 +1,7 @@
 """What may be varied in an example, of which nothing is known but its values."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +40,8 @@ class ExampleVariations(Variations):
 
     def _with_other_values(self, names: Collection[str]) -> Problem:
         inputs = self.problem.inputs
-        return self.problem.with_inputs({**inputs, **{n: other_values(inputs[n]) for n in names}})
+        changed = {name: other_values(inputs[name]) for name in names}
+        return replace(self.problem.with_inputs({**inputs, **changed}), has_free_ties=True)
 
     def are_other_values_owed(self) -> bool:
         """Not if the reference ignores an input, as it may a saved mean or log-sum-exp.

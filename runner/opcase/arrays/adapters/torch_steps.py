@@ -59,7 +59,7 @@ class Steps:
         has_steps = traits.is_fused and op in decomposition_table and args[0].itemsize > 2
         if has_steps and (result := self._in_steps(op, args, kwargs)) is not None:
             return result
-        self._notes.has_thresholds |= traits.may_jump
+        self._notes.has_thresholds |= traits.may_jump and any(map(_is_float, args))
         return self._step(op, traits, Step(traits.kind, args, origins), kwargs)
 
     def _exact(
@@ -78,12 +78,13 @@ class Steps:
 
     def _in_steps(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The values come from the steps, and all else about the result from the op itself."""
-        stepwise = None
+        stepwise, had_thresholds = None, self._notes.has_thresholds
         with self._mode, IfValid():  # a decomposition need not take all that its op does
             # Copies, or a running mean would be updated twice.
             is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
             given = mapped(_copy, args) if is_written else args
             stepwise = decomposition_table[op](*given, **kwargs)
+        self._notes.has_thresholds = had_thresholds  # all these ops are continuous
         if stepwise is None:
             return None
         result = op(*args, **kwargs)

@@ -55,11 +55,12 @@ def growth(oracle: Oracle) -> dict[str, Growth]:
     moves, found = oracle.distances(oracle.run(_changed(oracle, names, total, count))), {}
     least, alike = max(_LEAST_TERMS, _most_repeated_index(oracle)), alike_share(oracle)
     for name, values in oracle.exact.items():
+        # Sums that cancel whatever their terms are do not move. Witness: long_sums_that_cancel.
         terms = total / max(neutral.size(values), 1)
         if name in moves and neutral.size(values) and count:
             is_moved = moves[name] > _UNMOVED * sizes_of(oracle, name).peak
             share = int(neutral.namespace(is_moved).count_nonzero(is_moved)) / neutral.size(values)
-            terms = min(-math.log1p(-share) * total / count, total) if share < 1 else total
+            terms = max(terms, min(-math.log1p(-share) / count, 1) * total if share < 1 else total)
         found[name] = Growth(max(terms, least), alike)
     return found
 

@@ -20,8 +20,10 @@ from opcase.judge.measure.noise_table import noise
 FLOAT32 = 2.0**-24
 # The relative error of rounding, in the root mean square, as a share of the largest there can be.
 USUAL_ROUNDING = 0.42
-# A library's function is good to a few roundings, and a kernel's steps are not the reference's.
+# Of a step in float32. It is generous, since a kernel's steps are not the reference's.
 WIDE_ERROR = 8 * USUAL_ROUNDING * FLOAT32
+# A function such as pow or lgamma is itself several steps. Witness: xlas_lgamma.
+_OF_A_FUNCTION = 3
 PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
 # How a kernel may hold a constant: as it is, rounded, or as the rounded reciprocal.
 CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
@@ -116,7 +118,8 @@ class Noise(Disturbance):
     def change(self, result: Placed, step: Step) -> None:
         grid = self._grid_of(step)
         if grid is None or _is_exact(step):
-            result *= noise(self._generator, result, self._gain * WIDE_ERROR, centre=1)
+            error = WIDE_ERROR * (_OF_A_FUNCTION if step.kind is Kind.FUNCTION else 1)
+            result *= noise(self._generator, result, self._gain * error, centre=1)
         else:
             self._round(result, grid)
 

@@ -9,6 +9,7 @@ import numpy as np
 from opcase.arrays import neutral
 from opcase.arrays.neutral import Placed, namespace
 from opcase.judge.measure.coordinates import Coordinates
+from opcase.judge.measure.lossy import loses_precision
 from opcase.judge.measure.noise import FLOAT32, USUAL_ROUNDING, WIDE_ERROR, Noise, Roundings
 from opcase.judge.measure.oracle import Arrays, Oracle, remembered
 from opcase.judge.measure.sizes import sizes_of
@@ -17,8 +18,9 @@ from opcase.judge.measure.sizes import sizes_of
 # threshold, which jumps.py looks for separately, and it is still far above float64's own.
 _SLIGHT = 2.0**-30
 _SLIGHT_IF_WIDE = 2.0**-44
-# If so slight a noise moves an output by this share of the data, the reference may be random.
-_SUSPICIOUS = 2.0**-24
+# If so slight a noise moves an output by this share of its largest value, the reference may be
+# random, lose precision, or be at an exact tie.
+_SUSPICIOUS = 2.0**-27
 # Enough to give every intermediate other low bits, and little enough to keep its size.
 _OTHER_LOW_BITS = 2.0**-10
 
@@ -75,8 +77,14 @@ def rounding_errors(oracle: Oracle, run: int, roundings: Roundings, is_lossy: bo
         disturbance=Noise(roundings, run, gain, coordinates),
         narrow_inputs=roundings.narrow_inputs,
     ) or oracle.run(oracle.jittered(gain * WIDE_ERROR, run))
-    errors = oracle.distances(outputs)
-    return {name: _without_jumps(oracle, name, each, gain) for name, each in errors.items()}
+    moves = oracle.distances(outputs)
+    steep = [name for name, each in moves.items() if _is_steep(oracle, name, each)]
+    if steep and not is_lossy and loses_precision(oracle):
+        return rounding_errors(oracle, run, roundings, is_lossy=True)
+    return {
+        name: _without_ties(oracle, name, each, gain) if name in steep else each / gain
+        for name, each in moves.items()
+    }
 
 
 def _inputs(oracle: Oracle, run: int, roundings: Roundings, gain: float) -> Arrays:
@@ -108,14 +116,15 @@ def _coordinates(oracle: Oracle, is_lossy: bool) -> Coordinates:
     return Coordinates(max(lengths - kept, default=1))
 
 
-def _without_jumps(oracle: Oracle, name: str, moves: Placed, gain: float) -> Placed:
+def _is_steep(oracle: Oracle, name: str, moves: Placed) -> bool:
+    return neutral.largest(moves) > _SUSPICIOUS * sizes_of(oracle, name).peak
+
+
+def _without_ties(oracle: Oracle, name: str, moves: Placed, gain: float) -> Placed:
     """The errors at their true size. One that is larger than all the data is an exact tie."""
-    most, data = neutral.largest(moves), sizes_of(oracle, name).peak
-    if most <= _SUSPICIOUS * data or most <= _SUSPICIOUS * (
-        data := max(data, oracle.largest_input)
-    ):
-        return moves / gain
-    oracle.check_repeatable()
+    data = max(sizes_of(oracle, name).peak, oracle.largest_input)
+    if neutral.largest(moves) > _SUSPICIOUS * data:
+        oracle.check_repeatable()
     return namespace(moves).where(moves > gain * data, 0.0, moves / gain)
 
 
