@@ -6,6 +6,8 @@ import ml_dtypes
 import numpy as np
 
 from opcase import TensorSpec
+from opcase.arrays.adapters import adapter_for
+from opcase.arrays.neutral import to_host
 from opcase.judge.problem import Problem
 from opcase.ops.call import Call
 from opcase.ops.kernel import Kernel
@@ -80,3 +82,17 @@ class Trial:
             else:
                 high = middle
         return low
+
+
+def on_tensors(monkeypatch):
+    """Keeps the arrays of NumPy references in PyTorch, so that the verdict computes there."""
+    from opcase.arrays.adapters.torch_tensors import placed
+
+    adapter = adapter_for("numpy")
+    run = adapter.run
+
+    def run_on_the_host(compute, inputs, how):
+        return run(compute, {name: to_host(x) for name, x in inputs.items()}, how)
+
+    monkeypatch.setattr(adapter, "placed", lambda values, device: placed(values, "cpu"))
+    monkeypatch.setattr(adapter, "run", run_on_the_host)

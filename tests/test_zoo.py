@@ -91,7 +91,7 @@ def assert_sound_kernels_pass(cli, plugins, *flags):
     cases = sorted({fault.cases for fault in FAULTS if fault.plugin in plugins})
     loading = [f"--plugin={plugin}" for plugin in plugins]
     run = cli("run", *cases, *loading, "--gtest_filter=*/sound_*", "--no-check=gradient", *flags)
-    assert (run.code, run.failures) == (0, {})
+    assert (run.code, run.failures) == (0, {}), run.failures
     backends = {name.rpartition("/")[2] for name in run.passed}
     assert backends >= {f"sound_{plugin.stem}" for plugin in plugins}
 

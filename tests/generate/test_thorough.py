@@ -1,8 +1,6 @@
 """The tests that --thorough derives: their names, what is left out, and what is declined."""
 
 import itertools
-import os
-import subprocess
 
 import numpy as np
 import pytest
@@ -57,14 +55,13 @@ def listed(cli, *flags, **options):
     return [line.strip().partition("/")[0] for line in lines if line.startswith("  ")]
 
 
-def test_a_right_kernel_passes_all_of_them_in_little_memory(total, executable, tmp_path):
-    command = [executable, "run", total(), "--thorough", "--in-process", "--fail-on-skip"]
-    process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
-    out = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, out
-    assert "OK ] total.thorough_x_past_2e31_along_axis_0/mine" in out
-    assert usage.ru_maxrss < 1 << 20  # in KiB
+def test_a_right_kernel_passes_all_of_them_in_little_memory(total, cli, tmp_path):
+    """The kernel notes the peak, since a child's ru_maxrss starts from that of its parent."""
+    body = 'open("status", "w").write(open("/proc/self/status").read())'
+    run = cli("run", total(body), "--thorough", "--in-process", "--fail-on-skip")
+    assert run.code == 0 and "total.thorough_x_past_2e31_along_axis_0/mine" in run.passed
+    peak = (tmp_path / "status").read_text().partition("VmHWM:")[2].split()[0]
+    assert int(peak) < 1 << 20  # in KiB
 
 
 def test_names_are_the_same_however_they_are_asked_for(cli, run_pytest, total, write, tmp_path):

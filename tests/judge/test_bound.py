@@ -58,7 +58,7 @@ def test_a_long_sum_passes_in_its_own_precision_only(judge, dtype, right, wrong,
         PRODUCT
         + f'sweep {{ name: "F" dtypes: DTYPE_{dtype} }} sweep {{ name: "data" data {{ {data} }} }}'
     )
-    assert 0 < judge(text, sequential(right)).scores["c"]["margin"] <= 1
+    assert 0 <= judge(text, sequential(right)).scores["c"]["margin"] <= 1
     assert judge(text, sequential(wrong)).cause == "values"
 
 

@@ -31,11 +31,11 @@ def test_a_plain_failure_takes_few_runs(dtype, kernel):
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1024), (BFLOAT16, 8)])
-def test_a_kernel_that_needs_the_later_stages_still_gets_them(dtype, offset):
+def test_a_kernel_that_cancels_as_the_reference_does_passes_in_few_runs(dtype, offset):
     trial, runs = counted_trial(dtype, offset)
     shift, three = np.array(offset, dtype), np.array(3, dtype)
     result = trial.result(lambda x: (x + shift) * three - three * shift, ["reruns", "drift"])
-    assert result.status == "passed" and len(runs) > 20
+    assert result.status == "passed" and len(runs) <= 1 + 8  # Trial makes one of its own
 
 
 def test_an_untraced_step_is_sampled_as_often_in_a_large_case():

@@ -152,7 +152,7 @@ def test_a_bound_that_is_a_large_share_of_the_value_warns(terms, warns):
     trial = Trial(lambda x: x.sum(), np.full(terms, 0.1, np.float32))
     result = trial.result(lambda x: x.reshape(-1, 4).cumsum(0)[-1].sum())
     assert result.status == "passed"
-    assert ["the bound of y is 6%" in warning for warning in result.warnings] == [True] * warns
+    assert ["a pass says little" in warning for warning in result.warnings] == [True] * warns
 
 
 def test_a_very_loose_bound_warns_even_of_an_exact_kernel():
@@ -257,5 +257,5 @@ def test_attention_may_round_its_scores_twice(view):
 
     q, k, v = (normal((128, 64), BFLOAT16, sigma=s, seed=i) for i, s in enumerate((6, 1, 1)))
     trial = Trial(lambda q, k, v: weighted(0.13 * view(q) @ view(k).T, view(v)), q, k, v)
-    assert trial.result(eager).extras["rounding"] == {"y": "stepwise"}
+    assert trial.passes(eager) and trial.cause(eager, rounding="once") == "values"
     assert trial.cause(lambda q, k, v: eager(q, k[:-1], v[:-1])) == "values"

@@ -127,6 +127,8 @@ class Notes:
     has_outsiders: bool = False
     # Whether some part may compute unseen: out of the trace, or in float32 when given float64.
     is_opaque: bool = False
+    # The types of its casts that are a part of the function.
+    kept_casts: set[str] = field(default_factory=set)
     # The kinds of product to which the user's settings give less than float32, with their type.
     reduced_products: dict[Kind, str] = field(default_factory=dict)
     # For each place in its code that asks for the limits of a dtype: the dtype, as it is written.

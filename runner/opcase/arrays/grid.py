@@ -4,7 +4,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from opcase.arrays.dtypes import float_limits
-from opcase.arrays.neutral import Placed, float_bits, from_float_bits, is_complex, namespace
+from opcase.arrays.neutral import (
+    Placed,
+    clipped,
+    float_bits,
+    from_float_bits,
+    is_complex,
+    namespace,
+)
 
 # The bits of a float64 that hold its power of two.
 _EXPONENT = 0x7FF << 52
@@ -27,7 +34,7 @@ class Grid(NamedTuple):
         """One unit in the last place (ulp) of each value."""
         powers = from_float_bits(float_bits(values) & _EXPONENT)
         # An infinity or a NaN gets a finite spacing, and so stays as it is when it is rounded.
-        return namespace(values).clip(powers * (2 * self.roundoff), self.tiniest, _WIDEST)
+        return clipped(powers * (2 * self.roundoff), self.tiniest, _WIDEST)
 
     def nearest(self, values: Placed) -> Placed:
         """Rounds to even, as if the type had no largest value."""

@@ -6,7 +6,7 @@ verdict that asks which it has.
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -22,11 +22,12 @@ Placed: TypeAlias = Any
 _BLOCK_ON_A_DEVICE = 1 << 26
 # PyTorch spends a few microseconds on every call, which a block must outweigh.
 _BLOCK_OF_A_TENSOR = 1 << 17
+_NUMPYS = (np.ndarray, np.generic)
 
 
 def is_on_host(values: Placed) -> bool:
     """Whether they are NumPy's. A tensor in the host's memory is treated as any other tensor."""
-    return isinstance(values, np.ndarray | np.generic)
+    return isinstance(values, _NUMPYS)
 
 
 def namespace(values: Placed) -> Any:
@@ -90,7 +91,7 @@ def as_floats(values: Placed) -> Placed:
 
 
 def is_complex(values: Placed) -> bool:
-    return dtype_name(values) in PARTS
+    return dtype_name(values) in PARTS if is_on_host(values) else bool(values.is_complex())
 
 
 def float_bits(values: Placed) -> Placed:
@@ -100,6 +101,23 @@ def float_bits(values: Placed) -> Placed:
 
 def from_float_bits(bits: Placed) -> Placed:
     return bits.view(namespace(bits).float64)
+
+
+def clipped(values: Placed, least: float | None, most: float | None) -> Placed:
+    """The standard's `clip`, whose wrappers take several times as long on a small array."""
+    return values.clip(least, most)
+
+
+def window(table: Placed, start: int, shape: tuple[int, ...]) -> Placed:
+    """A view of a stretch of a flat array."""
+    if is_on_host(table):
+        return table[start : start + math.prod(shape)].reshape(shape)
+    return table.as_strided(shape, _dense_strides(shape), start)
+
+
+@lru_cache(1024)
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def finite_or_zero(values: Placed) -> Placed:

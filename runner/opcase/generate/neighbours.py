@@ -97,7 +97,7 @@ class _Maker(NamedTuple):
             # It is held to no more than the case is.
             problem = replace(self.own, call=other, inputs=values, stored={})
             # A signature need not state every rule, and a kernel may crash on an invalid call.
-            return problem if problem.is_valid else None
+            return problem if problem.may_stand_in_for(self.own) else None
         return None
 
     def enlarged(self, draft: Draft, change: str) -> tuple[Neighbour, Problem] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from opcase.arrays import neutral
 from opcase.arrays.dtypes import PARTS, Array, widened
 from opcase.arrays.grid import Grid, narrow_type_among
-from opcase.arrays.neutral import Placed, namespace
+from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.declared import Facts, declared_error, declares_error, needs_slopes
 from opcase.judge.measure import jumps, own_runs
 from opcase.judge.measure.growth import Growth, growth
@@ -28,6 +28,8 @@ _FLOAT64 = 2.0**-49
 # With no run at all, an element has this many wide roundings of its own size and of a typical one.
 # FFTs and polynomials give a small element the error of a typical one. Witness: an_fft.
 _WIDE_ROUNDINGS = 5
+# Hardware may flush what is below the smallest normal number. Witness: flushing_to_zero.
+_FLUSHED, _FLUSHED_IN_FLOAT64 = 2.0**-126, 2.0**-1022
 # The narrow roundings of the result that come on top of those in the runs, by level, and the share
 # of one that a typical value adds. Witness: partial_sums_in_16_bits.
 _LAST_ROUNDINGS = {FUSED: 2.0, STEPWISE: 1.0}
@@ -113,8 +115,7 @@ class Allowance:
         xp, typical = namespace(values), self.sizes.typical
         sizes = xp.abs(values)
         own = of_typical = _WIDE_ROUNDINGS * self._unit(effort)
-        # Hardware may flush what is below the smallest normal number. Witness: flushing_to_zero.
-        least = 2.0**-1022 if own < FLOAT32 else 2.0**-126
+        least = _FLUSHED_IN_FLOAT64 if own < FLOAT32 else _FLUSHED
         if self.is_narrow and self.narrow and level != ONCE:
             rounding = USUAL_ROUNDING * self.narrow.roundoff
             own += rounding * (_LAST_ROUNDINGS[level] + self.is_stored) ** 0.5
@@ -163,8 +164,6 @@ class Allowance:
         elif effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
             wide = self._sample(Roundings(), effort._replace(runs=min(effort.runs, 4)))
             deviations = xp.hypot(deviations, wide.deviations * sums.of_a_step)
-        if roundings.narrow and level == FUSED:  # a steep element must not be just anything
-            deviations = xp.clip(deviations, None, roundings.narrow.roundoff * self.sizes.peak)
         if (
             roundings.narrow
             and level == STEPWISE
@@ -173,16 +172,15 @@ class Allowance:
         ):
             deviations = xp.maximum(deviations, self._untraced(roundings.narrow, sums, effort))
         found = None
-        for own in self._own_errors(level) if effort.own else ():
-            deviations = xp.maximum(deviations, own.deviations)
-            found = own.jumps if found is None else xp.maximum(found, own.jumps)
+        if effort.own and (own := self._own_errors(level)):
+            deviations, found = xp.maximum(deviations, own.deviations), own.jumps
         if effort.pairs:
             tipped = self._jumps(roundings, effort.pairs, deviations)
             found = tipped if found is None else xp.maximum(found, tipped)
         slopes = None
         if needs_slopes(self.declared):  # twice the standard one, as a few elements have that
             slopes = self._sample(Roundings(), effort).deviations * (2 / WIDE_ERROR)
-            slopes = xp.clip(slopes, None, self.sizes.peak)
+            slopes = clipped(slopes, None, self.sizes.peak)
         return Measured(deviations, found, slopes, chance, sums)
 
     def _may_show_wide_errors(self, sums: Growth, narrow: Grid) -> bool:
@@ -199,24 +197,22 @@ class Allowance:
         found = sampled(self.oracle, float32_errors, effort.runs).get(self.name)
         scale = narrow.roundoff / FLOAT32 / (sums.of_a_sum / Growth().of_a_sum) ** (1 / 3)
         deviations = found.deviations * scale if found else xp.zeros_like(xp.real(self.sizes.flat))
-        return xp.clip(deviations, None, self.sizes.peak / 16)
+        return clipped(deviations, None, self.sizes.peak / 16)
 
-    def counted_runs(self, level: str) -> list[bool]:
-        """Those whose errors count at a level: whether each is as written, or in float32."""
-        is_free = self.declared.level == STEPWISE and (level == STEPWISE or not self.is_narrow)
-        has_narrower_inputs = any(
-            Grid.of(self.oracle.dtypes[name]).roundoff > min(self.grid.roundoff, FLOAT32)
-            for name in self.oracle.floats
-        )
-        if is_free and (has_narrower_inputs or self.is_narrow) and self.oracle.in_own_dtypes:
-            return [True]
-        return [False] if self._unit(Effort()) >= FLOAT32 else []
+    def own_type(self, level: str) -> Grid | None:
+        """The type of the reference's run whose errors count at a level; None for float32."""
+        oracle = self.oracle
+        if self.is_narrow:
+            return self.narrow if level == STEPWISE else None
+        dtypes = oracle.notes.kept_casts | {oracle.dtypes[name] for name in oracle.floats}
+        coarsest = max(map(Grid.of, dtypes), default=self.grid)
+        is_free = self.declared.level == STEPWISE and coarsest.roundoff > self.grid.roundoff
+        return coarsest if is_free and oracle.in_own_dtypes else None
 
-    def _own_errors(self, level: str) -> list[own_runs.OwnErrors]:
-        found = (
-            own_runs.own_errors(self.oracle, self.name, each) for each in self.counted_runs(level)
-        )
-        return [errors for errors in found if errors]
+    def _own_errors(self, level: str) -> own_runs.OwnErrors | None:
+        narrow = self.own_type(level)
+        is_counted = narrow or self._unit(Effort()) >= FLOAT32
+        return own_runs.own_errors(self.oracle, self.name, narrow) if is_counted else None
 
     def _jumps(self, roundings: Roundings, pairs: int, deviations: Placed) -> Placed:
         """Twice the largest that was seen, since a kernel may make two at once."""

@@ -23,7 +23,7 @@ import numpy as np
 
 from opcase.arrays import neutral
 from opcase.arrays.dtypes import Array
-from opcase.arrays.neutral import Placed, namespace, to_host
+from opcase.arrays.neutral import Placed, clipped, namespace, to_host
 from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Allowance, Effort
 from opcase.judge.measure import own_runs
 from opcase.judge.measure.lossy import loses_precision
@@ -40,7 +40,7 @@ _MOST_RMS = 1.5
 # is chance too. Its limit grows by this many times its spread. Witness: one_rounded_row_sum.
 _CHANCES = 3
 # In float32 it grows by more, since a library's function may be far worse at one argument than at
-# most. Witness: a_function_that_is_rough_in_places.
+# most. Witness: xlas_lgamma.
 _CHANCES_IF_WIDE = 12
 # That spread, for a single normal error.
 _CHANCE_OF_ONE = 0.75
@@ -118,7 +118,7 @@ class Bound:
         if allowance.is_narrow:
             level = loosest if allowance.narrow else ONCE
             yield level
-            if level == STEPWISE and failed[0].rms < 2 * failed[0].most_rms:
+            if level == STEPWISE and failed[0].rms < 1.5 * failed[0].most_rms:
                 yield FUSED
             return
         may_be_narrow = allowance.narrow and loosest != ONCE and not self.is_stored_narrow(flat)
@@ -147,7 +147,7 @@ class Bound:
     def _fit_at(
         self, flat: Placed, level: str, accepted: Accepted | None, is_quick: bool = False
     ) -> Fit:
-        """Adds one kind of evidence after another, until the output passes."""
+        """Adds one kind of evidence after another, until the output passes or none could help."""
         oracle = self._oracle
         fit = self._compare(flat, level, Effort(runs=1), accepted)
 
@@ -163,20 +163,22 @@ class Bound:
                     fit = self._compare(flat, level, effort._replace(own=False), accepted)
             return fit.passes
 
-        def passes_sampled_with(**more: Any) -> bool:
-            # Only every second run reaches what cannot be traced.
-            runs = max(fit.effort.runs, 2 if oracle.notes.is_opaque else 1)
-            return passes_with(**more, runs=runs) or (
-                not fit.is_far_out and passes_with(runs=_RUNS)
-            )
+        def passes_in_four_runs_with(**more: Any) -> bool:
+            return passes_with(**more) or (not fit.is_far_out and passes_with(runs=_RUNS))
 
-        if passes_sampled_with() or passes_sampled_with(own=True) or passes_sampled_with(sums=True):
+        # Only every second run reaches what cannot be traced.
+        if passes_with(runs=2 if oracle.notes.is_opaque else 1):
             return fit
-        if is_quick or (loses_precision(oracle) and passes_sampled_with(is_lossy=True)):
+        if is_quick and fit.rms > 2 * fit.most_rms:
+            return fit
+        if any(passes_in_four_runs_with(**more) for more in ({}, {"own": True}, {"sums": True})):
+            return fit
+        if is_quick or (loses_precision(oracle) and passes_in_four_runs_with(is_lossy=True)):
             return fit
         if fit.is_near_miss and fit.worst < _FAR_OUT and passes_with(runs=_MOST_RUNS):
             return fit
-        if oracle.notes.has_thresholds and not passes_with(pairs=_FEW_PAIRS):
+        may_be_jumps = oracle.notes.has_thresholds and math.isfinite(fit.worst)
+        if may_be_jumps and not passes_with(pairs=_FEW_PAIRS):
             found = self.allowance.measured(level, fit.effort).jumps
             if fit.is_near_miss or neutral.largest(found) > 0:
                 passes_with(pairs=_MOST_PAIRS)
@@ -186,8 +188,7 @@ class Bound:
         """Not those of a run that overflows. That takes a run to see, so it is asked last."""
         if self._compare(flat, fit.level, fit.effort._replace(own=False), accepted).rms < 3:
             return True
-        runs = self.allowance.counted_runs(fit.level)
-        return not any(own_runs.overflows(self._oracle, as_written) for as_written in runs)
+        return not own_runs.overflows(self._oracle, bool(self.allowance.own_type(fit.level)))
 
     def tightest_level(self, got: Placed, fit: Fit, accepted: Accepted | None = None) -> str:
         """The tightest level that a narrow output meets, given the fit with which it passed."""
@@ -261,7 +262,7 @@ class Bound:
                 ratios = self._ratios(flat, fit, block, accepted)
                 if (most := neutral.largest(ratios)) > MOST_WORST:
                     far_out += int(xp.count_nonzero(ratios > _FAR_OUT))
-                    ratios = xp.clip(ratios, None, MOST_WORST)
+                    ratios = clipped(ratios, None, MOST_WORST)
                 worst, squares = max(worst, most), squares + float(ratios @ ratios)
         if self._declared.is_plain or not squares:
             return fit._replace(worst=worst)
@@ -303,7 +304,7 @@ class Bound:
             if self._by_code(fit.level):
                 besides = besides + self._last_rounding(got, block)
             if not isinstance(besides, float):
-                errors = xp.clip(errors - besides, 0.0, None)
+                errors = clipped(errors - besides, 0.0, None)
             ratios = errors / deviations
         if neutral.largest(ratios) <= _MOST_RMS:
             return ratios

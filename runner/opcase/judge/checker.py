@@ -248,6 +248,11 @@ class Checker:
                 "so any finite value passes there"
             )
 
+    @property
+    def fitted(self) -> list[str]:
+        """The outputs whose bounds were applied, to the reference's own answer."""
+        return list(self._fits)
+
     def fit(self, name: str) -> Fit:
         """With the bound switched off, nothing has been fitted."""
         return self._fits.get(name, Fit())

@@ -171,9 +171,10 @@ def _places(wrong: Array) -> Iterator[str]:
     for axis, length in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(axis=tuple(a for a in range(wrong.ndim) if a != axis)))
         first, last = int(hit[0]), int(hit[-1])
-        if len(hit) != last + 1 - first or (first == 0) == (last == length - 1):
+        end, count = "first" if first == 0 else "last", last + 1 - first
+        # A few wrong values may be near the right ones by chance.
+        if len(hit) < 0.9 * count or (first == 0) == (last == length - 1):
             continue
-        end, count = "first" if first == 0 else "last", len(hit)
         if axis == 0 and wrong.ndim > 1:
             rows = f" (the {end} {count} of {length} rows)" if wrong.ndim == 2 else ""
             yield f"only batch {_range(first, last)}{rows}"

@@ -199,6 +199,10 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
     def standard_error() -> Array:
         return _standard_error([call.means for call in calls])
 
+    if first.distinct >= _FEWEST:  # what comes from weights does not change from call to call
+        limits += first.standard_error
+    if (excess() > 0).any():
+        limits += _constants_allowance(calls, signs)
     if (excess() <= 0).all():
         return None
     for errors in fresh:
@@ -212,10 +216,8 @@ def find_drift(first: Errors, fresh: Iterable[Errors]) -> Drift | None:
     if first.distinct < _FEWEST and len(calls) < _FEWEST:
         return None
     limits += _SURE * standard_error()
-    if first.distinct >= _FEWEST:  # what comes from weights does not change from call to call
-        limits += first.standard_error
     # The allowances that cost runs of the reference, each only if the drift still stands.
-    for allowance in (_constants_allowance, _steps_allowance, _wide_allowance):
+    for allowance in (_steps_allowance, _wide_allowance):
         if (excess() > 0).any():
             limits += allowance(calls, signs)
     if (excess() <= 0).all():

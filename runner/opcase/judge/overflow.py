@@ -6,7 +6,7 @@ import numpy as np
 
 from opcase.arrays.disturbance import Disturbance, Kind, Step
 from opcase.arrays.dtypes import PACKED, Array, float_limits
-from opcase.arrays.neutral import Placed, are_same_special, is_complex, namespace, plain
+from opcase.arrays.neutral import Placed, are_same_special, clipped, is_complex, namespace, plain
 from opcase.judge.measure.oracle import Oracle, on_host, remembered
 
 _CLOSE = 1e-3
@@ -108,7 +108,7 @@ class _Saturation(Disturbance):
         for other in arrays[1:]:
             is_ordinary &= xp.isfinite(other)
         least = _TINY if step.kind is Kind.EXPONENTIAL else -_HUGE
-        result[...] = xp.where(is_ordinary, xp.clip(result, least, _HUGE), result)
+        result[...] = xp.where(is_ordinary, clipped(result, least, _HUGE), result)
 
 
 @remembered

@@ -12,7 +12,7 @@ from opcase.arrays.adapters import adapter_for, own_random_state
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.disturbance import Disturbance, TieBreak
 from opcase.arrays.dtypes import Array, name_of
-from opcase.arrays.neutral import Placed, like, to_host
+from opcase.arrays.neutral import Placed, as_floats, like, namespace, to_host
 from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
@@ -87,6 +87,16 @@ class Problem:
         with IfValid():
             return self.oracle.exact is not None
         return False
+
+    @cached_property
+    def has_nan(self) -> bool:
+        """Whether the reference gives any."""
+        outputs = (as_floats(self.oracle.exact[name]) for name in self.compared)
+        return any(bool(namespace(values).any(values != values)) for values in outputs)
+
+    def may_stand_in_for(self, own: "Problem") -> bool:
+        """For a problem that no case asks for: nothing is owed where the reference fails."""
+        return self.is_valid and (not self.has_nan or own.has_nan)
 
     def with_inputs(self, inputs: Tensors) -> "Problem":
         """The same call on other values, to which the stored outputs do not apply."""

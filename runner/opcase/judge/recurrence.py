@@ -17,7 +17,7 @@ import numpy as np
 
 from opcase.arrays.dtypes import Array, sampling_step
 from opcase.arrays.neutral import Placed, as_floats, like, sample, size, to_host
-from opcase.judge.allowance import Effort
+from opcase.judge.allowance import REDUCED_PRODUCTS, Effort
 from opcase.judge.bound import MOST_WORST, Bound, Fit
 from opcase.judge.measure.noise import CONSTANT_FORMS
 from opcase.judge.measure.oracle import Oracle
@@ -85,7 +85,10 @@ def find_recurrence(
 ) -> Recurrence | None:
     """For an output that has passed. `fresh` makes more calls, and is read only as needed."""
     allowance = bound.allowance
-    if fit.level == ONCE or fit.rms <= _LIMIT or allowance.is_code or allowance.is_stored:
+    # A library's float32 function errs in the same way each time, and so does truncation to TF32.
+    if fit.level in (ONCE, REDUCED_PRODUCTS) or allowance.is_code or allowance.is_stored:
+        return None
+    if fit.rms <= _LIMIT:
         return None
     oracle, calls = allowance.oracle, list[tuple[Oracle, Placed]]()
     with np.errstate(all="ignore"):

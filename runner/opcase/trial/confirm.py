@@ -37,7 +37,7 @@ def check_drift(
 
     Returns each narrow output's mean error away from zero, in units of the last place.
     """
-    problem, means = checker.problem, dict[str, float]()
+    means = dict[str, float]()
     if not (checker.standard.checks("drift") and checker.standard.checks("bound")):
         return means
     fresh_call = cache(partial(_fresh_call, checker, call_again, variations))
@@ -52,7 +52,7 @@ def check_drift(
             if found := fresh_call(number):
                 yield found[0].problem.oracle, found[1][name]
 
-    floats = [name for name in problem.compared if not checker.is_exact(name)]
+    floats = checker.fitted
     for name in (name for name in floats if can_drift(checker.bound(name))):
         errors = _errors(checker, outputs, name)
         if errors.count:

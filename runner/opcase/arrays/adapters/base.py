@@ -47,10 +47,10 @@ class Arithmetic:
 
     @property
     def kept_casts(self) -> set[str]:
-        """The types that are narrower than every input's, so that a cast to one is deliberate."""
+        """A cast to 16 bits is deliberate if every float input is wider."""
         floats = [DTYPES[name].part for name in self.input_dtypes if name not in INTEGERS]
-        least = min((dtype.bits for dtype in floats), default=0)
-        return {name for name in ("float16", "bfloat16", "float32") if DTYPES[name].bits < least}
+        is_wide = min((dtype.bits for dtype in floats), default=0) > 16
+        return {"float16", "bfloat16"} if is_wide else set()
 
 
 def working_type(inputs: Mapping[str, Placed]) -> str:

@@ -103,7 +103,7 @@ class Interpreter:
         """A cast to a type that is narrower than the inputs' is a part of the function."""
         asked = str(equation.params["new_dtype"])
         if self._wide and origin and (asked in self._kept_casts or asked.startswith("float8")):
-            self._notes.is_opaque |= asked == "float32"
+            self._notes.kept_casts |= {asked} & self._kept_casts
             return Value(self._widened(source.astype(asked)), origin, source)
         (result,) = self._bind(equation, [source])
         if origin and result.dtype.itemsize == 2 < source.itemsize:

@@ -80,11 +80,11 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def _cast(self, op: Any, traits: Traits, source: torch.Tensor, kwargs: dict[str, Any]) -> Any:
         """A cast to a type that is narrower than the inputs' is a part of the function."""
-        source, asked = self._widened(source), kwargs.get("dtype")
-        is_kept = asked in self._kept_casts
+        source, asked = self._widened(source), kwargs.get("dtype", source.dtype)
+        is_kept = "dtype" in kwargs and asked in self._kept_casts
         result = self._computed(op, traits, [source], kwargs if is_kept else self._widened(kwargs))
         if is_kept:
-            self._notes.is_opaque |= asked is torch.float32
+            self._notes.kept_casts.add(dtype_name(asked))
             result = self._computed(op, traits, [result], {"dtype": self._wide[asked]})
         if self._wide and (is_kept or dtype_name(result.dtype).startswith("float8")):
             self._sources[id(result)] = result, source.clone()

@@ -27,7 +27,7 @@ _EXACT = _THRESHOLDS | (
 _FUSED = frozenset(
     {"gelu", "silu", "mish", "softplus", "elu", "hardswish", "glu", "logsumexp", "lerp"}
     | {"gelu_backward", "silu_backward", "mish_backward", "softplus_backward", "glu_backward"}
-    | {"sigmoid_backward", "tanh_backward", "addmm", "baddbmm", "addcmul", "addcdiv"}
+    | {"sigmoid_backward", "tanh_backward", "addcmul", "addcdiv"}
     | {"_softmax", "_safe_softmax", "_log_softmax"}
     | {"_softmax_backward_data", "_log_softmax_backward_data"}
     | {"native_layer_norm", "native_group_norm", "native_batch_norm"}

@@ -1,7 +1,9 @@
 """Handing the steps of a PyTorch reference to a disturbance, on the reference's own device."""
 
+import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
@@ -37,14 +39,14 @@ class Steps:
             self._mark(tensor, Origin(name in how.narrow_inputs, is_input=True))
 
     def origin_of(self, value: Any) -> Origin | None:
-        if not _is_strided(value):
+        if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
             return None
         run, origin = getattr(value.untyped_storage(), "_opcase_origin", (None, None))
         return origin if run is self._run else None
 
     def _mark(self, value: Any, origin: Origin) -> None:
-        if _is_strided(value):
-            value.untyped_storage()._opcase_origin = self._run, origin
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+            vars(value.untyped_storage())["_opcase_origin"] = self._run, origin
 
     def call(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         origins = [self.origin_of(value) for value in args]
@@ -56,7 +58,7 @@ class Steps:
                 return op(*args, **kwargs)
         if traits.kind is None:
             return self._exact(op, traits, args, kwargs, origins)
-        has_steps = traits.is_fused and op in decomposition_table and args[0].itemsize > 2
+        has_steps = traits.is_fused and op in decomposition_table and args[0].dtype is torch.float64
         if has_steps and (result := self._in_steps(op, args, kwargs)) is not None:
             return result
         self._notes.has_thresholds |= traits.may_jump and any(map(_is_float, args))
@@ -83,7 +85,7 @@ class Steps:
             # Copies, or a running mean would be updated twice.
             is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
             given = mapped(_copy, args) if is_written else args
-            stepwise = decomposition_table[op](*given, **kwargs)
+            stepwise = _decomposition(op)(*given, **kwargs)
         self._notes.has_thresholds = had_thresholds  # all these ops are continuous
         if stepwise is None:
             return None
@@ -121,6 +123,12 @@ class Steps:
         return result
 
 
+@cache
+def _decomposition(op: Any) -> Any:
+    """Without its wrappers, which promote types and import the compiler. Here all is float64."""
+    return inspect.unwrap(decomposition_table[op])
+
+
 def _tensors(result: Any) -> list[Any]:
     return [result] if isinstance(result, torch.Tensor) else flat(result)
 
@@ -129,10 +137,7 @@ def _copy(value: Any) -> Any:
     return value.clone() if isinstance(value, torch.Tensor) else value
 
 
-def _is_strided(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout is torch.strided
-
-
 def _is_float(value: Any) -> bool:
     """Whether it is a tensor with float elements that a disturbance can take."""
-    return _is_strided(value) and value.dtype in _FLOATS and value.numel() > 0
+    is_tensor = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return is_tensor and value.dtype in _FLOATS and value.numel() > 0

@@ -1,8 +1,8 @@
 """Disturbing a run of the reference with the errors that an honest kernel makes.
 
 Every step gets the error of float32 arithmetic, and those that `Roundings` names get that of a
-narrow type. Witnesses are tests in tests/judge/test_witnesses.py, with a right kernel that fails
-without the rule.
+narrow type. A rule's witness is a test in a test_witnesses.py, with a kernel that gets the wrong
+verdict without the rule.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 
 from opcase.arrays.disturbance import Disturbance, Kind, Origin, Step
 from opcase.arrays.grid import Grid
-from opcase.arrays.neutral import Placed, is_complex, namespace
+from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.coordinates import Coordinates
 from opcase.judge.measure.noise_table import noise
 
@@ -28,6 +28,7 @@ PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
 # How a kernel may hold a constant: as it is, rounded, or as the rounded reciprocal.
 CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
 # After more additions in a row a value is an accumulator, which a kernel must keep wide.
+# Witness: a_state_in_16_bits.
 _MOST_ROUNDED_ADDITIONS = 8
 _NONLINEAR = (Kind.FUNCTION, Kind.EXPONENTIAL)
 
@@ -78,7 +79,7 @@ class Noise(Disturbance):
 
     def _grid_of(self, step: Step) -> Grid | None:
         """The narrow type to which the step's result is rounded, if any."""
-        return self._grid if self._grid and _is_rounded_result(step.origin) else None
+        return self._grid if self._grid and is_rounded_step(step.origin) else None
 
     def operand(self, values: Placed, at: int, step: Step) -> Placed:
         origin, roundings = step.origins[at], self._roundings
@@ -90,14 +91,14 @@ class Noise(Disturbance):
             # A table or a wide weight has the one error that rounding it makes.
             error = grid.nearest(values) - values
             values = namespace(values).where(error == error, values + self._gain * error, values)
-        if origin is None or origin.is_input:
+        elif not grid and (origin is None or origin.is_input):
             return values * noise(self._generator, values, self._gain * WIDE_ERROR, centre=1)
         return values
 
     def _is_rounded_operand(self, at: int, step: Step) -> bool:
         origin, roundings = step.origins[at], self._roundings
         is_input = origin is not None and origin.is_narrow and origin.is_input
-        if roundings.steps and origin and _is_rounded_result(origin) and not is_input:
+        if roundings.steps and origin and is_rounded_step(origin) and not is_input:
             return False
         if step.kind in roundings.products:
             return True
@@ -123,21 +124,33 @@ class Noise(Disturbance):
         else:
             self._round(result, grid)
 
-    def _rounded(self, values: Placed, grid: Grid, truncates: bool) -> Placed:
-        copy = namespace(values).asarray(values, copy=True)
-        self._round(copy, grid, truncates)
-        return copy
+    def _rounded(self, values: Placed, grid: Grid, truncates: bool = False) -> Placed:
+        rounded = values * self._factors(values, grid, truncates)
+        return rounded + self._underflow(values, grid) if _underflows(grid) else rounded
 
-    def _round(self, values: Placed, grid: Grid, truncates: bool = False) -> None:
+    def _round(self, values: Placed, grid: Grid) -> None:
+        """The same in place."""
+        values *= self._factors(values, grid)
+        if _underflows(grid):
+            values += self._underflow(values, grid)
+
+    def _factors(self, values: Placed, grid: Grid, truncates: bool = False) -> Placed:
         deviation = self._gain * USUAL_ROUNDING * grid.roundoff
-        values *= noise(self._generator, values, deviation, 1 - truncates * 3**0.5 * deviation)
-        # Only float16 has subnormal numbers where data may be. Witness: subnormal_steps.
-        if grid.tiniest >= FLOAT32 and not is_complex(values):
-            reach = namespace(values).clip(values, -grid.tiniest / 2, grid.tiniest / 2)
-            values += reach * noise(self._generator, values, self._gain / 3**0.5)
+        return noise(self._generator, values, deviation, 1 - truncates * 3**0.5 * deviation)
+
+    def _underflow(self, values: Placed, grid: Grid) -> Placed:
+        """A subnormal number errs by up to half the smallest one."""
+        reach = clipped(values.real, -grid.tiniest / 2, grid.tiniest / 2)
+        return reach * noise(self._generator, values, self._gain / 3**0.5)
 
 
-def _is_rounded_result(origin: Origin) -> bool:
+def _underflows(grid: Grid) -> bool:
+    """Only float16 has subnormal numbers where data may be. Witness: subnormal_steps."""
+    return grid.tiniest >= FLOAT32
+
+
+def is_rounded_step(origin: Origin) -> bool:
+    """Whether eager code in the narrow type rounds a value of this origin."""
     return origin.is_narrow and origin.additions <= _MOST_ROUNDED_ADDITIONS
 
 
@@ -158,21 +171,19 @@ class Tipping(Noise):
         origin, grid = step.origins[at], self._grid_of(step)
         if grid and step.kind is Kind.DIVIDE and at == 1:
             # A kernel may multiply by the reciprocal. Witness: a_quantiser_by_reciprocal.
-            reciprocal = self._rounded(1 / values, grid, False)
+            reciprocal = self._rounded(1 / values, grid)
             is_moved = (reciprocal != 1 / values) & namespace(values).isfinite(reciprocal)
             return namespace(values).where(is_moved, 1 / reciprocal, values)
-        if step.kind in self._roundings.products or not (origin and origin.is_narrow):
-            narrow = self._roundings.narrow
-            return (
-                self._rounded(values, narrow, False) if narrow and step.origin.is_narrow else values
-            )
-        return values
+        if not (self._roundings.narrow and step.origin.is_narrow):
+            return values
+        if step.kind in self._roundings.products:  # a kernel may round its partial sums
+            return super()._rounded(values, self._roundings.narrow)
+        return self._rounded(values, grid) if grid and not (origin and origin.is_narrow) else values
 
     def change(self, result: Placed, step: Step) -> None:
         if grid := self._grid_of(step):
-            self._round(result, grid)
+            result[...] = self._rounded(result, grid)
 
-    def _round(self, values: Placed, grid: Grid, truncates: bool = False) -> None:
-        xp, before = namespace(values), namespace(values).asarray(values, copy=True)
-        super()._round(values, grid, truncates)
-        values[...] = xp.where(grid.nearest(before) == before, before, values)
+    def _rounded(self, values: Placed, grid: Grid, truncates: bool = False) -> Placed:
+        moved = super()._rounded(values, grid, truncates)
+        return namespace(values).where(grid.nearest(values) == values, values, moved)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcase.arrays.dtypes import Array
-from opcase.arrays.neutral import Placed, is_complex, is_on_host, like, namespace, size
+from opcase.arrays.neutral import Placed, is_complex, is_on_host, like, namespace, size, window
 
 # A prime, so that no two rows get the same numbers.
 _PERIOD = 32_749
@@ -39,6 +39,6 @@ def noise(generator: random.Random, values: Placed, deviation: float, centre: fl
 def _stretch(generator: random.Random, table: Placed, values: Placed) -> Placed:
     count, start = size(values), int(generator.random() * _PERIOD)
     if count <= _PERIOD:
-        return table[start : start + count].reshape(values.shape)
+        return window(table, start, values.shape)
     repeated = namespace(table).tile(table[start : start + _PERIOD], (-(-count // _PERIOD),))
     return repeated[:count].reshape(values.shape)

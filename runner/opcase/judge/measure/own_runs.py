@@ -6,7 +6,9 @@ from opcase.arrays import neutral
 from opcase.arrays.disturbance import Disturbance, Step
 from opcase.arrays.grid import Grid, narrow_type_among
 from opcase.arrays.neutral import Placed, namespace
-from opcase.judge.measure.oracle import Oracle, remembered
+from opcase.judge.measure.noise import FLOAT32
+from opcase.judge.measure.oracle import Arrays, Oracle, remembered
+from opcase.judge.measure.rounded import run_rounded
 from opcase.judge.measure.sizes import sizes_of
 
 # An error above this share of the largest value is no rounding, in float32 and in 16 bits.
@@ -26,20 +28,29 @@ class OwnErrors(NamedTuple):
 
 
 @remembered
-def own_errors(oracle: Oracle, name: str, as_written: bool) -> OwnErrors | None:
-    """Witnesses: untraced_cancellation in float32, and the_references_own_accumulator."""
-    outputs = oracle.in_own_dtypes if as_written else oracle.in_float32
+def own_errors(oracle: Oracle, name: str, narrow: Grid | None) -> OwnErrors | None:
+    """In float32, or else in the call's dtypes, among which is the given narrow type.
+
+    Witnesses: untraced_cancellation, the_references_own_accumulator, a_sum_that_absorbs_a_term.
+    """
+    outputs = _in_narrow_type(oracle, narrow) if narrow else oracle.in_float32
     errors = oracle.distances({name: outputs[name]}).get(name) if name in outputs else None
     if errors is None or not neutral.largest(errors):
         return None
     xp, sizes = namespace(errors), sizes_of(oracle, name)
-    is_narrow = as_written and bool(oracle.narrow_inputs)
+    is_narrow = narrow is not None and narrow.roundoff > FLOAT32
     # Where all the values cancel, the inputs say how large the terms were.
     data = max(sizes.peak, _LARGEST_WIDE_ROUNDING * min(oracle.largest_input, 16))
     is_jump = errors > (_LARGEST_NARROW_ROUNDING if is_narrow else _LARGEST_WIDE_ROUNDING) * data
     shares = sizes.relative(xp.where(is_jump, 0.0, errors))
     deviations = sizes.deviations(shares * shares, 1) * (1 if is_narrow else _SLACK_IN_FLOAT32)
     return OwnErrors(deviations, xp.where(is_jump, errors, 0.0))
+
+
+@remembered
+def _in_narrow_type(oracle: Oracle, narrow: Grid) -> Arrays:
+    """A reference that takes only wide arrays has its steps rounded for it."""
+    return oracle.in_own_dtypes or run_rounded(oracle, narrow, with_steps=True)
 
 
 class _Overflows(Disturbance):
@@ -61,7 +72,7 @@ def _has_infinity(value: Any) -> bool:
 
 @remembered
 def overflows(oracle: Oracle, as_written: bool) -> bool:
-    """Such a run says nothing about rounding: the norm of large float16 values comes out as 0."""
+    """Such a run says nothing about rounding. Witness: zeros_for_a_norm_that_overflows."""
     watch = _Overflows()
     if as_written:
         oracle.run_as_written(watch)

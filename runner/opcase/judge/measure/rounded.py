@@ -3,7 +3,7 @@
 from opcase.arrays.disturbance import Disturbance, Step
 from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import Placed
-from opcase.judge.measure.noise import held_constant
+from opcase.judge.measure.noise import held_constant, is_rounded_step
 from opcase.judge.measure.oracle import Arrays, Oracle
 
 
@@ -14,13 +14,17 @@ class _Rounded(Disturbance):
         self._grid, self._form, self._with_steps = grid, form, with_steps
 
     def operand(self, values: Placed, at: int, step: Step) -> Placed:
-        return self._grid.nearest(values) if self._with_steps and step.origin.is_narrow else values
+        return (
+            self._grid.nearest(values)
+            if self._with_steps and is_rounded_step(step.origin)
+            else values
+        )
 
     def constant(self, value: float, step: Step) -> float:
         return held_constant(value, self._form, self._grid) if step.origin.is_narrow else value
 
     def change(self, result: Placed, step: Step) -> None:
-        if self._with_steps and step.origin.is_narrow:
+        if self._with_steps and is_rounded_step(step.origin):
             result[...] = self._grid.nearest(result)
 
 

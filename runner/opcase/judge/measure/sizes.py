@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.neutral import Placed, namespace
+from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.oracle import Oracle, remembered
 
 # Enough elements for a median, and enough of a row for its level.
@@ -80,9 +80,9 @@ class Sizes:
         excuse its neighbours.
         """
         xp = self._xp
-        live = xp.clip(xp.count_nonzero(squares, axis=1, keepdims=True), 1, None)
+        live = clipped(xp.count_nonzero(squares, axis=1, keepdims=True), 1, None)
         means = xp.sum(xp.sqrt(squares), axis=1, keepdims=True) / live
-        means = xp.clip(means, float(np.median(neutral.sample(means, _SAMPLE))), None)
+        means = clipped(means, float(np.median(neutral.sample(means, _SAMPLE))), None)
         # The mean of few normal errors falls short of their root mean square by this factor.
         pooled = means * means * ((1 + 0.57 / runs) / runs)
         variances = (squares + _WEIGHT_OF_THE_ROW * pooled) / (runs + _WEIGHT_OF_THE_ROW)

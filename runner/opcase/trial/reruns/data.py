@@ -22,17 +22,13 @@ def _fresh_data(first: FirstCall) -> Iterator[Rerun]:
         return
     first.needs_spare_memory()
     other = first.variations.other_data()
-    if other and (_has_nan(first.problem.expected()) or not _has_nan(other.expected())):
+    if other and other.may_stand_in_for(first.problem):
         yield Rerun(
             "with other data at the same addresses",
             problem=other,
             advice=first.kernel.how_to_decline("fresh-data") if first.kernel.is_undeclared else "",
             is_fair=first.variations.are_other_values_owed,
         )
-
-
-def _has_nan(outputs: Tensors) -> bool:
-    return any(x.dtype.kind in "fc" and np.isnan(x).any() for x in outputs.values())
 
 
 def _whole_range(first: FirstCall) -> Iterator[Rerun]:

@@ -1,0 +1,168 @@
+"""The rules of the verdict whose witnesses need PyTorch or JAX; see judge/test_witnesses.py."""
+
+import math
+
+import numpy as np
+import pytest
+
+import opcase
+from opcase.judge import bound, checker
+from opcase.judge.measure import jumps, noise, own_runs
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.extras
+
+
+def randn(*shape, seed=0, dtype=torch.bfloat16):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def cause(candidate, reference, *inputs, **options):
+    try:
+        opcase.assert_agrees(candidate, reference, *inputs, **options)
+    except AssertionError as error:
+        return error.cause
+    return ""
+
+
+def test_a_relu_after_a_split_product(monkeypatch):
+    def reference(x, a, c, b):
+        return torch.relu(x @ a + c) @ b
+
+    def split(x, a, c, b, slope=1):
+        return torch.relu(x[:, :32] @ a[:32] + x[:, 32:] @ a[32:] + c) @ b * slope
+
+    shapes = (32, 64), (64, 128), (128,), (128, 16)
+    calls = [[randn(*s, seed=10 * seed + at) for at, s in enumerate(shapes)] for seed in range(8)]
+    for inputs in calls:
+        opcase.assert_agrees(split, reference, *inputs, grad=True)
+    assert cause(lambda *x: split(*x, 1.03), reference, *calls[0], grad=True) == "values"
+    monkeypatch.setattr(jumps, "with_tipping_steps", lambda *arguments: {})
+    assert any(cause(split, reference, *inputs, grad=True) == "values" for inputs in calls)
+
+
+def in_float32(function):
+    return lambda *inputs: function(*(x.float() for x in inputs)).to(inputs[0].dtype)
+
+
+def test_eager_steps(monkeypatch):
+    def slope(x):
+        return 1 - x.tanh() * x.tanh()
+
+    x = 2 * randn(2000)
+    opcase.assert_agrees(slope, in_float32(slope), x)
+    monkeypatch.setattr(noise, "is_rounded_step", lambda origin: False)
+    assert cause(slope, in_float32(slope), x) == "values"
+
+
+def test_subnormal_steps(monkeypatch):
+    def product(x, w):
+        return x * w * 4000
+
+    inputs = [(randn(2000, seed=seed) / 1000).half() for seed in (0, 1)]
+    opcase.assert_agrees(product, in_float32(product), *inputs)
+    monkeypatch.setattr(noise, "_underflows", lambda grid: False)
+    assert cause(product, in_float32(product), *inputs) == "values"
+
+
+def test_the_references_own_accumulator(monkeypatch):
+    def norm(x, weight, bias):
+        return torch.nn.functional.layer_norm(x, (24,), weight, bias)
+
+    inputs = randn(8000, 24), randn(24, seed=1), randn(24, seed=2)
+    opcase.assert_agrees(norm, norm, *inputs, grad=True)
+    monkeypatch.setattr(own_runs, "own_errors", lambda *arguments: None)
+    assert cause(norm, norm, *inputs, grad=True) == "values"
+
+
+def test_a_wide_result_of_narrow_steps(monkeypatch):
+    def reference(x):
+        return (x.sigmoid() + 1).float().prod()
+
+    def other_steps(x):
+        return ((x / 2).tanh() / 2 + 1.5).float().prod()
+
+    def failures():
+        return sum(bool(cause(other_steps, reference, randn(40, seed=seed))) for seed in range(12))
+
+    assert failures() == 0
+    assert cause(lambda x: reference(x) * 1.2, reference, randn(40)) == "values"
+    monkeypatch.setattr(own_runs, "narrow_steps", lambda oracle: {})
+    assert failures() > 0
+
+
+def test_zeros_for_a_norm_that_overflows(monkeypatch):
+    def norm(x):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
+
+    for x in ((300 * randn(8, 64)).half(), 1e20 * randn(8, 64).float()):
+        opcase.assert_agrees(lambda x: norm(x.double()).to(x.dtype), norm, x)
+        assert cause(torch.zeros_like, norm, x, unsupported=["fresh-data"]) == "values"
+    monkeypatch.setattr(own_runs, "overflows", lambda *arguments: False)
+    assert not cause(torch.zeros_like, norm, x, unsupported=["fresh-data"])
+
+
+def test_ties_in_top_k(monkeypatch):
+    def shuffled(x, payload, last=3):
+        order = torch.randperm(x.shape[1], generator=torch.Generator().manual_seed(1))
+        chosen = order[x[:, order].sort(descending=True, stable=True)[1][:, [0, 1, 2, last]]]
+        return chosen.int(), payload.gather(1, chosen)
+
+    def reference(x, payload, **options):
+        chosen = x.topk(4, **options)[1]
+        return chosen.int(), payload.gather(1, chosen)
+
+    def stable(x, payload):
+        chosen = x.argsort(descending=True, stable=True)[:, :4]
+        return chosen.int(), payload.gather(1, chosen)
+
+    inputs = (4 * randn(64, 64)).round(), randn(64, 64, seed=1)
+    opcase.assert_agrees(shuffled, reference, *inputs)
+    assert cause(lambda *x: shuffled(*x, last=4), reference, *inputs) == "values"
+    assert cause(lambda *x: shuffled(*x, last=2), reference, *inputs) == "values"
+    assert cause(lambda *x: (shuffled(*x)[0], stable(*x)[1]), reference, *inputs) == "values"
+    assert cause(shuffled, stable, *inputs) == "values"
+
+    def backwards(*x):
+        return tuple(y.flip(1) for y in shuffled(*x))
+
+    assert cause(backwards, reference, *inputs) == "values"
+    opcase.assert_agrees(backwards, lambda *x: reference(*x, sorted=False), *inputs)
+    monkeypatch.setattr(checker, "with_other_ties", lambda *arguments: ())
+    assert cause(shuffled, reference, *inputs) == "values"
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        lambda x, **kind: np.argsort(-x, **kind)[:, :3],
+        lambda x, **kind: x.argsort(**kind)[:, ::-1][:, :3],
+        lambda x, **kind: np.argsort(x, **kind)[:, -3:],
+    ],
+)
+def test_ties_in_numpys_sorts(top):
+    x = np.random.default_rng(0).integers(0, 9, (30, 40)).astype(np.float32)
+    order = np.random.default_rng(1).permutation(40)
+
+    def shuffled(x):
+        return order[top(x[:, order], kind="stable")]
+
+    opcase.assert_agrees(shuffled, lambda x: top(x), x)
+    assert cause(shuffled, lambda x: top(x, kind="stable"), x) == "values"
+    assert cause(lambda x: shuffled(x)[:, [0, 0, 1]], lambda x: top(x), x) == "values"
+
+
+@pytest.mark.parametrize(
+    "rule", [(noise, "_OF_A_FUNCTION", 1), (bound, "_CHANCES_IF_WIDE", bound._CHANCES)]
+)
+def test_xlas_lgamma(rule, monkeypatch):
+    import jax
+
+    def failures():
+        kernel, reference = jax.jit(jax.lax.lgamma), np.vectorize(math.lgamma)
+        points = np.linspace(1.3, 1.6, 24, dtype=np.float32)[:, None]
+        return sum(bool(cause(kernel, lambda x: reference(x).astype(x.dtype), x)) for x in points)
+
+    before = failures()
+    monkeypatch.setattr(*rule)
+    assert before <= 1 < failures() - before + 1
