@@ -41,6 +41,7 @@ benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/verdict_outside.py
 	$(BIN)/python benchmarks/verdict_thorough.py
 	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/fused_kernels.py
 	$(BIN)/python benchmarks/public_reports.py
 	$(BIN)/python benchmarks/search.py
 

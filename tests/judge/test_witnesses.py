@@ -262,6 +262,15 @@ def test_a_float32_state(needs):
     needs(recurrent, inputs, chunked, roundings_without(products=frozenset()), dtype=F32)
 
 
+def test_the_terms_of_a_loss_are_no_product():
+    def entropy(x):
+        return (np.exp(x - 1) * (x - 1)).sum(1)
+
+    trial = Trial(entropy, normal((64, 32), BFLOAT16), dtype=F32)
+    assert trial.passes(lambda x: entropy(F32(x)))
+    assert trial.cause(lambda x: rounded(np.exp(F32(x) - 1) * (F32(x) - 1)).sum(1)) == "values"
+
+
 def test_a_quantiser_by_reciprocal(needs):
     scale = F32(uniform(200, 1, 2, BFLOAT16))
     x = scale * F32(np.arange(200) % 100 + 0.5)

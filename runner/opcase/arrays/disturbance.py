@@ -14,8 +14,8 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from opcase.arrays.dtypes import Array
-from opcase.arrays.neutral import Placed
+from opcase.arrays.dtypes import INTEGERS, Array
+from opcase.arrays.neutral import Placed, dtype_name
 
 
 class Kind(Enum):
@@ -68,7 +68,7 @@ class Step:
         """`origins` has None for each operand that is not traced."""
         is_narrow, _, additions, has_products = merged(origins)
         if kind is Kind.MULTIPLY:
-            if len(origins) == 2 and all(origins) and operands[0] is not operands[1]:
+            if len(origins) == 2 and _multiplies_two_arrays(operands, origins):
                 has_products = True
                 kind = Kind.PRODUCT if _is_outer(*operands) else kind
         elif kind is Kind.ADD:
@@ -78,6 +78,16 @@ class Step:
         self.kind, self.operands, self.origins = kind, operands, origins
         # That of the result.
         self.origin = Origin(is_narrow, False, additions, has_products and kind is not Kind.PRODUCT)
+
+
+def _multiplies_two_arrays(operands: list[Any], origins: list[Origin | None]) -> bool:
+    """As a product of matrices does when it is spelt out. The terms of a loss do not count."""
+    (first, second), (ours, theirs) = operands, origins
+    if not (ours and theirs) or first is second:
+        return False
+    if first.shape == second.shape:
+        return (ours.is_narrow and ours.is_input) or (theirs.is_narrow and theirs.is_input)
+    return all(x.ndim and dtype_name(x) not in INTEGERS for x in operands)
 
 
 def _is_outer(first: Placed, second: Placed) -> bool:

@@ -76,6 +76,11 @@ class Fit(NamedTuple):
         return self.margin <= 1
 
     @property
+    def is_scattered(self) -> bool:
+        """Whether it fails by its errors on the whole, more than by any one of them."""
+        return self.rms > self.most_rms and self.worst < 2 * MOST_WORST
+
+    @property
     def is_near_miss(self) -> bool:
         """Whether the root mean square passes, or might if its limit were better known."""
         return self.rms <= self.most_rms * (1.1 + 8 * self.chance) and not self.is_far_out
@@ -219,11 +224,10 @@ class Bound:
     ) -> tuple[Array, Array]:
         """On the host: each element's share of its allowance, and that allowance.
 
-        Where only the root mean square fails, the elements that stand out in it are over theirs.
+        Where the root mean square fails, the elements that stand out in it are over theirs.
         """
         flat, whole = self._flattened(got), slice(0, None)
-        is_scattered = fit.worst <= MOST_WORST and not fit.passes
-        limit = min(4, 0.9 * fit.worst) if is_scattered else MOST_WORST
+        limit = min(4, 0.9 * fit.worst) if fit.is_scattered else MOST_WORST
         with np.errstate(all="ignore"):
             is_over = to_host(self._ratios(flat, fit, whole, accepted)) / limit
             values = neutral.as_floats(flat)

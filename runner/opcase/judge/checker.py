@@ -17,7 +17,7 @@ from opcase.judge.answers.forms import Answers, has_many_forms
 from opcase.judge.answers.free_order import with_other_ties
 from opcase.judge.answers.hooks import OpHooks
 from opcase.judge.answers.ties import Ties
-from opcase.judge.bound import MOST_WORST, Accepted, Bound, Fit
+from opcase.judge.bound import Accepted, Bound, Fit
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.problem import Problem
 from opcase.judge.scores import breaches, score
@@ -220,7 +220,7 @@ class Checker:
             self._say_what_passed(name, bound, fit)
             return []
         ratios, allowed = bound.details(got, fit, accepted)
-        scatter = fit.rms if fit.worst <= MOST_WORST else 0.0
+        scatter = fit.rms if fit.is_scattered else 0.0
         mismatch = Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name), scatter)
         finding = _finding(mismatch)
         if is_lossy and doubts.is_within_lossy_error(bound, got, ratios > 1):

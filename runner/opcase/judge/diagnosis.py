@@ -25,7 +25,7 @@ class Mismatch:
     allowed: Array
     # What an element that was never written holds.
     unwritten: Array | None
-    # If no element is wrong by itself: the root mean square of the errors, over that of rounding.
+    # If no element is far out: the root mean square of the errors, over that of rounding.
     scatter: float = 0.0
 
     def describe(self) -> str:
