@@ -7,6 +7,7 @@ from .api.case_objects import Case as Case
 from .api.case_objects import Verdict as Verdict
 from .api.case_objects import load as load
 from .api.case_objects import parametrize as parametrize
+from .arrays.neutral import namespace as namespace
 from .arrays.rng import Rng as Rng
 from .arrays.spec import Spec as Spec
 from .arrays.spec import TensorSpec as TensorSpec

@@ -31,6 +31,7 @@ def is_on_host(values: Placed) -> bool:
 
 
 def namespace(values: Placed) -> Any:
+    """The functions of the array API standard, for a NumPy array or a PyTorch tensor."""
     return _namespace("numpy" if is_on_host(values) else "torch")
 
 

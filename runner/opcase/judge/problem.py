@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opcase.arrays.adapters import adapter_for, own_random_state
+from opcase.arrays.adapters import own_random_state
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.disturbance import Disturbance, TieBreak
 from opcase.arrays.dtypes import Array, name_of
@@ -20,7 +20,7 @@ from opcase.judge.measure.oracle import Arrays, Oracle
 from opcase.native import float_state
 from opcase.ops.accuracy import Criterion
 from opcase.ops.call import Call
-from opcase.ops.reference import Tensors, exact_masks, run_in_place
+from opcase.ops.reference import Tensors, adapter_for_reference, exact_masks, run_in_place
 from opcase.options import HOST
 
 
@@ -67,7 +67,7 @@ class Problem:
         )
         op, dtypes = self.call.op, (name_of(values.dtype) for values in self.inputs.values())
         is_exact = op.is_exact_in_float32(dtypes)
-        place = partial(adapter_for(op.framework).placed, device=self.device)
+        place = partial(adapter_for_reference(op, self.device).placed, device=self.device)
         return Oracle(reference, self.call.params, self.inputs, place, op.is_as_written, is_exact)
 
     def run_reference(self) -> None:

@@ -56,6 +56,8 @@ def op(**keywords: Any) -> Callable[[F], F]:
             cases, and for which its torch and JAX kernels are differentiated.
         random: its outputs are judged by their distribution. True if kernels have a generator of
             their own, or else the name of the parameter or input that is their seed.
+        portable: the reference is written over `opcase.namespace`, and so runs on the kernel's
+            device if PyTorch has that. Elsewhere it gets NumPy's arrays, as its hooks always do.
         copies: it only moves values, so its outputs must be exact. To save memory, the reference
             then gets float32 unless an input is wider.
         decided_per: its outputs jump at thresholds or ties, where either decision is right. These

@@ -84,6 +84,7 @@ class OpKeywords:
     differentiable: Sequence[str] = ()
     random: bool | str = False
     copies: bool = False
+    portable: bool = False
     decided_per: Sequence[str] | None = None
     # Tensor's arguments, by the tensor's name.
     layouts: Mapping[str, Sequence[str] | str] | None = None

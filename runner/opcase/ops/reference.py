@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opcase.arrays.adapters import adapter_for, framework_of
-from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.adapters import adapter_for, framework_of, framework_on
+from opcase.arrays.adapters.base import Adapter, Arithmetic
 from opcase.arrays.dtypes import Array, widened
 from opcase.arrays.neutral import Placed, is_on_host, namespace, to_host
 from opcase.arrays.spec import Spec, logical_axes, stated_axes
@@ -96,6 +96,10 @@ def run_reference(
     return {name: to_host(values) for name, values in outputs.items()}
 
 
+def adapter_for_reference(op: Op, device: str) -> Adapter:
+    return adapter_for(framework_on(device) if op.stated.portable else op.framework)
+
+
 @runs_op_code
 def run_in_place(
     op: Op, spec: Spec, params: Mapping[str, Any], inputs: Mapping[str, Placed], how: Arithmetic
@@ -120,13 +124,13 @@ def run_in_place(
             {t.dtype for n in side if (t := spec[n])} for side in (op.inputs, op.outputs)
         )
         how = replace(how, input_dtypes=given, output_dtypes=made)
-    adapter = adapter_for(op.framework)
+    adapter = adapter_for_reference(op, how.device)
     outputs = {n: _checked(op, spec, n, x) for n, x in adapter.run(compute, ordered, how).items()}
     return {n: adapter.placed(x, how.device) if is_on_host(x) else x for n, x in outputs.items()}
 
 
 def _checked(op: Op, spec: Spec, name: str, value: Any) -> Placed:
-    is_tensor = op.framework == framework_of(value) == "torch"
+    is_tensor = framework_of(value) == "torch" and (op.stated.portable or op.framework == "torch")
     output = to_stated_order(op, spec, name, value if is_tensor else np.asarray(value))
     tensor = spec[name]
     assert tensor is not None

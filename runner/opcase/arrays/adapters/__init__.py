@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib.util import find_spec
 
 from opcase.arrays.adapters.base import Adapter
 from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.errors import missing_extra
+from opcase.options import HOST
 
 
 @cache
@@ -19,6 +21,17 @@ def adapter_for(framework: str) -> Adapter:
     except ModuleNotFoundError as error:
         raise missing_extra(f'framework="{framework}"', error) from None
     return found
+
+
+@cache
+def framework_on(device: str) -> str:
+    """The library in which code that takes any runs, for a kernel on this device."""
+    is_worth_importing = "torch" in sys.modules or (
+        device.startswith("cuda") and find_spec("torch")
+    )
+    if device == HOST or not is_worth_importing:
+        return "numpy"
+    return "torch" if adapter_for("torch").place_for_references(device) != HOST else "numpy"
 
 
 def frameworks_in_use() -> list[str]:

@@ -135,8 +135,12 @@ class Adapter:
         finally:
             np.random.set_state(state)
 
+    def place_for_references(self, device: str) -> str:
+        """Where the arrays of a reference lie, for a kernel on this device."""
+        return HOST
+
     def placed(self, values: Array, device: str) -> Placed:
-        """Where a reference for a kernel on this device keeps its arrays. Memory may be shared."""
+        """The values in that place, perhaps in the same memory."""
         return values
 
     def run(

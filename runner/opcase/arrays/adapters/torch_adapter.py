@@ -99,6 +99,9 @@ class TorchAdapter(Adapter):
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
 
+    def place_for_references(self, device: str) -> str:
+        return _place_for_references(device)
+
     def placed(self, values: Array, device: str) -> Any:
         with self.allowing_gradients():
             return placed(values, _place_for_references(device))
