@@ -38,6 +38,14 @@ def machine_fault(error: BaseException | None) -> str:
     return ""
 
 
+def is_out_of_memory(error: BaseException) -> str:
+    """Where memory has run out, "host" or "device", if that is what an error means."""
+    fault = machine_fault(error)
+    if fault == "device" and _OUT_OF_MEMORY.search(str(error)):
+        return "device"
+    return "host" if fault == "out-of-memory" else ""
+
+
 class IfValid:
     """Surrounds a run of an op's code on values that may be outside the op's domain.
 

@@ -71,3 +71,8 @@ def _text(file: Path) -> str:
         return os.fsdecode(file.read_bytes())
     except OSError:
         return ""
+
+
+def free_memory() -> int:
+    """The bytes that nothing uses at present."""
+    return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -65,6 +65,18 @@ def test_subnormal_steps(monkeypatch):
     assert cause(product, in_float32(product), *inputs) == "values"
 
 
+def test_a_scatter_rounds_only_what_it_touches():
+    def rows_by_turns(x):
+        total = torch.zeros_like(x)
+        for row in torch.arange(len(x))[:, None]:
+            total.index_add_(0, row, x[row] * 1.1)
+        return total
+
+    x, errors = randn(200, 64), 1 + randn(200, 64, seed=1).float() / 100
+    opcase.assert_agrees(lambda x: x * 1.1, in_float32(rows_by_turns), x)
+    assert cause(lambda x: (x * 1.1 * errors).to(x.dtype), in_float32(rows_by_turns), x) == "values"
+
+
 def test_the_references_own_accumulator(monkeypatch):
     def norm(x, weight, bias):
         return torch.nn.functional.layer_norm(x, (24,), weight, bias)

@@ -166,7 +166,7 @@ class Case:
                 with FreeingDeviceMemory():
                     frame = frame_for(kernel, problem.call, rules)
                     frame.load(problem.inputs)
-                    return frame.run()
+                    return dict(frame.run())
             except Failure as error:
                 raise as_assertion(error.finding, str(error)) from None
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from opcase.arrays.dtypes import INTEGERS, Array
 from opcase.arrays.neutral import Placed, dtype_name
+from opcase.arrays.slicing import Slicer
 
 
 class Kind(Enum):
@@ -143,6 +144,8 @@ class Notes:
     reduced_products: dict[Kind, str] = field(default_factory=dict)
     # For each place in its code that asks for the limits of a dtype: the dtype, as it is written.
     asked_limits: dict[Any, Any] = field(default_factory=dict)
+    # It knows which runs do not fit in memory, and how to cut them.
+    slicer: Slicer = field(default_factory=Slicer)
 
     @property
     def has_left_the_trace(self) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from opcase.arrays import dtypes
 from opcase.arrays.dtypes import INTEGERS, PARTS, Array
+from opcase.arrays.spec import TensorSpec, view_of
 
 # A NumPy array or a PyTorch tensor.
 Placed: TypeAlias = Any
@@ -28,6 +29,10 @@ _NUMPYS = (np.ndarray, np.generic)
 def is_on_host(values: Placed) -> bool:
     """Whether they are NumPy's. A tensor in the host's memory is treated as any other tensor."""
     return isinstance(values, _NUMPYS)
+
+
+def is_in_host_memory(values: Placed) -> bool:
+    return is_on_host(values) or values.device.type == "cpu"
 
 
 def namespace(values: Placed) -> Any:
@@ -82,6 +87,69 @@ def widened(values: Placed, *, single: bool = False) -> Placed:
     return _tensors().widened(values, single=single)
 
 
+def narrowed(values: Placed, name: str) -> Placed:
+    """Rounded to a dtype; the array itself if it has that dtype."""
+    if is_on_host(values):
+        return dtypes.narrowed(np.asarray(values), name)
+    return values.to(_tensors().dtype_called(name))
+
+
+def dense_copy(values: Placed) -> Placed:
+    return np.array(values, order="C") if is_on_host(values) else _tensors().dense_copy(values)
+
+
+def typed_view(memory: Placed, spec: TensorSpec, offset: int) -> Placed:
+    """A tensor's elements, laid over bytes from an offset."""
+    if is_on_host(memory):
+        return view_of(spec, memory, offset)
+    return _tensors().typed_view(memory, spec, offset)
+
+
+def fill(memory: Placed, word: "np.unsignedinteger[Any]") -> None:
+    """Repeats the word over some bytes."""
+    words = memory.view(getattr(namespace(memory), f"int{8 * word.itemsize}"))
+    words[...] = int(word.view(f"i{word.itemsize}"))
+
+
+def same_bits(first: Placed, second: Placed) -> bool:
+    """For two arrays of one dtype, which may lie in different places."""
+    if is_on_host(first) or is_on_host(second):
+        return dtypes.same_bits(to_host(first), to_host(second))
+    return bool(_tensors().same_bits(first, second))
+
+
+def bits(values: Placed) -> Placed:
+    """The same memory as integers, to compare exactly. Complex tensors go to the host."""
+    if is_on_host(values) or is_complex(values):
+        return dtypes.bits(to_host(values))
+    return values.view(getattr(namespace(values), f"int{8 * values.itemsize}"))
+
+
+def checksum(values: Placed) -> Placed:
+    """It stays on the device, so that taking it is no wait."""
+    if is_complex(values) and dtype_name(values) != "complex32":
+        return checksum(values.real) + checksum(values.imag)
+    return namespace(values).sum(bits(values))
+
+
+def is_whole(values: Placed) -> bool:
+    """Whether floats hold no fractions. Such values are likely to be counts, indices or a mask."""
+    if not dtypes.is_whole(sample(values, 256)):
+        return False
+    wide = as_floats(values)
+    if is_on_host(wide) or is_complex(wide):
+        return dtypes.is_whole(to_host(wide))
+    return bool(((wide == wide.round()) | (wide != wide)).all())
+
+
+def repeated(pattern: Placed, shape: tuple[int, ...]) -> Placed:
+    """A flat array, over and over until it fills the shape."""
+    count = math.prod(shape)
+    if count > size(pattern):
+        pattern = namespace(pattern).tile(pattern, (-(-count // size(pattern)),))
+    return pattern[:count].reshape(shape)
+
+
 def as_floats(values: Placed) -> Placed:
     """As float64 or complex128, with no copy if they already are."""
     name = dtype_name(values)
@@ -122,8 +190,8 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def finite_or_zero(values: Placed) -> Placed:
-    xp = namespace(values)
-    return xp.where(xp.isfinite(values), values, 0.0)
+    """For real values."""
+    return namespace(values).nan_to_num(values, nan=0.0, posinf=0.0, neginf=0.0)
 
 
 def largest(values: Placed) -> float:
@@ -135,7 +203,8 @@ def largest_finite(values: Placed, ceiling: float = math.inf) -> float:
     """The largest absolute value below the ceiling."""
     xp, flat, found = namespace(values), values.reshape(-1), 0.0
     for block in blocks(flat):
-        sizes = xp.abs(as_floats(flat[block]))
+        part = flat[block]
+        sizes = xp.abs(part if dtype_name(part) == "float32" else as_floats(part))
         if not (most := largest(sizes)) < ceiling:
             most = largest(xp.where(sizes < ceiling, sizes, 0.0))
         found = max(found, most)
@@ -151,8 +220,8 @@ def blocks(flat: Placed) -> Iterator[slice]:
     """Stretches of a flat array that are quick to work through, and need little memory."""
     if is_on_host(flat):
         return dtypes.blocks(flat.size)
-    is_cached = flat.device.type == "cpu"
-    return dtypes.blocks(size(flat), _BLOCK_OF_A_TENSOR if is_cached else _BLOCK_ON_A_DEVICE)
+    length = _BLOCK_OF_A_TENSOR if is_in_host_memory(flat) else _BLOCK_ON_A_DEVICE
+    return dtypes.blocks(size(flat), length)
 
 
 def are_same_special(first: Placed, second: Placed) -> Placed:

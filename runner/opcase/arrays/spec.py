@@ -163,6 +163,11 @@ def packing_problem(spec: TensorSpec) -> str:
     return ""
 
 
+def is_plain(spec: TensorSpec) -> bool:
+    """Whether its memory has each element once and as it is: not packed, blocked or overlapping."""
+    return spec.dtype not in PACKED and not block_of(spec) and not overlaps(spec)
+
+
 def to_storage(spec: TensorSpec, values: Array) -> Array:
     """Values with the dims that the case lists, as a kernel's array."""
     if spec.dtype not in PACKED:

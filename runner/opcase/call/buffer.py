@@ -1,11 +1,13 @@
 """One tensor's memory: guard bands and poison before a call, and what changed after it."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opcase.arrays import neutral
 from opcase.arrays.dtypes import (
     DTYPES,
     INTEGERS,
@@ -14,19 +16,19 @@ from opcase.arrays.dtypes import (
     Array,
     bits,
     numpy_dtype,
-    same_bits,
 )
+from opcase.arrays.neutral import Placed, namespace, to_host, typed_view
 from opcase.arrays.packing import unpacked
 from opcase.arrays.spec import (
     TensorSpec,
     from_storage,
     in_bytes,
+    is_plain,
     is_sparse,
     occupied,
     origin,
     storage_length,
     to_storage,
-    view_of,
 )
 from opcase.call.devices.host import Device
 from opcase.call.memory import ALIGNMENT, BAND, FencedMemory, Memory, SparseMemory
@@ -85,7 +87,15 @@ def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
 class Buffer:
     """A tensor between two guard bands, with a copy of what all of it held before the call."""
 
-    def __init__(self, name: str, spec: TensorSpec, placement: Placement, device: Device) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: TensorSpec,
+        placement: Placement,
+        device: Device,
+        allocate: Callable[[int, int], Memory] | None = None,
+    ) -> None:
+        """`allocate` takes the place of the device's own."""
         # The tensor as the call has it, and as it lies in memory. They differ if it is packed.
         self.name, self.tensor = name, spec
         self.spec = spec = in_bytes(spec)
@@ -99,20 +109,22 @@ class Buffer:
             self.start = 0
         if placement.fence == "after":
             after = -self.length % alignment
+        if not placement.fence:  # whole words are compared faster
+            after += -(self.start + self.length + after) % 8
         size = self.start + self.length + after
         if device.is_host and is_sparse(spec):
             self.memory: Memory = SparseMemory(size)
-            self._before = SparseMemory(size).image
+            self._before: Placed = SparseMemory(size).image
             # The parts of the memory that are poisoned and checked.
             self._watched = list(map(self._with_bands, occupied(spec)))
         else:
             if placement.fence:
                 self.memory = FencedMemory(size, placement.fence)
             else:
-                self.memory = device.allocate(size, math.lcm(alignment, ALIGNMENT))
-            self._before = np.empty(size, np.uint8)
+                self.memory = (allocate or device.allocate)(size, math.lcm(alignment, ALIGNMENT))
+            self._before = namespace(self.memory.image).empty_like(self.memory.image)
             self._watched = [slice(0, size)]
-        self.view = view_of(spec, self.memory.image, self.start)
+        self.view = typed_view(self.memory.image, spec, self.start)
 
     def _with_bands(self, stretch: range) -> slice:
         first, stop = (self.start + at * self._element for at in (stretch.start, stretch.stop))
@@ -123,15 +135,18 @@ class Buffer:
         """Its offset in the memory, in bytes."""
         return self.start + origin(self.spec) * self._element
 
-    def load(self, values: Array | None, second_poison: bool, like: str = "") -> None:
+    def load(self, values: Placed | None, second_poison: bool, like: str = "") -> None:
         """Poison all of it, as its own dtype or `like` that one, then put the values in place."""
         image = self.memory.image
         byte = poison_byte(like or self.spec.dtype, second_poison)
         word = np.uint8(byte) if values is None else _input_poison(self.spec.dtype, byte)
-        for part in self._watched:
-            image[part].view(word.dtype).fill(word)
+        is_covered = values is not None and not self.spec.strides and len(self._watched) == 1
+        bands = [slice(0, self.start), slice(self.start + self.length, None)]
+        for part in bands if is_covered else self._watched:
+            neutral.fill(image[part], word)
         if values is not None:
-            self.view[...] = to_storage(self.tensor, values)
+            stored = values if is_plain(self.tensor) else to_storage(self.tensor, to_host(values))
+            self.view[...] = neutral.like(stored, image)
         for part in self._watched:
             self._before[part] = image[part]
         self.memory.upload()
@@ -145,22 +160,23 @@ class Buffer:
         self.memory.download()
         self._check_unchanged(role)
 
-    def take(self) -> Array:
+    def take(self) -> Placed:
         self.memory.download()
-        return self.view.copy()
+        return neutral.dense_copy(self.view)
 
     def check_surroundings(self, role: str) -> None:
         """Raises if a guard band or a stride gap was written."""
         self.memory.download()
-        self.view[...] = view_of(self.spec, self._before, self.start)
+        self.view[...] = typed_view(self._before, self.spec, self.start)
         self._check_unchanged(role)
 
     def _check_unchanged(self, role: str) -> None:
         for part in self._watched:
             now, before = self.memory.image[part], self._before[part]
-            if not same_bits(now, before):
-                changed = np.flatnonzero(now != before) + part.start - self.start
-                raise Failure(self._damage(role, int(changed[0]), int(changed[-1])))
+            if not neutral.same_bits(now, before):
+                (changed,) = namespace(now).nonzero(now != before)
+                first, last = (int(changed[at]) + part.start - self.start for at in (0, -1))
+                raise Failure(self._damage(role, first, last))
 
     def _damage(self, role: str, first: int, last: int) -> Finding:
         tensor = f"the {role} {self.name}".strip()
@@ -168,7 +184,7 @@ class Buffer:
             found = outside_damage(tensor, self.name, -first, last + 1 - self.length, self._element)
             is_at_base = self._is_on_device and self.start + first < self._element
             return found._replace(patterns=(_WITHOUT_OFFSET,)) if is_at_base else found
-        before, now = view_of(self.spec, self._before, self.start), self.view
+        before, now = to_host(typed_view(self._before, self.spec, self.start)), to_host(self.view)
         if self.tensor.dtype in PACKED:
             before, now = unpacked(before, self.tensor.dtype), unpacked(now, self.tensor.dtype)
         elements = np.argwhere(np.atleast_1d(bits(now) != bits(before)))

@@ -12,13 +12,16 @@ import numpy as np
 from opcase.arrays.adapters import adapter_for
 from opcase.arrays.dtypes import INTEGERS, PACKED, Array, numpy_dtype, widened
 from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.neutral import Placed, to_host
 from opcase.arrays.packing import PACKED_FORMS
+from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.spec import (
     TensorSpec,
     as_stored,
     block_of,
     element_shape,
     from_storage,
+    is_plain,
     overlaps,
 )
 from opcase.call.buffer import MODIFIED, Buffer, Placement, poison_values
@@ -113,7 +116,7 @@ class Frame:
         # The outputs that start as poison.
         self._poisoned = self.outputs.keys() - self.call.op.zeroed
         for name, buffer in self.inputs.items():
-            buffer.load(inputs[name], second_poison)
+            buffer.load(placed_arrays(inputs)[name], second_poison)
         for buffer in self._written:
             if self.inputs.get(buffer.name) is not buffer:
                 buffer.load(self._first_values(buffer), second_poison)
@@ -138,10 +141,10 @@ class Frame:
             return np.zeros(output.tensor.shape, numpy_dtype(output.tensor.dtype))
         return None
 
-    def unwritten(self, name: str) -> Array | None:
+    def unwritten(self, name: str) -> Placed | None:
         """What an output holds where the latest call did not write it, if that is known."""
         if self.call.aliases.get(name) in self.inputs:
-            return self.loaded[self.call.aliases[name]]
+            return placed_arrays(self.loaded)[self.call.aliases[name]]
         tensor = self.call.outputs[name]
         has_unknown_shape = tensor.dtype in PACKED and name in self.call.op.open_outputs
         if name in self._poisoned and not has_unknown_shape:
@@ -160,7 +163,7 @@ class Frame:
         self.restore_in_place()
         self._invoke()
 
-    def run(self) -> dict[str, Array]:
+    def run(self) -> Tensors:
         """The kernel's outputs for what was loaded. Raises its Refusal, or a Failure."""
         self.warnings = []
         try:
@@ -209,7 +212,7 @@ class Frame:
             )
             raise Failure(damage.finding._replace(detail=detail, kind=refusal.status)) from None
 
-    def collect(self, returned: Any) -> dict[str, Array]:
+    def collect(self, returned: Any) -> Tensors:
         """The outputs of a launch, with their dims as the case lists them."""
         made = {} if self.kernel.takes_out else self._named(returned)
         made = {name: self._as_array(name, value) for name, value in made.items()}
@@ -221,13 +224,17 @@ class Frame:
             self._check_memory(made)
         outputs = {}
         for name, tensor in self.call.outputs.items():
-            if block_of(tensor) and widened(from_storage(tensor, stored[name], padding=True)).any():
+            if is_plain(tensor):
+                outputs[name] = stored[name]
+                continue
+            values = to_host(stored[name])
+            if block_of(tensor) and widened(from_storage(tensor, values, padding=True)).any():
                 detail = f"{name}: the padded channels of {tensor.layout} must be zero"
                 raise failure("values", detail, tensor=name)
-            outputs[name] = as_stored(tensor, from_storage(tensor, stored[name]))
+            outputs[name] = as_stored(tensor, from_storage(tensor, values))
             if overlaps(tensor):
                 self.warnings.append(f"the strides of {name} may overlap; the last element wins")
-        return outputs
+        return Resident(outputs)
 
     def _check_memory(self, made: dict[str, Any]) -> None:
         """`made` has the outputs that the kernel returned."""
@@ -290,7 +297,7 @@ class Frame:
                 shapes += f", which is {tensor.dtype}{list(tensor.shape)} packed"
             raise failure("shape", f"{name} has shape {shapes}", tensor=name)
 
-    def _checked_copy(self, name: str, value: Any) -> Array:
+    def _checked_copy(self, name: str, value: Any) -> Placed:
         tensor = self.call.outputs[name]
         if place := self._wrong_place(value):
             detail = f"{name} is on the device {place}, but must be on {self.device.name}"
@@ -304,7 +311,7 @@ class Frame:
             detail = f"{name} has dtype {dtype}, but must have {tensor.dtype}"
             detail += ", packed in uint8" if is_packed else ""
             raise failure("dtype", detail, tensor=name, kind=dtype)
-        return self._adapter.to_host(value)
+        return self._adapter.kept(value)
 
     def _warn_of_aliases(self, named: dict[str, Any]) -> None:
         last_kernel, last_results = Frame._earlier

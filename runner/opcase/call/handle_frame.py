@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from opcase.arrays.dtypes import DTYPES, Array
+from opcase.arrays.neutral import to_host
 from opcase.arrays.spec import Shape, dense_strides
 from opcase.call.buffer import Buffer
 from opcase.call.devices.accelerator import Accelerator
@@ -58,7 +59,7 @@ class DeviceTensor:
     def to_host(self) -> Array:
         """Waits for the device, and copies the values, as for a check of indices."""
         self._driver.wait_for_kernel("synchronize")
-        return self._buffer.take()
+        return to_host(self._buffer.take())
 
     def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         """NumPy would otherwise wrap it as one object, and fail somewhere later."""

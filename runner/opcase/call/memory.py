@@ -1,4 +1,4 @@
-"""Raw memory for a buffer. Checks read and write `image`, a host copy, wherever the memory is."""
+"""Raw memory for a buffer. Checks read and write its `image`, which may be a copy on the host."""
 
 import ctypes
 import mmap
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opcase.arrays.dtypes import Array
+from opcase.arrays.neutral import Placed
 from opcase.errors import Skip
 
 # Every allocation starts on a multiple of this, as on a GPU.
@@ -30,7 +30,7 @@ class Memory:
         raw = np.empty(size + alignment, np.uint8)
         start = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))
         skip = -start % alignment
-        self.image: Array = raw[skip : skip + size]
+        self.image: Placed = raw[skip : skip + size]
         self.handle = start + skip
 
     def place(self, at: int) -> tuple[int, int]:

@@ -119,10 +119,15 @@ class GuardedAllocations(TorchFunctionMode):
         return allocation is not None and allocation.is_poisoned
 
     def check_bands(self, outputs: dict[str, Any]) -> None:
-        for allocation in self._allocations.values():
-            bands = torch.cat([allocation.raw[:BAND], allocation.raw[-BAND:]]).cpu().numpy()
-            (changed,) = (bands != allocation.band_byte).nonzero()
-            if not changed.size:
+        allocations = list(self._allocations.values())
+        changes = [
+            torch.cat([each.raw[:BAND], each.raw[-BAND:]]) != each.band_byte for each in allocations
+        ]
+        if not changes or not torch.cat(changes).any():  # one wait for the device
+            return
+        for allocation, is_changed in zip(allocations, changes, strict=True):
+            changed = is_changed.nonzero()
+            if not len(changed):
                 continue
             made, name = allocation.tensor, ""
             words = f"a tensor of shape {list(made.shape)}"

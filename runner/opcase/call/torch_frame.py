@@ -3,19 +3,22 @@
 import sys
 import warnings
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 
+from opcase.arrays.adapters.torch_tensors import can_stay, typed_view
 from opcase.arrays.dtypes import DTYPES
-from opcase.arrays.spec import dense_strides
+from opcase.arrays.spec import TensorSpec, is_plain
 from opcase.call.buffer import Buffer
-from opcase.call.devices.accelerator import Unavailable
+from opcase.call.devices.accelerator import Accelerator, Unavailable
 from opcase.call.devices.allocations import DeviceMemory
 from opcase.call.devices.host import Device
 from opcase.call.devices.pytorch import torch_device
 from opcase.call.frame import Frame
 from opcase.call.isolation import Switch
+from opcase.call.tensor_memory import TensorMemory
 from opcase.call.torch_allocations import GuardedAllocations
 from opcase.findings import failure
 
@@ -83,14 +86,16 @@ class TorchFrame(Frame):
             detail = f"PyTorch cannot run the kernel on --device {device}: {error.reason}"
             raise failure("device", detail) from None
 
+    def _buffer(self, name: str, tensor: TensorSpec) -> Buffer:
+        allocate = None
+        if is_plain(tensor) and can_stay(tensor.dtype) and isinstance(self.device, Accelerator):
+            allocate = partial(TensorMemory, self.device.driver, checks_copies=False)
+        return Buffer(name, tensor, self.placement, self.device, allocate)
+
     def _argument(self, buffer: Buffer) -> Any:
-        spec, memory = buffer.spec, buffer.memory
+        memory = buffer.memory
         raw = memory.handle if isinstance(memory, DeviceMemory) else torch.from_numpy(memory.image)
-        tensor = torch.empty(0, dtype=getattr(torch, spec.dtype), device=raw.device)
-        shape, offset = spec.storage_shape, (memory.offset + buffer.start) // tensor.element_size()
-        return tensor.set_(
-            raw.untyped_storage(), offset, shape, spec.strides or dense_strides(shape)
-        )
+        return typed_view(raw, buffer.spec, memory.offset + buffer.start)
 
     def _invoke(self) -> Any:
         # A kernel without inputs has no other way to learn the device.

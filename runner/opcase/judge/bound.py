@@ -107,7 +107,7 @@ class Bound:
     def fit(self, got: Placed, accepted: Accepted | None = None, loosest: str = "") -> Fit:
         """The first fit that passes, or else the likeliest, up to the level that is declared."""
         flat = self._flattened(got)
-        best = self._compare(flat, ONCE, Effort(), accepted)
+        best = self._compare(flat, ONCE, Effort(), accepted, gives_up=not self._declared.is_plain)
         if best.passes or self._declared.is_plain:
             return best
         fits: list[Fit] = []
@@ -221,23 +221,32 @@ class Bound:
 
     def details(
         self, got: Placed, fit: Fit, accepted: Accepted | None = None
-    ) -> tuple[Array, Array]:
-        """On the host: each element's share of its allowance, and that allowance.
+    ) -> tuple[Placed, Placed]:
+        """Each element's share of its allowance, and that allowance.
 
         Where the root mean square fails, the elements that stand out in it are over theirs.
         """
-        flat, whole = self._flattened(got), slice(0, None)
+        flat, xp, shares, amounts = self._flattened(got), namespace(self._flat), [], []
         limit = min(4, 0.9 * fit.worst) if fit.is_scattered else MOST_WORST
         with np.errstate(all="ignore"):
-            is_over = to_host(self._ratios(flat, fit, whole, accepted)) / limit
-            values = neutral.as_floats(flat)
-            errors = to_host(namespace(values).abs(values - self._flat))
-            allowed = to_host(self.allowed(fit, whole, limit))
-            if self._by_code(fit.level):
-                allowed = allowed + np.nan_to_num(to_host(self._last_rounding(values, whole)))
-            is_miss = (is_over > 1) & np.isfinite(is_over)
-            shares = np.where(is_miss, np.fmax(errors / allowed, _LEAST_MISS), is_over)
-        return shares.reshape(self._sizes.shape), allowed.reshape(self._sizes.shape)
+            for block in neutral.blocks(self._flat):
+                ratios = self._ratios(flat, fit, block, accepted) / limit
+                values, allowed = neutral.as_floats(flat[block]), self.allowed(fit, block, limit)
+                if self._by_code(fit.level):
+                    allowed = allowed + neutral.finite_or_zero(self._last_rounding(values, block))
+                # A miss is told as a share of all that is allowed.
+                told = clipped(xp.abs(values - self._flat[block]) / allowed, _LEAST_MISS, None)
+                shares.append(xp.where((ratios > 1) & xp.isfinite(told), told, ratios))
+                amounts.append(allowed)
+        shape = self._sizes.shape
+        return xp.concat(shares).reshape(shape), xp.concat(amounts).reshape(shape)
+
+    def errors(self, got: Placed, where: Placed) -> Placed:
+        """Of the elements of a mask."""
+        mask = where.reshape(-1)
+        with np.errstate(all="ignore"):
+            differences = neutral.as_floats(self._flattened(got))[mask] - self._flat[mask]
+        return namespace(differences).abs(differences)
 
     def unscorable(self, got: Placed, fit: Fit) -> Array:
         """Where a right value may be far from the expected one: at an overflow, or at a jump."""
@@ -252,19 +261,29 @@ class Bound:
             allowed = to_host(self.allowed(fit, neutral.like(odd, self._flat)))
             mask[odd] = self.overflow.excuses(values[odd], expected[odd], odd, allowed)
         if (found := self.allowance.measured(fit.level, fit.effort).jumps) is not None:
-            mask |= (to_host(found) > 0) & (self.details(got, fit)[0].reshape(-1) <= 1)
+            mask |= (to_host(found) > 0) & to_host(self.details(got, fit)[0].reshape(-1) <= 1)
         return np.asarray(mask.reshape(self._sizes.shape))
 
     def _flattened(self, got: Placed) -> Placed:
         return neutral.like(got, self._flat).reshape(-1)
 
-    def _compare(self, flat: Placed, level: str, effort: Effort, accepted: Accepted | None) -> Fit:
+    def _compare(
+        self,
+        flat: Placed,
+        level: str,
+        effort: Effort,
+        accepted: Accepted | None,
+        gives_up: bool = False,
+    ) -> Fit:
+        """With `gives_up`, it stops at the first element that is out."""
         xp, fit = namespace(self._flat), Fit(level, effort)
         worst, squares, far_out = 0.0, 0.0, 0
         with np.errstate(all="ignore"):
             for block in neutral.blocks(self._flat):
                 ratios = self._ratios(flat, fit, block, accepted)
                 if (most := neutral.largest(ratios)) > MOST_WORST:
+                    if gives_up:
+                        return fit._replace(worst=most)
                     far_out += int(xp.count_nonzero(ratios > _FAR_OUT))
                     ratios = clipped(ratios, None, MOST_WORST)
                 worst, squares = max(worst, most), squares + float(ratios @ ratios)

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from opcase.arrays import neutral
 from opcase.arrays.dtypes import INTEGERS, Array, are_equal, bits, name_of, narrowed, widened
 from opcase.arrays.grid import narrow_type_among
+from opcase.arrays.neutral import Placed
+from opcase.arrays.resident import placed_arrays
 from opcase.findings import Failure, Finding
 from opcase.judge import doubts
 from opcase.judge.allowance import REDUCED_PRODUCTS
@@ -27,7 +30,7 @@ from opcase.ops.reference import Tensors
 
 Scores = dict[str, dict[str, Any]]
 # What an output held before the call, where that is known.
-Unwritten = Callable[[str], Array | None]
+Unwritten = Callable[[str], Placed | None]
 
 # Naming the pattern of a mismatch takes several wide copies, so a huge one is shown in part.
 _MOST_DIAGNOSED = 1 << 26
@@ -142,17 +145,21 @@ class Checker:
         for name in sorted(
             self.problem.compared, key=lambda n: n not in self.problem.call.op.choices
         ):
-            got, found = outputs[name], {}
+            found: dict[str, Any] = {}
             accepted = self.accepted(name, outputs)
             if self.is_exact(name):
-                accepted = cache(partial(self._other_integers, name, got, accepted))
-                findings += self._exact(name, got, accepted, unwritten)
+                if not self._is_the_references(name, outputs):
+                    accepted = cache(partial(self._other_integers, name, outputs[name], accepted))
+                    findings += self._exact(name, outputs[name], accepted, unwritten)
             elif self.standard.checks("bound"):
-                findings += self._within_bound(name, got, accepted, unwritten)
+                findings += self._within_bound(
+                    name, self.placed(outputs, name), accepted, unwritten
+                )
                 found["margin"] = self._fits[name].margin
             if scores is not None:
                 scores[name] = found
-                findings += self._score(name, got, accepted, found)
+                if self.scored(name):
+                    findings += self._score(name, outputs[name], accepted, found)
         if findings:
             first, *others = sorted(findings, key=lambda finding: finding.cause != "values")
             raise Failure(first._replace(others=tuple(others)))
@@ -160,6 +167,19 @@ class Checker:
         if self.standard.checks("invariants") and self.problem.compared:
             for invariant in self.problem.call.op.invariants:
                 OpHooks(self.problem, self._roundoff()).check(invariant, outputs, self.warn)
+
+    def placed(self, outputs: Tensors, name: str) -> Placed:
+        """A float output beside its expected values, with no more than one copy for that."""
+        is_on_host = neutral.is_on_host(self.bound(name).allowance.sizes.flat)
+        return outputs[name] if is_on_host else placed_arrays(outputs)[name]
+
+    def _is_the_references(self, name: str, outputs: Tensors) -> bool:
+        """Whether an exact output is right at first sight, where it lies."""
+        got = placed_arrays(outputs)[name]
+        if name in self.problem.stored or neutral.is_on_host(got):
+            return False
+        expected = neutral.like(self.problem.oracle.exact[name], got)
+        return neutral.same_bits(got, neutral.narrowed(expected, neutral.dtype_name(got)))
 
     def _judge_with_scales_fixed(self, outputs: Tensors) -> None:
         """Near a tie the bound allows the codes of either scale, but only one's are right."""
@@ -204,13 +224,15 @@ class Checker:
     def levels(self, outputs: Tensors) -> dict[str, str]:
         """For outputs that have just passed: the tightest level of rounding of each narrow one."""
         return {
-            name: self.bound(name).tightest_level(outputs[name], fit, self.accepted(name, outputs))
+            name: self.bound(name).tightest_level(
+                self.placed(outputs, name), fit, self.accepted(name, outputs)
+            )
             for name, fit in self._fits.items()
             if self.bound(name).has_levels
         }
 
     def _within_bound(
-        self, name: str, got: Array, accepted: Accepted | None, unwritten: Unwritten
+        self, name: str, got: Placed, accepted: Accepted | None, unwritten: Unwritten
     ) -> list[Finding]:
         bound = self.bound(name)
         fit = self._fits[name] = bound.fit(got, accepted)
@@ -221,14 +243,15 @@ class Checker:
             return []
         ratios, allowed = bound.details(got, fit, accepted)
         scatter = fit.rms if fit.is_scattered else 0.0
-        mismatch = Mismatch(name, got, bound.expected, ratios, allowed, unwritten(name), scatter)
-        finding = _finding(mismatch)
-        if is_lossy and doubts.is_within_lossy_error(bound, got, ratios > 1):
+        got, expected = neutral.like(got, ratios), bound.allowance.sizes.flat.reshape(ratios.shape)
+        finding = _finding(Mismatch(name, got, expected, ratios, allowed, unwritten(name), scatter))
+        errors = bound.errors(got, ratios > 1)
+        if is_lossy and doubts.is_within_lossy_error(bound, errors):
             return [finding._replace(cause="reference", detail=f"{_LOSSY}\n{finding.detail}")]
         lines = [finding.detail]
         if bound.is_stored_narrow(got):
             lines.append(_STORED_NARROW)
-        if doubts.are_at_jumps(bound, got, ratios > 1):
+        if doubts.are_at_jumps(bound, errors, ratios > 1):
             lines.append(_AT_A_JUMP)
         if looser := bound.looser_level(got, accepted):
             pinned = self.tolerance(name).level
@@ -315,14 +338,12 @@ class Checker:
         self, name: str, got: Array, accepted: Accepted | None, found: dict[str, Any]
     ) -> list[Finding]:
         criteria, names = self.criteria(name), self.scored(name)
-        if not names:
-            return []
         baseline, is_integer = self.baseline(name), self.is_exact(name)
         if accepted is not None:
             outside = (
                 got != baseline
                 if is_integer
-                else self.bound(name).details(got, self.fit(name))[0] > 1
+                else neutral.to_host(self.bound(name).details(got, self.fit(name))[0] > 1)
             )
             baseline = np.where(outside & accepted(), got, baseline) if outside.any() else baseline
         scores = score(got, baseline, {*names, "DIFF3_2"})

@@ -1,16 +1,21 @@
-"""Putting a wrong output into words, and into a heat map."""
+"""Putting a wrong output into words, and into a heat map, with little of it leaving its device."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from opcase.arrays.dtypes import INTEGERS, Array, bits, float_limits, name_of, widened
+from opcase.arrays import neutral
+from opcase.arrays.dtypes import Array, widened
+from opcase.arrays.neutral import Placed, namespace, to_host
+from opcase.judge.patterns import kinds_of_error
 
-# Fewer wrong elements could fit a pattern by chance.
-_FEWEST_FOR_A_RULE = 4
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
+# The elements that are brought from a device to look for a pattern in.
+_EXCERPT = 1 << 13
 
 
 @dataclass
@@ -18,158 +23,135 @@ class Mismatch:
     """An output with wrong elements, beside what was expected and allowed."""
 
     name: str
-    got: Array
-    expected: Array
+    got: Placed
+    expected: Placed
     # Each element's error as a share of `allowed`.
-    ratios: Array
-    allowed: Array
+    ratios: Placed
+    allowed: Placed
     # What an element that was never written holds.
-    unwritten: Array | None
+    unwritten: Placed | None
     # If no element is far out: the root mean square of the errors, over that of rounding.
     scatter: float = 0.0
 
+    def __post_init__(self) -> None:
+        self._xp, self._wrong = namespace(self.ratios), self.ratios > 1
+        self._count = int(self._xp.count_nonzero(self._wrong))
+
     def describe(self) -> str:
-        wrong = self.ratios > 1
-        first = np.unravel_index(int(np.argmax(wrong)), wrong.shape)
-        worst = np.unravel_index(int(np.argmax(self.ratios)), wrong.shape)
-        count = f"{np.count_nonzero(wrong)} of {wrong.size} elements"
-        lines = [f"{self.name}: {count} are wrong"]
+        xp, shape = self._xp, tuple(self.ratios.shape)
+        lines = [f"{self.name}: {self._count} of {neutral.size(self.ratios)} elements are wrong"]
         if self.scatter:
             lines[0] += f", and the errors are {self.scatter:.3g} times what rounding explains"
-        for label, index in (("first", first), ("worst", worst)):
-            got, expected = (
-                self._shown(self.got[index]),
-                self._shown(self.expected[index]),
-            )
+        for label, sizes in (("first", xp.astype(self._wrong, xp.uint8)), ("worst", self.ratios)):
+            index = tuple(map(int, np.unravel_index(int(xp.argmax(sizes)), shape)))
+            got, expected = self._shown(self.got[index]), self._shown(self.expected[index])
+            allowed = np.nan_to_num(float(self.allowed[index]), posinf=0)
             lines.append(
-                f"  {label} at {[int(i) for i in index]}: got {got}, expected {expected}, "
-                f"allowed {np.nan_to_num(self.allowed[index], posinf=0):.3g}"
+                f"  {label} at {list(index)}: got {got}, expected {expected}, allowed {allowed:.3g}"
             )
         return "\n".join(lines)
 
+    def _shown(self, element: Any) -> str:
+        value = widened(to_host(element)).item()
+        digits = 17 if neutral.dtype_name(self.got) in ("float64", "complex128") else 9
+        return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
     def patterns(self) -> tuple[str, ...]:
         """What the wrong elements have in common: at most one kind of error, and their places."""
-        wrong = self.ratios > 1
         with np.errstate(all="ignore"):
-            return (*list(self._kinds(wrong))[:1], *_places(wrong))
+            kind = next(self._kinds(), None)
+        places = _places(self._wrong) if self._count > 1 else ()
+        return (*filter(None, [kind]), *places)
 
     def stray_nan(self) -> str:
         """Whether "all" or "some" wrong elements are NaN; empty if none is, or none was written."""
-        wrong = self.ratios > 1
-        is_nan = np.isnan(widened(self.got[wrong]))
-        if not is_nan.any() or self._was_never_written(wrong):
+        count = self._among_wrong(self._wide != self._wide)
+        if not count or self._was_never_written:
             return ""
-        return "all" if is_nan.all() else "some"
+        return "all" if count == self._count else "some"
 
-    def _was_never_written(self, wrong: Array) -> bool:
+    @cached_property
+    def _wide(self) -> Placed:
+        return neutral.widened(self.got)
+
+    def _among_wrong(self, mask: Placed) -> int:
+        return int(self._xp.count_nonzero(neutral.like(mask, self._wrong) & self._wrong))
+
+    @cached_property
+    def _was_never_written(self) -> bool:
         if self.unwritten is None:
             return False
-        return bool((bits(self.got) == bits(self.unwritten))[wrong].all())
+        is_same = neutral.bits(self.got) == neutral.bits(neutral.like(self.unwritten, self.got))
+        return self._among_wrong(is_same) == self._count
 
-    def _shown(self, element: Any) -> str:
-        value = widened(np.asarray(element)).item()
-        digits = 17 if name_of(self.got.dtype) in ("float64", "complex128") else 9
-        return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
-
-    def _kinds(self, wrong: Array) -> Iterator[str]:
-        if self._was_never_written(wrong):
+    def _kinds(self) -> Iterator[str]:
+        got, dtype = self._wide, neutral.dtype_name(self.got)
+        if self._was_never_written:
             # Arithmetic keeps a NaN's bits.
-            is_nan = np.isnan(widened(self.got)[wrong]).all()
+            is_nan = self._among_wrong(got != got) == self._count
             yield "never written, or only added to" if is_nan else "never written"
-            return
-        got, expected = widened(self.got), self.expected
-        if not got[wrong].any():
+        if not self._among_wrong(got != 0):
             yield "all zero" if self.unwritten is not None else "all zero, or never written"
-        if np.isinf(got[wrong]).all():
+        if self._among_wrong(self._xp.isinf(got)) == self._count:
             yield "all infinite"
-        if got.dtype.kind == "b" or got.size < 4:
+        if dtype == "bool" or neutral.size(got) < 4:
             return
-        allowed = 2 * np.nan_to_num(self.allowed, posinf=0)
-        for label, moved, room in _rearranged(expected, allowed):
-            if ((np.abs(got - moved) <= room) | (got == moved)).all() and self.ratios.max() > 4:
-                yield label
-        finite = np.isfinite(got) & np.isfinite(expected)
-        if not finite[wrong].all() or np.count_nonzero(wrong) < 3:
-            return
-        yield from _arithmetic(got[finite], expected[finite], allowed[finite], wrong[finite])
-        dtype = name_of(self.got.dtype)
-        if dtype in INTEGERS:
-            yield from _integer_rounding(got[wrong], expected[wrong])
-            return
-        if finite.all():
-            yield from _scaled_rows(got, expected, allowed, wrong)
-        if wrong[finite].mean() > 0.1:
-            yield from _narrow_accuracy(got[finite], expected[finite], dtype)
+        allowed = 2 * neutral.finite_or_zero(self.allowed)
+        if neutral.largest(self.ratios) > 4:
+            yield from _rearrangements(got, self.expected, allowed)
+        yield from kinds_of_error(*self._excerpt(got, self.expected, allowed, self._wrong), dtype)
+
+    def _excerpt(self, *arrays: Placed) -> tuple[Array, Array, Array, Array]:
+        """Of a large tensor, some of the rows that have wrong elements."""
+        xp, part = self._xp, arrays
+        if not neutral.is_on_host(self.ratios) and neutral.size(self.ratios) > _EXCERPT:
+            length = self.ratios.shape[-1]
+            wrong = self._wrong.reshape(-1, length)
+            (rows,) = xp.nonzero(xp.any(wrong, axis=1))
+            rows = rows[:: -(-len(rows) // max(_EXCERPT // length, 2))]
+            start = int(xp.argmax(xp.astype(wrong[rows[0]], xp.uint8))) * (length > _EXCERPT)
+            part = tuple(x.reshape(-1, length)[rows, start : start + _EXCERPT] for x in arrays)
+        got, expected, allowed, wrong = map(to_host, part)
+        return got, expected, allowed, wrong
 
     def heat_map(self) -> dict[str, Any]:
         """Rows of digits: 0 is within the bound, 1 to 8 count decades over it, 9 is not finite."""
-        columns = self.ratios.shape[-1] if self.ratios.ndim else 1
-        cells = self.ratios.reshape(-1, columns)
-        for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
-            starts = np.unique(np.arange(most) * cells.shape[axis] // most)
-            cells = np.maximum.reduceat(cells, starts, axis=axis)
+        cells = self.ratios.reshape(-1, self.ratios.shape[-1] if self.ratios.ndim else 1)
+        for most in (_MAP_ROWS, _MAP_COLUMNS):
+            if len(cells) > most:
+                ends = pairwise(at * len(cells) // most for at in range(most + 1))
+                cells = self._xp.stack([self._xp.max(cells[a:b], axis=0) for a, b in ends])
+            cells = cells.T
+        cells = to_host(cells)
         decades = np.clip(np.ceil(np.log10(np.maximum(cells, 1))), 0, 8).astype(int)
         levels = np.where(np.isinf(cells), 9, decades)
         rows = ["".join(map(str, row)) for row in levels.tolist()]
         return {"output": self.name, "shape": list(self.ratios.shape), "rows": rows}
 
 
-def _arithmetic(got: Array, expected: Array, allowed: Array, wrong: Array) -> Iterator[str]:
-    factor = np.median((got / expected)[wrong].real)
-    if (np.abs(got - factor * expected) <= allowed * max(abs(factor), 1)).all():
-        yield f"scaled by {factor:.6g}"
-    offset = np.median((got - expected)[wrong].real)
-    if (np.abs(got - expected - offset) <= allowed + 1e-4 * abs(offset))[wrong].all():
-        yield f"off by the constant {offset:.6g}"
+def _rearrangements(got: Placed, expected: Placed, allowed: Placed) -> Iterator[str]:
+    xp = namespace(got)
 
+    def fits(values: Placed, moved: Placed, room: Placed) -> bool:
+        return bool(xp.all((xp.abs(values - moved) <= room) | (values == moved)))
 
-def _integer_rounding(got: Array, expected: Array) -> Iterator[str]:
-    if got.size >= _FEWEST_FOR_A_RULE and (got == expected - np.sign(expected)).all():
-        yield "one nearer to zero, as from truncating instead of rounding"
-
-
-def _scaled_rows(got: Array, expected: Array, allowed: Array, wrong: Array) -> Iterator[str]:
-    """As when a softmax's sum or a norm's variance has terms that it should not."""
-    if got.ndim < 2 or got.dtype.kind == "c" or wrong.sum(axis=-1).max() < _FEWEST_FOR_A_RULE:
-        return
-    products = (got * expected).sum(axis=-1, keepdims=True)
-    factors = np.nan_to_num(products / (expected * expected).sum(axis=-1, keepdims=True), nan=1)
-    if (np.abs(got - factors * expected) <= allowed * np.maximum(np.abs(factors), 1)).all():
-        yield f"each row scaled by its own factor, from {factors.min():.6g} to {factors.max():.6g}"
-
-
-def _narrow_accuracy(got: Array, expected: Array, dtype: str) -> Iterator[str]:
-    sizes = np.abs(expected)
-    error = (np.abs(got - expected) / (sizes + sizes.mean())).max()
-    for narrow in ("float32", "float16", "bfloat16"):
-        rounding = float_limits(narrow)[0]
-        if rounding > float_limits(dtype)[0] and rounding / 16 < error < rounding * 6:
-            named = "TF32 or float16" if (dtype, narrow) == ("float32", "float16") else narrow
-            yield f"{named} accuracy; if that is meant, {_declaration(dtype, narrow)}"
-
-
-def _declaration(dtype: str, narrow: str) -> str:
-    """The narrowest one that would do: a 16-bit accumulator excuses most faults too."""
-    if narrow == "float32":
-        return 'declare precision="float32"'
-    advice = "declare the error of approximate functions with extra_rtol or extra_atol"
-    return f'{advice}, or precision="tf32"' if (dtype, narrow) == ("float32", "float16") else advice
-
-
-def _rearranged(expected: Array, allowed: Array) -> Iterator[tuple[str, Array, Array]]:
     if expected.ndim > 1 and min(expected.shape[-2:]) > 1:
-        flipped = [x.swapaxes(-1, -2).reshape(x.shape) for x in (expected, allowed)]
-        yield "transposed", flipped[0], flipped[1]
-    for shift in (1, -1):
-        yield "shifted by one element", np.roll(expected, shift), np.roll(allowed, shift)
+        flipped = [xp.matrix_transpose(x) for x in (expected, allowed)]
+        if fits(got.reshape(flipped[0].shape), *flipped):
+            yield "transposed"
+    got, expected, allowed = (x.reshape(-1) for x in (got, expected, allowed))
+    for ours, theirs in ((slice(1, None), slice(-1)), (slice(-1), slice(1, None))):
+        parts = got[ours], expected[theirs], allowed[theirs]
+        if fits(*(x[:64] for x in parts)) and fits(*parts):
+            yield "shifted by one element"
 
 
-def _places(wrong: Array) -> Iterator[str]:
+def _places(wrong: Placed) -> Iterator[str]:
     """The axes on which every wrong element lies at one end."""
-    if np.count_nonzero(wrong) < 2:
-        return
+    xp = namespace(wrong)
     for axis, length in enumerate(wrong.shape):
-        hit = np.flatnonzero(wrong.any(axis=tuple(a for a in range(wrong.ndim) if a != axis)))
+        others = tuple(a for a in range(wrong.ndim) if a != axis)
+        (hit,) = xp.nonzero(xp.any(wrong, axis=others) if others else wrong)
         first, last = int(hit[0]), int(hit[-1])
         end, count = "first" if first == 0 else "last", last + 1 - first
         # A few wrong values may be near the right ones by chance.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import Array, widened
+from opcase.arrays.neutral import Placed, namespace
 from opcase.judge.allowance import Effort
 from opcase.judge.bound import Bound, Fit
 from opcase.judge.measure import jumps
@@ -26,7 +26,7 @@ _MOSTLY_ALIKE = 0.25
 _LOSSY_ERROR = 2.0**-10
 # In a larger case, a hint is not worth more runs of the reference.
 _MOST_PROBED = 1 << 20
-_SAMPLE = 1 << 14
+_SAMPLE = 1 << 11
 
 
 def looseness(bound: Bound, fit: Fit) -> float | None:
@@ -52,7 +52,7 @@ def looseness(bound: Bound, fit: Fit) -> float | None:
 
 
 def _has_long_alike_sums(oracle: Oracle, sums: int) -> bool:
-    longest = max((values.size for values in oracle.inputs.values()), default=0)
+    longest = max(oracle.sizes.values(), default=0)
     return longest >= _LONG_SUM * sums and alike_share(oracle) > _MOSTLY_ALIKE
 
 
@@ -66,25 +66,22 @@ def has_lossy_reference(bound: Bound, fit: Fit) -> bool:
     return is_suspect and loses_precision(oracle)
 
 
-def is_within_lossy_error(bound: Bound, got: Array, wrong: Array) -> bool:
+def is_within_lossy_error(bound: Bound, errors: Placed) -> bool:
     """Whether the wrong elements miss by so little that a lossy reference may be what is wrong."""
     allowance = bound.allowance
-    with np.errstate(all="ignore"):
-        errors = np.abs(widened(got) - bound.expected)[wrong]
     scale = max(allowance.sizes.peak, _LOSSY_ERROR * allowance.oracle.largest_input)
-    return bool((errors <= _LOSSY_ERROR * scale).all())
+    return neutral.largest(errors) <= _LOSSY_ERROR * scale
 
 
-def are_at_jumps(bound: Bound, got: Array, wrong: Array) -> bool:
+def are_at_jumps(bound: Bound, errors: Placed, wrong: Placed) -> bool:
     """Whether the slightest change of the inputs moves each wrong element as far as it is off."""
-    allowance, oracle = bound.allowance, bound.allowance.oracle
+    allowance, oracle, xp = bound.allowance, bound.allowance.oracle, namespace(errors)
     if allowance.is_stored or not oracle.notes.has_thresholds or oracle.elements > _MOST_PROBED:
         return False
-    if bound.allowance.sizes.distinct > _FEWEST and wrong.mean() > 1 / 2:
+    if allowance.sizes.distinct > _FEWEST and neutral.size(errors) > neutral.size(wrong) / 2:
         return False
     ties = jumps.jumps(oracle, jumps.on_touched_inputs, 2).get(allowance.name)
     if ties is None:
         return False
     with np.errstate(all="ignore"):
-        errors = np.abs(widened(got) - bound.expected)[wrong]
-        return bool((np.abs(neutral.to_host(ties)[wrong.reshape(-1)] - errors) < errors / 16).all())
+        return bool(xp.all(xp.abs(ties[wrong.reshape(-1)] - errors) < errors / 16))

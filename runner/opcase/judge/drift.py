@@ -41,7 +41,7 @@ _CLIP = 4.0
 _FEWEST = 8
 _LIMIT_OF_FEW = 1.2
 # A mean of more elements is no better.
-_MOST = 1 << 16
+_MOST = 1 << 12
 # The standard errors by which a drift must pass the limit: in one call, to be suspected, and over
 # all calls, to count. Once enough calls and values agree far better than that, no more are made.
 _SUSPECT = 2

@@ -11,8 +11,9 @@ import numpy as np
 from opcase.arrays.adapters import own_random_state
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.disturbance import Disturbance, TieBreak
-from opcase.arrays.dtypes import Array, name_of
-from opcase.arrays.neutral import Placed, as_floats, like, namespace, to_host
+from opcase.arrays.dtypes import Array
+from opcase.arrays.neutral import Placed, as_floats, dtype_name, like, namespace, to_host
+from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
@@ -65,10 +66,10 @@ class Problem:
         reference = partial(
             _reference, self.call, self.inputs, self.device, self.seed, self.tie_break
         )
-        op, dtypes = self.call.op, (name_of(values.dtype) for values in self.inputs.values())
-        is_exact = op.is_exact_in_float32(dtypes)
+        op, inputs = self.call.op, placed_arrays(self.inputs)
+        is_exact = op.is_exact_in_float32(map(dtype_name, inputs.values()))
         place = partial(adapter_for_reference(op, self.device).placed, device=self.device)
-        return Oracle(reference, self.call.params, self.inputs, place, op.is_as_written, is_exact)
+        return Oracle(reference, self.call.params, inputs, place, op.is_as_written, is_exact)
 
     def run_reference(self) -> None:
         """Raises if it refuses the inputs. It is not run where all that counts is stored."""
@@ -110,7 +111,7 @@ class Problem:
 
     def with_moved_inputs(self, moved: Tensors) -> "Problem":
         """The same call on values near its own, of which the op's exact ones stay as they are."""
-        return self.with_inputs(_pinned(self.call, self.inputs, moved))
+        return self.with_inputs(Resident(_pinned(self.call, self.inputs, placed_arrays(moved))))
 
     def reseeded(self, number: int) -> "Problem":
         """For a random op: the same call, with a seed that is so much larger."""
@@ -143,7 +144,9 @@ def _reference(
 ) -> Arrays:
     how = replace(how, device=device, tie_break=tie_break)
     if tie_break and not how.disturbance:  # which has to know where the values come from
-        narrow = [name for name, values in own_inputs.items() if values.itemsize <= 2]
+        narrow = [
+            name for name, values in placed_arrays(own_inputs).items() if values.itemsize <= 2
+        ]
         how = replace(how, disturbance=Disturbance(), narrow_inputs=narrow)
     if call.op.exact:
         inputs = _pinned(call, own_inputs, inputs)

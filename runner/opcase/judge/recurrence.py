@@ -30,7 +30,7 @@ _LIMIT = 0.7
 _CALLS = 3
 # A few large errors must not outvote the others.
 _CLIP = 4
-_SAMPLE = 1 << 16
+_SAMPLE = 1 << 12
 
 
 class Recurrence(NamedTuple):

@@ -125,7 +125,9 @@ def run_in_place(
         )
         how = replace(how, input_dtypes=given, output_dtypes=made)
     adapter = adapter_for_reference(op, how.device)
-    outputs = {n: _checked(op, spec, n, x) for n, x in adapter.run(compute, ordered, how).items()}
+    # A slice would draw other random numbers than the whole does.
+    run = adapter.run if op.random else adapter.run_within_memory
+    outputs = {n: _checked(op, spec, n, x) for n, x in run(compute, ordered, how).items()}
     return {n: adapter.placed(x, how.device) if is_on_host(x) else x for n, x in outputs.items()}
 
 

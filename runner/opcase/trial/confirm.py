@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
-import numpy as np
-
-from opcase.arrays.dtypes import DTYPES, Array, is_whole, narrowed, widened
+from opcase.arrays.dtypes import DTYPES
+from opcase.arrays.neutral import Placed, is_whole, like, narrowed, repeated, to_host, widened
+from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.rng import Rng
-from opcase.arrays.spec import as_stored
+from opcase.arrays.spec import as_stored, overlaps
 from opcase.findings import Stage, failure
 from opcase.judge.checker import Checker
 from opcase.judge.drift import Errors, can_drift, find_drift
@@ -25,6 +25,8 @@ _SHRINKAGE = 2.0**-4
 # An input of 8 bits has to shrink by more, to change at all.
 _SHRINKAGE_OF_CODES = 0.4
 _MOST_CALLS = 15
+# The factors repeat after so many elements. A prime, so that no two rows get the same.
+_PERIOD = 4093
 
 # Gives the kernel's outputs for a problem, or None if it rejects the data.
 CallAgain = Callable[[Problem], Tensors | None]
@@ -47,10 +49,10 @@ def check_drift(
             if found := fresh_call(number):
                 yield _errors(*found, name)
 
-    def fresh_outputs(name: str) -> Iterator[tuple[Oracle, Array]]:
+    def fresh_outputs(name: str) -> Iterator[tuple[Oracle, Placed]]:
         for number in range(_MOST_CALLS):
             if found := fresh_call(number):
-                yield found[0].problem.oracle, found[1][name]
+                yield found[0].problem.oracle, found[0].placed(found[1], name)
 
     floats = checker.fitted
     for name in (name for name in floats if can_drift(checker.bound(name))):
@@ -64,14 +66,16 @@ def check_drift(
             checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
     for name in floats:
         bound, fit = checker.bound(name), checker.fit(name)
-        recurrence = find_recurrence(bound, fit, outputs[name], fresh_outputs(name))
+        recurrence = find_recurrence(bound, fit, checker.placed(outputs, name), fresh_outputs(name))
         if recurrence and variations.are_other_values_owed():
             raise failure("drift", f"{name}: {recurrence.describe()}", tensor=name)
     return means
 
 
 def _errors(checker: Checker, outputs: Tensors, name: str) -> Errors:
-    return Errors(checker.bound(name), outputs[name], checker.accepted(name, outputs))
+    return Errors(
+        checker.bound(name), checker.placed(outputs, name), checker.accepted(name, outputs)
+    )
 
 
 def _fresh_call(
@@ -90,15 +94,17 @@ def _fresh_call(
 def _fresh_problem(variations: Variations, number: int) -> Problem | None:
     """Values like the problem's own, which may have been written out and so cannot be drawn."""
     problem, floats = variations.problem, variations.movable_inputs()
-    call, inputs = problem.call, dict(problem.inputs)
+    call, inputs = problem.call, dict(placed_arrays(problem.inputs))
     if not floats:
         return variations.other_data() if problem.inputs and number == 0 else None
     # Whole numbers beside other data are likely to be counts, indices or a mask.
     for name in [name for name in floats if not is_whole(inputs[name])] or floats:
         rng, tensor = Rng("drift", name, number), call.inputs[name]
         most = _SHRINKAGE if DTYPES[tensor.dtype].bits > 8 else _SHRINKAGE_OF_CODES
-        factors = 1 - rng.uniform(0, most, ()) - rng.uniform(0, most / 2, tensor.shape)
-        scaled = np.asarray(widened(inputs[name]) * factors)
-        inputs[name] = as_stored(tensor, narrowed(scaled, tensor.dtype))
+        factors = 1 - rng.uniform(0, most, ()) - rng.uniform(0, most / 2, min(tensor.size, _PERIOD))
+        scaled = widened(inputs[name]) * repeated(like(factors, inputs[name]), tensor.shape)
+        inputs[name] = narrowed(scaled, tensor.dtype)
+        if overlaps(tensor):
+            inputs[name] = as_stored(tensor, to_host(inputs[name]))
     inputs |= {name: inputs[same] for name, same in call.shared_inputs.items()}
-    return problem.with_moved_inputs(inputs)
+    return problem.with_moved_inputs(Resident(inputs))

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from opcase.arrays.adapters import own_random_state
-from opcase.arrays.dtypes import Array, bits, same_bits
+from opcase.arrays.neutral import Placed, bits, like, same_bits
+from opcase.arrays.resident import placed_arrays, updated
 from opcase.call.devices.allocations import FreeingDeviceMemory
 from opcase.call.frame import Frame
 from opcase.errors import Refusal, Skip
@@ -144,7 +145,7 @@ class _Trial:
     def _draw(self, frame: Frame, rerun: Rerun, seed: int) -> Tensors:
         problem = self._problem.reseeded(seed)
         with rerun.around():
-            inputs = {**problem.inputs, **rerun.changed_inputs}
+            inputs = updated(problem.inputs, rerun.changed_inputs)
             return self._outputs_of(frame, problem, inputs, config=rerun.config)
 
     def _random_rerun(self, sampler: Sampler, rerun: Rerun, frame: Frame, first: Tensors) -> None:
@@ -198,10 +199,11 @@ class _Trial:
             return
         self._caller.judge(frame, self._problem, second)
         # An op may leave part of an output unspecified, and a kernel then need not write it.
+        before, after = placed_arrays(first), placed_arrays(second)
         unstable = [
             name
             for name in differing
-            if _differs_if_written(first[name], second[name], frame.unwritten(name))
+            if _differs_if_written(before[name], after[name], frame.unwritten(name))
         ]
         if not unstable:
             return
@@ -213,7 +215,7 @@ class _Trial:
 
     def _rerun(self, rerun: Rerun, frame: Frame, first: Tensors) -> None:
         problem = rerun.problem or self._problem
-        inputs = {**problem.inputs, **rerun.changed_inputs}
+        inputs = updated(problem.inputs, rerun.changed_inputs)
         try:
             with rerun.around():
                 outputs = self._caller.call(frame, problem, inputs, config=rerun.config)
@@ -234,10 +236,13 @@ class _Trial:
             return self._caller.offer(frame, problem)
 
     def _differing(self, first: Tensors, second: Tensors) -> list[str]:
+        first, second = placed_arrays(first), placed_arrays(second)
         return [name for name in self._problem.compared if not same_bits(first[name], second[name])]
 
 
-def _differs_if_written(first: Array, second: Array, unwritten: Array | None) -> bool:
+def _differs_if_written(first: Placed, second: Placed, unwritten: Placed | None) -> bool:
     if unwritten is None:
         return True
-    return bool(((bits(first) != bits(second)) & (bits(second) != bits(unwritten))).any())
+    return bool(
+        ((bits(first) != bits(second)) & (bits(second) != bits(like(unwritten, second)))).any()
+    )

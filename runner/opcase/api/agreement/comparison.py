@@ -10,6 +10,8 @@ from opcase.api.agreement.pair import Pair
 from opcase.api.agreement.sides import RESULT
 from opcase.arrays.dtypes import INTEGERS
 from opcase.arrays.frameworks import FRAMEWORKS
+from opcase.arrays.neutral import Placed
+from opcase.arrays.resident import Resident
 from opcase.arrays.spec import TensorSpec
 from opcase.errors import InvalidCall, NotSupported, Skip, UsageError, suggestion, user_traceback
 from opcase.faults import machine_fault
@@ -21,7 +23,6 @@ from opcase.ops.call import Call
 from opcase.ops.declare import make_kernel
 from opcase.ops.kernel import Kernel
 from opcase.ops.op import Op
-from opcase.ops.reference import Tensors
 from opcase.options import HOST
 from opcase.records import Result
 from opcase.report.text import worst_margin
@@ -139,10 +140,10 @@ class Comparison:
         return True
 
     def _warn_of_weak_inputs(self, problem: Problem) -> None:
-        arguments = {n: x for n, x in problem.inputs.items() if n not in self.pair.weights}
-        outputs = self.pair.outputs
-        results = {n: x for n, x in problem.expected().items() if outputs[n].place[0] == RESULT}
-        if results and not is_edge(problem.inputs, results):
+        inputs, exact, outputs = problem.oracle.inputs, problem.oracle.exact, self.pair.outputs
+        arguments = {n: x for n, x in inputs.items() if n not in self.pair.weights}
+        results = {n: exact[n] for n in problem.compared if outputs[n].place[0] == RESULT}
+        if results and not is_edge(inputs, results):
             dtypes = {name: output.spec.dtype for name, output in outputs.items()}
             for reason in weaknesses(arguments, results, dtypes):
                 self._warn(f"these inputs make a weak test: {reason}")
@@ -165,7 +166,10 @@ class Comparison:
             (names.results, specs),
         ):
             specs |= {name: replace(like[old], strides=None) for old, name in new.items()}
-        values |= {name: incoming_gradient(name, specs[name]) for name in names.incoming.values()}
+        values |= {
+            name: incoming_gradient(name, specs[name], self._example)
+            for name in names.incoming.values()
+        }
         listed = self.request.declared.get("clobbers", ())
         incoming = [name for name in names.incoming.values() if name in listed or "dy" in listed]
         kernel = backward_kernel(self._kernel(forward, incoming), op)
@@ -206,10 +210,12 @@ class Comparison:
         kernel = make_kernel(op, "candidate", pair.candidate, declared)
         return replace(kernel, may_return_views=True, is_undeclared=True)
 
-    def _problem(self, op: Op, specs: Mapping[str, TensorSpec], values: Tensors) -> Problem:
+    def _problem(
+        self, op: Op, specs: Mapping[str, TensorSpec], values: Mapping[str, Placed]
+    ) -> Problem:
         if not self.request.declared.get("strides", True):
             specs = {name: replace(spec, strides=None) for name, spec in specs.items()}
-        return Problem(Call.as_given(op, specs), values, device=self._example.device)
+        return Problem(Call.as_given(op, specs), Resident(values), device=self._example.device)
 
     def _run(self, problem: Problem, kernel: Kernel) -> Result:
         try:

@@ -8,7 +8,8 @@ from typing import Any
 from opcase.api.agreement.overlap import View, shared_memories
 from opcase.api.agreement.structure import Place, leaves, rebuilt
 from opcase.arrays.adapters import adapter_for, adapter_of, framework_of
-from opcase.arrays.dtypes import INTEGERS, PACKED, Array, name_of
+from opcase.arrays.dtypes import INTEGERS, PACKED, name_of
+from opcase.arrays.neutral import Placed, is_on_host
 from opcase.arrays.spec import TensorSpec
 from opcase.errors import UsageError
 from opcase.ops.describing import spec_of
@@ -41,7 +42,7 @@ class Example:
         self.names, self.labels, self.framework = Names(), labels, framework
         self.arguments, self.adapter = arguments, adapter_for(framework)
         self.specs: dict[str, TensorSpec] = {}
-        self.values: dict[str, Array] = {}
+        self.values: dict[str, Placed] = {}
         # The inputs that the caller has marked as requiring a gradient.
         self.marked: set[str] = set()
         # The name of the tensor in each place of the arguments. One that is given twice has one.
@@ -83,7 +84,13 @@ class Example:
 
     def add_input(self, name: str, tensor: Any) -> None:
         self.specs[name] = self.shown.get(name) or _spec(name, tensor)
-        self.values[name] = self.adapter.to_host(tensor)
+        self.values[name] = self.adapter.kept(tensor)
+
+    def as_given(self, values: Placed) -> Any:
+        """A copy in the caller's library, and on the example's device."""
+        if is_on_host(values):
+            return self.adapter.from_host(values.copy(), self.device)
+        return values.to(self.device, copy=True)
 
     def input_of(self, name: str) -> str:
         """The input that holds one of the arguments' tensors."""

@@ -4,9 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
-from opcase.arrays.dtypes import is_whole, same_bits, widened
+from opcase.arrays.neutral import Placed, as_floats, is_whole, same_bits
+from opcase.arrays.resident import placed_arrays, updated
 from opcase.generate.other_values import other_values
 from opcase.judge.problem import Problem
 from opcase.judge.variations import Variations
@@ -31,29 +30,34 @@ class ExampleVariations(Variations):
 
     @cached_property
     def _other_data(self) -> Problem | None:
-        inputs = self.problem.inputs
+        inputs = placed_arrays(self.problem.inputs)
         # Whole numbers beside other data are likely to be counts or indices, and 0 and 1 a mask.
         names = [name for name in self._floats if not is_whole(inputs[name])]
-        names = names or [n for n in self._floats if not np.isin(widened(inputs[n]), (0, 1)).all()]
+        names = names or [n for n in self._floats if not _is_mask(inputs[n])]
         other = self._with_other_values(names)
         return other if names and other.is_valid else None
 
     def _with_other_values(self, names: Collection[str]) -> Problem:
-        inputs = self.problem.inputs
+        inputs = placed_arrays(self.problem.inputs)
         changed = {name: other_values(inputs[name]) for name in names}
-        return replace(self.problem.with_inputs({**inputs, **changed}), has_free_ties=True)
+        return replace(self.problem.with_inputs(updated(inputs, changed)), has_free_ties=True)
 
     def are_other_values_owed(self) -> bool:
         """Not if the reference ignores an input, as it may a saved mean or log-sum-exp.
 
         The candidate may count on that input to follow from the others, and nothing says how.
         """
-        expected = self.problem.expected()
+        expected, inputs = self.problem.oracle.exact, placed_arrays(self.problem.inputs)
         for name in self._floats:
-            if name not in self._written and not is_whole(self.problem.inputs[name]):
+            if name not in self._written and not is_whole(inputs[name]):
                 other = self._with_other_values([name])
                 if other.is_valid and all(
-                    same_bits(x, expected[n]) for n, x in other.expected().items()
+                    same_bits(x, expected[n]) for n, x in other.oracle.exact.items()
                 ):
                     return False
         return True
+
+
+def _is_mask(values: Placed) -> bool:
+    wide = as_floats(values)
+    return bool(((wide == 0) | (wide == 1)).all())

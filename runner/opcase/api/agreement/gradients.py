@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from opcase.api.agreement.example import Example
 from opcase.api.agreement.pair import Pair
-from opcase.arrays.dtypes import INTEGERS, Array, narrowed
+from opcase.arrays.dtypes import INTEGERS, narrowed
+from opcase.arrays.neutral import Placed, repeated
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import TensorSpec
 from opcase.faults import IfValid
+
+# A larger gradient repeats itself. A prime, so that no two rows are the same.
+_PERIOD = 16_381
 
 
 def differentiable_inputs(pair: Pair, warn: Callable[[str], None]) -> list[str]:
@@ -59,7 +64,7 @@ def _given_gradients(pair: Pair, owed: list[str], others: list[str]) -> list[str
 def _connected(pair: Pair, function: Callable[..., Sequence[Any]], names: list[str]) -> list[str]:
     example, adapter = pair.example, pair.example.adapter
     with adapter.allowing_gradients():
-        inputs = {n: adapter.from_host(x.copy(), example.device) for n, x in example.values.items()}
+        inputs = {n: example.as_given(x) for n, x in example.values.items()}
 
         def run(arrays: list[Any]) -> list[Any]:
             return list(function(*(inputs | dict(zip(names, arrays, strict=True))).values()))
@@ -67,15 +72,16 @@ def _connected(pair: Pair, function: Callable[..., Sequence[Any]], names: list[s
         incoming = [
             None
             if each.spec.dtype in INTEGERS
-            else adapter.from_host(incoming_gradient(name, each.spec), example.device)
+            else example.as_given(incoming_gradient(name, each.spec, example))
             for name, each in pair.outputs.items()
         ]
         _, gradients = adapter.differentiate(run, [inputs[name] for name in names], incoming)
     return [name for name, gradient in zip(names, gradients, strict=True) if gradient is not None]
 
 
-def incoming_gradient(name: str, spec: TensorSpec) -> Array:
+def incoming_gradient(name: str, spec: TensorSpec, example: Example) -> Placed:
     """Away from zero, so that the gradient of a loss is never too small to show an error."""
-    sizes = Rng(name).uniform(0.5, 1.5, spec.shape)
-    signs = Rng(name, "sign").uniform(-1, 1, spec.shape)
-    return narrowed(np.asarray(np.copysign(sizes, signs)), spec.dtype)
+    count = min(spec.size, _PERIOD)
+    sizes, signs = Rng(name).uniform(0.5, 1.5, count), Rng(name, "sign").uniform(-1, 1, count)
+    values = narrowed(np.copysign(sizes, signs), spec.dtype)
+    return repeated(example.adapter.kept(example.as_given(values)), spec.shape)

@@ -10,8 +10,8 @@ from opcase.api.agreement.sides import ARGUMENT, HELD, MEMORY, RESULT, Aftermath
 from opcase.api.agreement.structure import Place, in_words
 from opcase.arrays.adapters import framework_of
 from opcase.arrays.adapters.base import Arithmetic
-from opcase.arrays.dtypes import DTYPES, INTEGERS, NAMES, Array, name_of, same_bits, widened
-from opcase.arrays.neutral import to_host
+from opcase.arrays.dtypes import DTYPES, INTEGERS, NAMES
+from opcase.arrays.neutral import Placed, dense_copy, dtype_name, same_bits, widened
 from opcase.arrays.spec import TensorSpec
 from opcase.errors import UsageError, user_traceback
 from opcase.faults import IfValid
@@ -63,9 +63,9 @@ class Survey:
             return _Run(self._example, self._reference, as_written=False)
         raise UsageError(f"the reference raised {user_traceback(narrow.error)}") from narrow.error
 
-    def _without_caches(self, first: "_Run") -> dict[Place, Array]:
+    def _without_caches(self, first: "_Run") -> dict[Place, Placed]:
         """A cache is assigned once, and a second equal call leaves it. State moves on."""
-        second: dict[Place, Array] = {}
+        second: dict[Place, Placed] = {}
         with IfValid():
             second = _Run(self._example, self._reference, self._as_written, calls=2).values
         settled = {p for p, x in first.values.items() if p in second and _same(x, second[p])}
@@ -79,12 +79,12 @@ class Survey:
 
         return {place: values for place, values in first.values.items() if not is_cache(place)}
 
-    def _outputs(self, values: Mapping[Place, Array], run: "_Run") -> Iterator[tuple[str, Output]]:
+    def _outputs(self, values: Mapping[Place, Placed], run: "_Run") -> Iterator[tuple[str, Output]]:
         example, taken = self._example, set[str]()
         floats = [s.dtype for s in example.specs.values() if s.dtype not in INTEGERS]
         results = [place for place in values if place[0] == RESULT]
         for place, array in values.items():
-            dtype, source = name_of(array.dtype), run.sources.get(place, "")
+            dtype, source = dtype_name(array), run.sources.get(place, "")
             if dtype not in NAMES:
                 raise UsageError(f"the reference gives {dtype}, which cannot be compared")
             # It may well have cast up, or have been given wide inputs.
@@ -97,7 +97,7 @@ class Survey:
                 dtype = others[0] if others else dtype
             elif dtype in floats:
                 others = ()
-            spec, given = TensorSpec(array.shape, dtype), example.specs.get(source)
+            spec, given = TensorSpec(tuple(array.shape), dtype), example.specs.get(source)
             if given and source not in taken and (place not in run.assigned or given == spec):
                 name, spec, others = source, given, ()
             elif place[0] == RESULT:
@@ -116,7 +116,7 @@ class Survey:
 
 
 class _Run:
-    """What the last of some equal calls of the reference returns or changes, on the host."""
+    """What the last of some equal calls of the reference returns or changes."""
 
     def __init__(self, example: Example, reference: Side, as_written: bool, calls: int = 1) -> None:
         self._example, self._reference, self._calls = example, reference, calls
@@ -131,16 +131,16 @@ class _Run:
         self.has_changed_modules = False
         # The places that are looked at, each with whether it is already known to count.
         self._watched: dict[Place, bool] = {}
-        given = {n: x.copy() if as_written else widened(x) for n, x in example.values.items()}
+        given = {n: dense_copy(x) if as_written else widened(x) for n, x in example.values.items()}
         dtypes = [spec.dtype for spec in example.specs.values()]
         how = Arithmetic(as_written, device=example.device, input_dtypes=dtypes)
         try:
-            found = example.adapter.run(self._compute, given, how)
+            found = example.adapter.run_within_memory(self._compute, given, how)
         except TypeError as error:
             if not self._watched:
                 raise
             raise UsageError(f"the reference returns {error}") from None
-        arrays = {place: _on_host(found[str(at)]) for at, place in enumerate(self._watched)}
+        arrays = {place: _as_array(found[str(at)]) for at, place in enumerate(self._watched)}
         self.values = {p: x for p, x in arrays.items() if self._watched[p] or self._differs(p, x)}
 
     def _compute(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -180,21 +180,21 @@ class _Run:
             elif place[0] == ARGUMENT and isinstance(value, str | bytes):
                 self.settings[place] = value
 
-    def _differs(self, place: Place, after: Array) -> bool:
+    def _differs(self, place: Place, after: Placed) -> bool:
         """JAX's arrays cannot change, though one without x64 comes back narrower."""
         before = self._example.values[self.sources[place]]
         if self._example.framework == "jax":
             return False
-        if after.dtype != before.dtype:
+        if dtype_name(after) != dtype_name(before):
             before, after = widened(before), widened(after)
         return not _same(before, after)
 
 
-def _on_host(value: Any) -> Array:
-    return to_host(value) if framework_of(value) == "torch" else np.asarray(value)
+def _as_array(value: Any) -> Placed:
+    return value if framework_of(value) == "torch" else np.asarray(value)
 
 
-def _same(first: Array, second: Array) -> bool:
+def _same(first: Placed, second: Placed) -> bool:
     return first.shape == second.shape and same_bits(first, second)
 
 

@@ -12,7 +12,8 @@ from opcase.api.agreement.outputs import Output, Survey
 from opcase.api.agreement.sides import ARGUMENT, HELD, RESULT, Aftermath, Side
 from opcase.api.agreement.structure import Place, in_words, leaves
 from opcase.arrays.adapters import adapter_for, adapter_of, framework_of, frameworks_in_use
-from opcase.arrays.dtypes import narrowed, same_bits
+from opcase.arrays.dtypes import narrowed
+from opcase.arrays.neutral import dtype_name, same_bits
 from opcase.errors import UsageError
 from opcase.findings import failure
 
@@ -194,10 +195,9 @@ def _is_same(got: Any, wanted: Any) -> bool:
     if framework_of(got) and framework_of(wanted):
         if framework_of(got) == "jax":  # it may be traced, and then has no values
             return bool(got.shape == wanted.shape)
-        first, second = (adapter_of(each).to_host(each) for each in (got, wanted))
-        return (first.dtype, first.shape) == (second.dtype, second.shape) and same_bits(
-            first, second
-        )
+        first, second = (adapter_of(each).kept(each) for each in (got, wanted))
+        is_alike = (dtype_name(first), first.shape) == (dtype_name(second), second.shape)
+        return is_alike and same_bits(first, second)
     return type(got) is type(wanted) and bool(got == wanted)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,6 +93,10 @@ class Adapter:
         copy = np.array(array, order="C")
         return copy if copy.dtype.isnative else copy.astype(copy.dtype.newbyteorder("="))
 
+    def kept(self, array: Any) -> Placed:
+        """A dense copy to judge by, which stays on the array's device if it can be judged there."""
+        return self.to_host(array)
+
     def from_host(self, values: Array, device: str = HOST) -> Any:
         """With the same strides where the library has them, and perhaps on the same memory."""
         return values
@@ -160,6 +165,17 @@ class Adapter:
         if how.disturbance:
             notes.has_outsiders |= not all(isinstance(x, Traced) for x in outputs.values())
         return outputs
+
+    def run_within_memory(
+        self, compute: Computation, inputs: Mapping[str, Placed], how: Arithmetic
+    ) -> dict[str, Placed]:
+        """As `run`, and in slices if the whole does not fit."""
+
+        def run_wide(part: dict[str, Placed]) -> dict[str, Placed]:
+            plain = replace(how, as_written=False, disturbance=None, tie_break=None)
+            return self.run(compute, part, plain)
+
+        return how.notes.slicer.run(partial(self.run, compute, how=how), run_wide, dict(inputs))
 
     def allowing_gradients(self) -> AbstractContextManager[Any]:
         """Arrays that are made in here can be differentiated, whatever mode the caller is in."""

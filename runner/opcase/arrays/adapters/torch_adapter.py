@@ -15,7 +15,14 @@ from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, NoGrad
 from opcase.arrays.adapters.limits import limits_as_written, replaced
 from opcase.arrays.adapters.torch_mode import Reference
 from opcase.arrays.adapters.torch_precision import full_precision, reduced_products
-from opcase.arrays.adapters.torch_tensors import dtype_name, from_host, placed, to_host
+from opcase.arrays.adapters.torch_tensors import (
+    can_stay,
+    dense_copy,
+    dtype_name,
+    from_host,
+    placed,
+    to_host,
+)
 from opcase.arrays.dtypes import Array
 from opcase.arrays.spec import Shape
 from opcase.options import HOST
@@ -56,6 +63,14 @@ class TorchAdapter(Adapter):
 
     def to_host(self, array: Any) -> Array:
         return to_host(self.strided(array))
+
+    def kept(self, array: Any) -> Any:
+        array, device = self.strided(array), str(array.device)
+        is_plain = type(array) in (torch.Tensor, torch.nn.Parameter)
+        if is_plain and can_stay(self.dtype_of(array)) and _place_for_references(device) == device:
+            with self.allowing_gradients():
+                return dense_copy(array)
+        return to_host(array)
 
     def from_host(self, values: Array, device: str = HOST) -> Any:
         return from_host(values, device)

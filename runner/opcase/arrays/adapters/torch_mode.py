@@ -15,9 +15,17 @@ from opcase.arrays.disturbance import Kind, Ranking
 from opcase.arrays.trees import mapped
 from opcase.errors import DeclarationError
 from opcase.faults import machine_fault
+from opcase.machine import machine_memory
+from opcase.options import byte_size
 
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _VIEW_AS_DTYPE = torch.ops.aten.view.dtype
+
+
+def _check_room(size: int) -> None:
+    """Linux grants more than it has, and kills the process later. Scores need several copies."""
+    if size > machine_memory() // 4:
+        raise MemoryError(f"a product of {byte_size(size)} is over a quarter of the memory")
 
 
 class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -54,6 +62,8 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
         kwargs = kwargs and self._widened(kwargs)
         if traits.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
             self.products.add(traits.kind)
+            if traits.name in ("mm", "bmm") and args[0].is_cpu:
+                _check_room(args[0].shape[:-1].numel() * args[1].shape[-1] * args[0].itemsize)
         if self._wide and traits.name in WIDE_FORMS:
             with self:
                 return WIDE_FORMS[traits.name](*args, **kwargs)

@@ -19,7 +19,7 @@ _EXACT = _THRESHOLDS | (
     | {"_unsafe_view", "constant_pad_nd", "reflection_pad2d", "replication_pad2d", "im2col"}
     | {"index", "index_select", "gather", "embedding", "masked_select", "masked_fill", "where"}
     | {"amax", "amin", "maximum", "minimum", "clamp", "clamp_min", "isnan", "isinf"}
-    | {"relu", "hardtanh", "abs", "neg", "fill", "zero", "scatter", "index_copy"}
+    | {"relu", "hardtanh", "abs", "neg", "fill", "zero", "scatter", "index_copy", "index_put"}
     | {"slice_backward", "select_backward", "nll_loss_backward", "unsafe_split"}
     | {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_full"}
 )
@@ -34,9 +34,11 @@ _FUSED = frozenset(
     | {"native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"}
     | {"mse_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits"}
 )
+# These add to some elements of their first argument, and leave the others as they are.
+SCATTERS = ("index_add", "scatter_add")
 _KINDS = {
     **dict.fromkeys(("add", "sub", "rsub"), Kind.ADD),
-    **dict.fromkeys(("sum", "mean", "cumsum", "index_add", "scatter_add"), Kind.SUM),
+    **dict.fromkeys(("sum", "mean", "cumsum", *SCATTERS), Kind.SUM),
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv"), Kind.PRODUCT),
     **dict.fromkeys(("convolution", "convolution_backward"), Kind.CONVOLUTION),
     **dict.fromkeys(("exp", "exp2"), Kind.EXPONENTIAL),

@@ -10,7 +10,7 @@ import torch
 from torch._decomp import decomposition_table
 
 from opcase.arrays.adapters.base import Arithmetic
-from opcase.arrays.adapters.torch_ops import Traits
+from opcase.arrays.adapters.torch_ops import SCATTERS, Traits
 from opcase.arrays.disturbance import Kind, Origin, Step, merged
 from opcase.arrays.trees import flat, mapped
 from opcase.faults import IfValid
@@ -111,7 +111,9 @@ class Steps:
                 operands[at] = disturbance.constant(float(value), step)
         if type(kwargs.get("alpha")) is float:
             kwargs = kwargs | {"alpha": disturbance.constant(kwargs["alpha"], step)}
+        before = operands[0].clone() if traits.name in SCATTERS else None
         result = op(*operands, **kwargs)
+        is_untouched = None if before is None else result == before
         if traits.name == "mean" and result.numel():
             # A mean hides a constant: the count that it divides by.
             count = max(operands[0].numel() / result.numel(), 1)
@@ -120,6 +122,8 @@ class Steps:
             if _is_float(tensor):
                 disturbance.change(tensor.data if tensor.requires_grad else tensor, step)
             self._mark(tensor, step.origin)
+        if before is not None and is_untouched is not None:
+            result.data.copy_(torch.where(is_untouched, before, result))
         return result
 
 

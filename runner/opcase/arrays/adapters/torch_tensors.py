@@ -7,6 +7,7 @@ import torch
 
 from opcase.arrays import dtypes
 from opcase.arrays.dtypes import MOST_WIDENED_INTEGERS, PACKED, Array, name_of, numpy_dtype
+from opcase.arrays.spec import TensorSpec, dense_strides
 from opcase.options import HOST
 
 
@@ -38,7 +39,7 @@ def from_host(values: Array, device: str | torch.device = HOST) -> torch.Tensor:
 def placed(values: Array | torch.Tensor, device: str | torch.device) -> torch.Tensor:
     """On a device, in the same dtype if PyTorch can compute with that, or else in a wider one."""
     if isinstance(values, torch.Tensor):
-        return values.to(device)
+        return values if values.device == device else values.to(device)
     name = name_of(values.dtype)
     if name in PACKED or name == "complex32" or not hasattr(torch, name):
         values = dtypes.widened(values, single=True)
@@ -55,3 +56,34 @@ def widened(tensor: torch.Tensor, *, single: bool = False) -> torch.Tensor:
         is_kept = tensor.dtype in (torch.bool, torch.uint64)
         dtype = tensor.dtype if is_kept or tensor.numel() > MOST_WIDENED_INTEGERS else torch.int64
     return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+
+def dtype_called(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def can_stay(name: str) -> bool:
+    """Whether tensors of a dtype are checked where they lie. A copy of a bool loses its poison."""
+    return hasattr(torch, name) and name not in (*PACKED, "complex32", "bool")
+
+
+def dense_copy(tensor: torch.Tensor) -> torch.Tensor:
+    values = tensor.detach().resolve_conj().resolve_neg()
+    return values.clone(memory_format=torch.contiguous_format)
+
+
+def typed_view(memory: torch.Tensor, spec: TensorSpec, offset: int) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=dtype_called(spec.dtype), device=memory.device)
+    shape, start = spec.storage_shape, (memory.storage_offset() + offset) // tensor.element_size()
+    return tensor.set_(memory.untyped_storage(), start, shape, spec.strides or dense_strides(shape))
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if first.shape != second.shape or not first.numel():
+        return first.numel() == second.numel() == 0
+    first, second = (each.reshape(-1).contiguous().view(torch.uint8) for each in (first, second))
+    # Words are compared several times as fast as bytes.
+    is_aligned = not (len(first) % 8 or first.storage_offset() % 8 or second.storage_offset() % 8)
+    word = torch.int64 if is_aligned else torch.uint8
+    return torch.equal(first.view(word), second.to(first.device).view(word))

@@ -79,8 +79,11 @@ class DeviceMemory(Memory):
             or bool(driver.stated("as_pointer"))
         )
         self.offset = -driver.pointer(self.handle) % alignment if self._is_address else 0
-        self._whole = np.zeros(self._allocation.size, np.uint8)
+        self._whole = self._whole_image()
         self.image = self._whole[self.offset : self.offset + size]
+
+    def _whole_image(self) -> Any:
+        return np.zeros(self._allocation.size, np.uint8)
 
     def place(self, at: int) -> tuple[int, int]:
         pointer, offset = self._driver.pointer(self.handle), self.offset + at

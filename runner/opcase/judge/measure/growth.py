@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import Array, spread_sample, widened
+from opcase.arrays.dtypes import widened
+from opcase.arrays.neutral import Placed
 from opcase.judge.measure.oracle import Arrays, Oracle, remembered
 from opcase.judge.measure.sizes import sizes_of
 
@@ -49,8 +50,8 @@ class Growth(NamedTuple):
 @remembered
 def growth(oracle: Oracle) -> dict[str, Growth]:
     """From one run. If a share p of the inputs changes, 1 - exp(-p·N) of the sums of N do."""
-    names = oracle.floats or [name for name, values in oracle.inputs.items() if values.size]
-    total = sum(oracle.inputs[name].size for name in names)
+    names = oracle.floats or [name for name, size in oracle.sizes.items() if size]
+    total = sum(oracle.sizes[name] for name in names)
     count = min(_CHANGED, total)
     moves, found = oracle.distances(oracle.run(_changed(oracle, names, total, count))), {}
     least, alike = max(_LEAST_TERMS, _most_repeated_index(oracle)), alike_share(oracle)
@@ -69,7 +70,7 @@ def _changed(oracle: Oracle, names: list[str], total: int, count: int) -> Arrays
     inputs = oracle.copies()
     places = [int((at + at * _GOLDEN_SECTION % 1) * total / count) for at in range(count)]
     for name in names:
-        flat, size = inputs[name].reshape(-1), oracle.inputs[name].size
+        flat, size = inputs[name].reshape(-1), oracle.sizes[name]
         if own := [place for place in places if 0 <= place < size]:
             index = neutral.like(np.array(own), flat)
             xp, values = neutral.namespace(flat), flat[index]
@@ -85,10 +86,10 @@ def _most_repeated_index(oracle: Oracle) -> float:
     """One bin of a scatter may get far more terms than the others. Witness: a_hot_bin."""
     most = 0.0
     for name, values in oracle.inputs.items():
-        if oracle.dtypes[name] in ("int32", "int64") and values.size > _FEWEST_ALIKE:
-            sample = spread_sample(values, _SAMPLE)
+        if oracle.dtypes[name] in ("int32", "int64") and oracle.sizes[name] > _FEWEST_ALIKE:
+            sample = neutral.sample(values, _SAMPLE)
             repeats = np.unique(sample, return_counts=True)[1].max()
-            most = max(most, (repeats - 1) * values.size / sample.size)
+            most = max(most, (repeats - 1) * oracle.sizes[name] / sample.size)
     return most
 
 
@@ -97,10 +98,10 @@ def alike_share(oracle: Oracle) -> float:
     return max((_alike_share(oracle.inputs[name]) for name in oracle.floats), default=0.0)
 
 
-def _alike_share(values: Array) -> float:
-    if values.size <= _FEWEST_ALIKE:
+def _alike_share(values: Placed) -> float:
+    if neutral.size(values) <= _FEWEST_ALIKE:
         return 0.0
-    sample = widened(spread_sample(values, _SAMPLE))
+    sample = widened(neutral.sample(values, _SAMPLE))
     if np.unique(sample).size <= _LEAST_TERMS:
         return 1.0
     sample = np.sort(sample.real[np.isfinite(sample)])

@@ -29,7 +29,7 @@ _SAMPLE = 1 << 14
 def loses_precision(oracle: Oracle) -> bool:
     if not oracle.notes.is_opaque:
         return False
-    largest = sorted(oracle.floats, key=lambda name: -oracle.inputs[name].size)[:_MOST_INPUTS]
+    largest = sorted(oracle.floats, key=lambda name: -oracle.sizes[name])[:_MOST_INPUTS]
     return any(_ignores_low_bits(oracle, name) for name in largest)
 
 

@@ -1,38 +1,45 @@
 """Normal noise from one table, since drawing it anew would take longer than most references do."""
 
 import random
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from opcase.arrays.dtypes import Array
-from opcase.arrays.neutral import Placed, is_complex, is_on_host, like, namespace, size, window
+from opcase.arrays.neutral import (
+    Placed,
+    is_complex,
+    is_on_host,
+    like,
+    repeated,
+    size,
+    widened,
+    window,
+)
 
 # A prime, so that no two rows get the same numbers.
 _PERIOD = 32_749
 
 
-@cache
-def _normal_numbers() -> Array:
-    """Twice over, so that a whole period can start anywhere."""
-    return np.tile(np.random.Generator(np.random.PCG64(0)).standard_normal(_PERIOD), 2)
+# For each device, with None for NumPy. Twice over, so that a whole period can start anywhere.
+_normal_numbers: dict[Any, Placed] = {}
 
 
 @lru_cache(64)
-def _tables(deviation: float, centre: float) -> dict[Any, Placed]:
-    """For each device."""
-    return {None: centre + deviation * _normal_numbers()}
+def _table(device: Any, deviation: float, centre: float) -> Placed:
+    return centre + deviation * _normal_numbers[device]
 
 
 def noise(generator: random.Random, values: Placed, deviation: float, centre: float = 0) -> Placed:
     """A number for each of the values, beside them. The result must not be written to."""
-    tables, device = _tables(deviation, centre), None if is_on_host(values) else values.device
-    if device not in tables:
-        tables[device] = like(tables[None], values)
-    numbers = _stretch(generator, tables[device], values)
+    device = None if is_on_host(values) else values.device
+    if device not in _normal_numbers:
+        drawn = np.random.Generator(np.random.PCG64(0)).standard_normal(_PERIOD, np.float32)
+        _normal_numbers[device] = repeated(widened(like(drawn, values)), (2 * _PERIOD,))
+    table = _table(device, deviation, centre)
+    numbers = _stretch(generator, table, values)
     if is_complex(values):
-        return numbers + 1j * (_stretch(generator, tables[device], values) - centre)
+        return numbers + 1j * (_stretch(generator, table, values) - centre)
     return numbers
 
 
@@ -40,5 +47,4 @@ def _stretch(generator: random.Random, table: Placed, values: Placed) -> Placed:
     count, start = size(values), int(generator.random() * _PERIOD)
     if count <= _PERIOD:
         return window(table, start, values.shape)
-    repeated = namespace(table).tile(table[start : start + _PERIOD], (-(-count // _PERIOD),))
-    return repeated[:count].reshape(values.shape)
+    return repeated(table[start : start + _PERIOD], values.shape)

@@ -11,7 +11,7 @@ from opcase.arrays import neutral
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.adapters.limits import UNKNOWN
 from opcase.arrays.disturbance import Disturbance, Kind, Notes
-from opcase.arrays.dtypes import DTYPES, INTEGERS, PACKED, Array, name_of
+from opcase.arrays.dtypes import DTYPES, INTEGERS, PACKED, Array
 from opcase.arrays.neutral import Placed, as_floats, largest_finite, namespace, to_host
 from opcase.errors import DeclarationError
 from opcase.faults import IfValid
@@ -33,16 +33,17 @@ class Oracle:
         self,
         reference: Reference,
         params: Mapping[str, Any],
-        inputs: Mapping[str, Array],
-        place: Callable[[Array], Placed],
+        inputs: Mapping[str, Placed],
+        place: Callable[[Placed], Placed],
         is_as_written: bool = False,
         is_exact_in_float32: bool = False,
     ) -> None:
         """`is_as_written` says that the reference also takes the inputs in their own dtypes."""
         self._reference, self.params, self.inputs, self.place = reference, params, inputs, place
         self._is_as_written, self._is_exact_in_float32 = is_as_written, is_exact_in_float32
-        self.dtypes = {name: name_of(values.dtype) for name, values in inputs.items()}
-        self.floats = [n for n, x in inputs.items() if x.size and self.dtypes[n] not in INTEGERS]
+        self.dtypes = {name: neutral.dtype_name(values) for name, values in inputs.items()}
+        self.sizes = {name: neutral.size(values) for name, values in inputs.items()}
+        self.floats = [n for n, x in self.sizes.items() if x and self.dtypes[n] not in INTEGERS]
         # The floats of 16 bits or fewer.
         self.narrow_inputs = frozenset(
             name for name in self.floats if DTYPES[self.dtypes[name]].part.bits <= 16
@@ -132,7 +133,7 @@ class Oracle:
         return {
             name: neutral.widened(values, single=True)
             if self.dtypes[name] in PACKED
-            else namespace(values).asarray(values, copy=True)
+            else neutral.dense_copy(values)
             for name, values in self.placed_inputs.items()
         }
 

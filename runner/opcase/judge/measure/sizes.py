@@ -10,7 +10,7 @@ from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.oracle import Oracle, remembered
 
 # Enough elements for a median, and enough of a row for its level.
-_SAMPLE = 1 << 12
+_SAMPLE = 1 << 11
 _SHORTEST_ROW = 32
 # The pooled error of a row counts as much as this many runs of the element itself.
 _WEIGHT_OF_THE_ROW = 2
@@ -82,7 +82,7 @@ class Sizes:
         xp = self._xp
         live = clipped(xp.count_nonzero(squares, axis=1, keepdims=True), 1, None)
         means = xp.sum(xp.sqrt(squares), axis=1, keepdims=True) / live
-        means = clipped(means, float(np.median(neutral.sample(means, _SAMPLE))), None)
+        means = clipped(means, float(np.median(neutral.sample(means, _SAMPLE // 8))), None)
         # The mean of few normal errors falls short of their root mean square by this factor.
         pooled = means * means * ((1 + 0.57 / runs) / runs)
         variances = (squares + _WEIGHT_OF_THE_ROW * pooled) / (runs + _WEIGHT_OF_THE_ROW)

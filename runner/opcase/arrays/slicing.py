@@ -1,0 +1,236 @@
+"""Running a reference in slices, where its intermediates do not fit in memory.
+
+Attention with 32 heads over 32,768 tokens has 275 GB of scores in float64, but no head depends on
+another. Such an axis is found by experiment: the reference must give the same for some rows as it
+does for two parts of them. A run that is out of memory is then halved, until its parts fit.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opcase.arrays import neutral
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.neutral import Placed, namespace
+from opcase.faults import IfValid, is_out_of_memory
+from opcase.machine import free_memory
+from opcase.options import byte_size
+
+Arrays = dict[str, Placed]
+# It may overwrite its inputs.
+Run = Callable[[Arrays], Arrays]
+
+# A call with fewer elements than this is not worth preparing for.
+_FEWEST = 1 << 12
+# The rows of the experiment. A window or a block that the reference has is likely to be shorter.
+_MOST_TRIED_UNITS = 384
+# Where even two rows do not fit, the experiment crops the other axes to these lengths.
+_CROPPED = (256, 32, 4)
+_MOST_GUESSES = 48
+# Runs in float64 agree to this share of the largest value, in whatever order they add.
+_SAME = 2.0**-36
+# How the parts of an output are joined, if not along an axis.
+_SUM, _EITHER = "sum", "either"
+
+
+class Cut(NamedTuple):
+    """A way to cut a call."""
+
+    # For each input that is cut, its axis.
+    axes: dict[str, int]
+    # For each output: the axis along which its parts are joined, or else how.
+    joins: dict[str, int | str]
+
+    def units(self, inputs: Arrays) -> int:
+        """Axes of different lengths are cut in proportion, as grouped heads must be."""
+        return math.gcd(*(inputs[name].shape[axis] for name, axis in self.axes.items()))
+
+    def part(self, inputs: Arrays, start: int, stop: int) -> Arrays:
+        part, units = dict(inputs), self.units(inputs)
+        for name, axis in self.axes.items():
+            step = inputs[name].shape[axis] // units
+            part[name] = inputs[name][(slice(None),) * axis + (slice(start * step, stop * step),)]
+        return part
+
+    def joined(self, first: Arrays, second: Arrays) -> Arrays:
+        return {name: _joined(first[name], second[name], how) for name, how in self.joins.items()}
+
+
+def _joined(first: Placed, second: Placed, how: int | str) -> Placed:
+    if isinstance(how, int):
+        return namespace(first).concat([first, second], axis=how)
+    return first + second if how == _SUM else first
+
+
+class Slicer:
+    """Makes the runs of one reference on one call, and remembers which must be cut."""
+
+    def __init__(self) -> None:
+        # By the shapes of inputs that did not fit.
+        self._cuts: dict[Any, Cut] = {}
+
+    def run(self, run: Run, run_wide: Run, inputs: Arrays) -> Arrays:
+        """`run_wide` is the same reference in float64 and undisturbed, for the experiment."""
+        if sum(map(neutral.size, inputs.values())) < _FEWEST:
+            return run(inputs)
+        if _shapes(inputs) not in self._cuts:
+            before = {name: neutral.checksum(values) for name, values in inputs.items()}
+            outputs, fault = _attempt(run, inputs)
+            if outputs is not None:
+                return outputs
+            if any(neutral.checksum(values) != before[name] for name, values in inputs.items()):
+                raise _with_reason(fault, "it had already written to its inputs")
+            self._learn_cut(run_wide, inputs, fault)
+        return self._in_halves(run, run_wide, inputs)
+
+    def _in_halves(self, run: Run, run_wide: Run, inputs: Arrays) -> Arrays:
+        cut, parts = self._cuts[_shapes(inputs)], []
+        units = cut.units(inputs)
+        for ends in ((0, units // 2), (units // 2, units)):
+            part, outputs = cut.part(inputs, *ends), None
+            if _shapes(part) not in self._cuts:
+                outputs, fault = _attempt(run, _copies(part))
+                if outputs is None and cut.units(part) > 1:
+                    self._cuts[_shapes(part)] = cut
+                elif outputs is None:
+                    self._learn_cut(run_wide, part, fault)
+            parts.append(self._in_halves(run, run_wide, part) if outputs is None else outputs)
+        return cut.joined(*parts)
+
+    def _learn_cut(self, run_wide: Run, inputs: Arrays, fault: Exception | None) -> None:
+        if not (cut := find_cut(run_wide, inputs)):
+            raise _with_reason(fault, "no axis was found along which its results are independent")
+        self._cuts[_shapes(inputs)] = cut
+
+
+def _with_reason(fault: Exception | None, reason: str) -> Exception:
+    assert fault
+    # A device's own message says how much it had.
+    free = f"; {byte_size(free_memory())} was free" if isinstance(fault, MemoryError) else ""
+    return type(fault)(
+        f"the reference does not fit, and cannot be run in slices, as {reason}: {fault}{free}"
+    )
+
+
+def _attempt(run: Run, inputs: Arrays) -> tuple[Arrays | None, Exception | None]:
+    """The outputs, or the want of memory. That comes without its traceback, which holds tensors."""
+    try:
+        return run(inputs), None
+    except Exception as error:
+        if not (place := is_out_of_memory(error)):
+            raise
+        words = str(error).partition("\n")[0]
+    return None, MemoryError(words) if place == "host" else RuntimeError(words)
+
+
+def _shapes(inputs: Mapping[str, Placed]) -> Any:
+    return tuple(tuple(values.shape) for values in inputs.values())
+
+
+def _copies(inputs: Arrays) -> Arrays:
+    return {name: neutral.dense_copy(values) for name, values in inputs.items()}
+
+
+def find_cut(run_wide: Run, inputs: Arrays) -> Cut | None:
+    for axes in itertools.islice(_guesses(inputs), _MOST_GUESSES):
+        for rows in _experiments(Cut(axes, {}), inputs):
+            joins, fault = _attempt(partial(_joins, run_wide, axes), rows)
+            if joins:
+                return Cut(axes, joins)
+            if not fault:
+                break
+    return None
+
+
+def _guesses(inputs: Arrays) -> Iterator[dict[str, int]]:
+    """Axes that might go together. Outer ones come first, and those of the largest inputs."""
+    largest = sorted(inputs, key=lambda name: -neutral.size(inputs[name]))[:6]
+    seen = []
+    for axis in range(max(values.ndim for values in inputs.values())):
+        for leader in largest:
+            if axis >= inputs[leader].ndim or (length := inputs[leader].shape[axis]) < 2:
+                continue
+            choices = [
+                [axis] if name == leader else _matching_axes(values.shape, axis, length)
+                for name, values in inputs.items()
+            ]
+            for chosen in itertools.islice(itertools.product(*choices), _MOST_GUESSES // 4):
+                axes = {name: at for name, at in zip(inputs, chosen, strict=True) if at is not None}
+                if axes not in seen and Cut(axes, {}).units(inputs) > 1:
+                    seen.append(axes)
+                    yield axes
+
+
+def _matching_axes(shape: tuple[int, ...], axis: int, length: int) -> list[int | None]:
+    """The likeliest first. None stands for an input that is not cut."""
+    is_alike = axis < len(shape) and shape[axis] > 1 and not length % shape[axis]
+    others = [at for at, dim in enumerate(shape) if dim == length and at != axis]
+    return [*[axis] * is_alike, None, *others]
+
+
+def _experiments(cut: Cut, inputs: Arrays) -> Iterator[Arrays]:
+    """Smaller and smaller parts of the call, for as long as they do not fit."""
+    units = min(cut.units(inputs), _MOST_TRIED_UNITS)
+    while True:
+        yield (rows := cut.part(inputs, 0, units))
+        if units == 2:
+            break
+        units = max(units // 8, 2)
+    # Cropping could put an index out of range, which a GPU does not survive.
+    indices = [x for x in inputs.values() if neutral.dtype_name(x) in INTEGERS - {"bool"}]
+    if all(neutral.is_in_host_memory(x) for x in indices):
+        for length in _CROPPED:
+            yield {name: _cropped(x, length, cut.axes.get(name)) for name, x in rows.items()}
+
+
+def _cropped(values: Placed, length: int, but: int | None) -> Placed:
+    return values[..., *(slice(None if axis == but else length) for axis in range(values.ndim))]
+
+
+def _joins(run_wide: Run, axes: dict[str, int], rows: Arrays) -> dict[str, Any]:
+    """How the outputs of two parts give those of the whole; nothing if they do not."""
+    cut = Cut(axes, {})
+    units = cut.units(rows)
+    middle, joins = max(units // 3, 1), {}
+    whole, first, second = dict[str, Placed](), dict[str, Placed](), dict[str, Placed]()
+    with IfValid() as attempt:
+        whole, first, second = (
+            run_wide({name: neutral.widened(x) for name, x in cut.part(rows, *ends).items()})
+            for ends in ((0, units), (0, middle), (middle, units))
+        )
+    if attempt.error or not whole.keys() == first.keys() == second.keys():
+        return {}
+    for name in whole:
+        parts = [neutral.plain(each[name]) for each in (whole, first, second)]
+        if (how := next((how for how in _ways(*parts) if _is_so(how, *parts)), None)) is None:
+            return {}
+        joins[name] = how
+    return joins
+
+
+def _ways(whole: Placed, first: Placed, second: Placed) -> list[int | str]:
+    if not whole.ndim == first.ndim == second.ndim:
+        return []
+    lengths = zip(whole.shape, first.shape, second.shape, strict=True)
+    differing = {axis: dims for axis, dims in enumerate(lengths) if len(set(dims)) > 1}
+    if not differing:
+        return [_SUM, _EITHER]
+    return [axis for axis, (n, a, b) in differing.items() if n == a + b and len(differing) == 1]
+
+
+def _is_so(how: int | str, whole: Placed, first: Placed, second: Placed) -> bool:
+    def is_whole(values: Placed) -> bool:
+        ours, theirs = neutral.as_floats(whole), neutral.as_floats(values)
+        xp, room = namespace(ours), _SAME * neutral.largest_finite(ours)
+        with np.errstate(all="ignore"):
+            is_close = xp.abs(ours - theirs) <= room
+        return bool(xp.all(is_close | neutral.are_same_special(ours, theirs)))
+
+    # An output that is the same in both parts may be a maximum, unless it has many elements.
+    if how == _EITHER and not (neutral.size(whole) > 1 and is_whole(second)):
+        return False
+    return is_whole(_joined(first, second, how))
