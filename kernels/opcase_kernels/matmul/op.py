@@ -35,6 +35,7 @@ def _broadcast(a_batch: Shape, b_batch: Shape) -> Shape:
     ],
     opt_in=["is_trans_a", "is_trans_b", "alpha", "beta"],
     work=lambda batch, M, K, N: 2 * math.prod(batch) * M * K * N,
+    portable=True,
 )
 def matmul(
     a: Array,
