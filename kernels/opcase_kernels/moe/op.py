@@ -1,5 +1,6 @@
 """Signatures and references of routing and of the grouped product."""
 
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -17,11 +18,12 @@ _UNDERFLOW = 2.0**-126
 
 
 def _scores(logits: Array, scoring: Scoring) -> Array:
+    xp = opcase.namespace(logits)
     if scoring == "sigmoid":
-        scores: Array = 1 / (1 + np.exp(-logits))
+        scores: Array = 1 / (1 + xp.exp(-logits))
     else:
-        scores = np.exp(logits - logits.max(-1, keepdims=True))
-        scores = scores / scores.sum(-1, keepdims=True)
+        scores = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
+        scores = scores / xp.sum(scores, axis=-1, keepdims=True)
     return scores
 
 
@@ -44,6 +46,7 @@ def _are_best(logits: Array, bias: Array | None, out: Outputs, k: int, scoring: 
     where=["1 <= k <= E"],
     opt_in=["scoring", "renormalize"],
     work="5 * T * E",
+    portable=True,
 )
 def moe_route(
     logits: Array,
@@ -59,11 +62,13 @@ def moe_route(
     The bias is added for the choice alone, as in DeepSeek-V3. If `renormalize`, a token's weights
     sum to 1. Any order passes, and any choice among equal scores.
     """
+    xp = opcase.namespace(logits)
     scores = _scores(logits, scoring)
     if experts is None:
-        experts = np.argsort(-(scores if bias is None else scores + bias), kind="stable")[:, :k]
-    weights = np.take_along_axis(scores, experts, -1)
-    return weights / weights.sum(-1, keepdims=True) if renormalize else weights, experts
+        ranked = scores if bias is None else scores + bias
+        experts = xp.argsort(-ranked, axis=-1, stable=True)[:, :k]
+    weights = xp.take_along_axis(scores, experts, axis=-1)
+    return weights / xp.sum(weights, axis=-1, keepdims=True) if renormalize else weights, experts
 
 
 def _ends(rng: opcase.Rng, G: int, T: int) -> Array:
@@ -93,6 +98,7 @@ def _after_the_groups(offsets: Array, T: int) -> Array:
     defaults={"T": 19, "G": 4, "K": 24, "N": 16},
     where=["G >= 1"],
     work="2 * T * K * N",
+    portable=True,
 )
 def grouped_matmul(x: Array, w: Array, offsets: Array) -> Array:
     """Group g is the rows of x from offsets[g - 1], or 0, up to offsets[g]. They are times w[g].
@@ -100,8 +106,10 @@ def grouped_matmul(x: Array, w: Array, offsets: Array) -> Array:
     A group may be empty. Rows of y after the last group may hold anything. Offsets that fall, or
     lie outside [0, T], are BAD_PARAM.
     """
-    bounds = np.concatenate([[0], offsets, [len(x)]])
-    if (np.diff(bounds) < 0).any():
+    xp = opcase.namespace(x)
+    bounds = [0, *offsets.tolist()]
+    if any(start > end for start, end in pairwise([*bounds, len(x)])):
         raise opcase.BadParam(f"offsets must be in [0, {len(x)}], and never fall")
-    products = [x[bounds[g] : bounds[g + 1]] @ w[g] for g in range(len(w))]
-    return np.concatenate([*products, np.zeros((len(x) - offsets[-1], w.shape[2]), x.dtype)])
+    products = [x[start:end] @ w[g] for g, (start, end) in enumerate(pairwise(bounds))]
+    y: Array = xp.concat([*products, xp.zeros((len(x) - bounds[-1], w.shape[2]), dtype=x.dtype)])
+    return y
