@@ -15,6 +15,20 @@ def _codes(rng: opcase.Rng, shape: Shape, dtype: str) -> Array:
     )
 
 
+def _spread(per_block: Array, shape: Shape, block: Shape) -> Array:
+    """Each block's value at each of its elements. A block size of 0 is the whole axis."""
+    xp = opcase.namespace(per_block)
+    for axis, (length, size) in enumerate(zip(shape, block, strict=True)):
+        per_block = xp.take(per_block, xp.arange(length) // (size or max(length, 1)), axis=axis)
+    return per_block
+
+
+def _scaled(codes: Array, scale: Array, block: Shape) -> Array:
+    xp = opcase.namespace(codes)
+    values: Array = xp.astype(codes, scale.dtype, copy=False) * _spread(scale, codes.shape, block)
+    return values
+
+
 @opcase.op(
     inputs={
         "a": Tensor("A[M, K]", data=lambda rng, shape, A: _codes(rng, shape, A)),
@@ -36,6 +50,7 @@ def _codes(rng: opcase.Rng, shape: Shape, dtype: str) -> Array:
     where=["block_m >= 0 and block_n >= 0 and block_k >= 0"],
     opt_in=["block_m", "block_n", "block_k"],
     work="2 * M * N * K",
+    portable=True,
 )
 def scaled_matmul(
     a: Array,
@@ -55,8 +70,8 @@ def scaled_matmul(
     is the whole axis. So (0, 0, 0) is per tensor, (1, 1, 0) per row, (1, 128, 128) DeepSeek's FP8,
     (1, 1, 32) MX and (1, 1, 16) NVFP4, whose global_scale is the product of its operands' own.
     """
-    a = blocks.values(a, a_scale, (block_m, block_k))
-    y: Array = a @ blocks.values(b, b_scale, (block_n, block_k)).T
+    a = _scaled(a, a_scale, (block_m, block_k))
+    y: Array = a @ _scaled(b, b_scale, (block_n, block_k)).T
     y = y if global_scale is None else y * global_scale
     return y if bias is None else y + bias
 
@@ -75,6 +90,7 @@ def scaled_matmul(
     where=["group_size >= 0"],
     opt_in=["group_size"],
     work="2 * M * N * K",
+    portable=True,
 )
 def int4_matmul(
     x: Array,
@@ -90,6 +106,8 @@ def int4_matmul(
     A group_size of 0 is all of K, and the last group may be short. Without zero points, that of
     uint4 is 8 and that of int4 is 0.
     """
+    xp, group = opcase.namespace(x), (1, group_size)
     if zero_point is None:
-        zero_point = np.full(scale.shape, 8 * (present(spec, "w").dtype == "uint4"))
-    return np.asarray(x @ blocks.values(w, scale.T, (1, group_size), zero_point.T).T)
+        zero_point = xp.full(scale.shape, 8 if present(spec, "w").dtype == "uint4" else 0)
+    y: Array = x @ _scaled(w - _spread(zero_point.T, w.shape, group), scale.T, group).T
+    return y
