@@ -1,15 +1,14 @@
 """Signatures and references. Each reference is one matrix product for each filter tap."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 import opcase
 from opcase import Tensor
 from opcase_kernels.common import FLOATS, Array, Shape, present
 from opcase_kernels.convolution import masks
-from opcase_kernels.convolution.windows import flat_reads, spatial_axes
+from opcase_kernels.convolution.windows import Axis, flat_reads, inside_reads, spatial_axes
 
 IMAGE_LAYOUTS = ("NCHW", "NHWC", "NCDHW", "NDHWC", "nChw8c", "nChw16c")
 FILTER_LAYOUTS = ("NCHW", "NHWC", "HWCN", "NCDHW", "NDHWC", "DHWCN")
@@ -63,6 +62,7 @@ _SHARED: dict[str, Any] = {
         "dilation": lambda I: (1,) * len(I),
     },
     "work": "2 * N * K * (C // group_count) * prod(R) * prod(O)",
+    "portable": True,
 }
 
 
@@ -97,12 +97,14 @@ def convolution_forward(
     on. An empty filter is BAD_PARAM. `algo` is a preference: a kernel takes another path where
     that one does not apply. Where a non-finite weight meets the padding, any value passes.
     """
+    xp = opcase.namespace(x)
     axes = spatial_axes(x.shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
-    images, filters = _with_padding(_images(x, group_count)), _filters(w, group_count)
-    y = np.zeros((len(x), len(w), *(axis.outputs for axis in axes)), x.dtype)
-    sums = _images(y, group_count)
-    for tap, read in enumerate(flat_reads(axes)):
-        sums += filters[tap] @ images[..., read]
+    size = tuple(axis.outputs for axis in axes)
+    filters = _filters(w, group_count)
+    sums = xp.zeros((group_count, len(w) // group_count, len(x) * math.prod(size)), dtype=x.dtype)
+    for tap, read in enumerate(_read_by_taps(x, axes, group_count)):
+        sums += filters[tap] @ read
+    y: Array = sums.reshape(len(w), len(x), *size).swapaxes(0, 1)
     return y if bias is None else y + bias.reshape(-1, *(1,) * len(axes))
 
 
@@ -141,11 +143,14 @@ def convolution_backward_data(
     """
     shape = _listed_shape("input_sizes", input_sizes, "dx", spec)
     axes = spatial_axes(shape[2:], w.shape[2:], stride, dilation, pad, pad_mode)
-    filters, incoming = _filters(w, group_count), _images(dy, group_count)
-    dx = _with_padding(_images(np.zeros(shape, dy.dtype), group_count))
-    for tap, read in enumerate(flat_reads(axes)):
-        dx[..., read] += filters[tap].swapaxes(-1, -2) @ incoming
-    return dx[..., :-1].reshape(shape)
+    filters, incoming = _filters(w, group_count), _matrices(dy.swapaxes(0, 1), group_count)
+    batch, channels, *size = shape
+    dx = opcase.namespace(dy).zeros((channels, batch, *size), dtype=dy.dtype)
+    for tap, (outputs, inputs) in enumerate(inside_reads(axes)):
+        products = filters[tap].swapaxes(-1, -2) @ incoming
+        dx[(..., *inputs)] += products.reshape(channels, batch, *dy.shape[2:])[(..., *outputs)]
+    by_image: Array = dx.swapaxes(0, 1)
+    return by_image
 
 
 @opcase.op(
@@ -183,29 +188,40 @@ def convolution_backward_filter(
     """
     shape = _listed_shape("filter_sizes", filter_sizes, "dw", spec)
     axes = spatial_axes(x.shape[2:], shape[2:], stride, dilation, pad, pad_mode)
-    images, incoming = _with_padding(_images(x, group_count)), _images(dy, group_count)
-    dw = _filters(np.zeros(shape, x.dtype), group_count)
-    for tap, read in enumerate(flat_reads(axes)):
-        dw[tap] = (incoming @ images[..., read].swapaxes(-1, -2)).sum(axis=0)
-    return np.moveaxis(dw, 0, -1).reshape(shape)
+    xp = opcase.namespace(x)
+    incoming = _matrices(dy.swapaxes(0, 1), group_count)
+    taps = [incoming @ read.swapaxes(-1, -2) for read in _read_by_taps(x, axes, group_count)]
+    dw: Array = xp.stack(taps, axis=-1).reshape(shape) if taps else xp.zeros(shape, dtype=x.dtype)
+    return dw
 
 
-def _images(array: Array, groups: int) -> Array:
-    """As [n, group, channel, position]."""
-    batch, channels, *size = array.shape
-    return array.reshape(batch, groups, channels // groups, math.prod(size))
+def _matrices(by_channel: Array, groups: int) -> Array:
+    """[channel, n, ...] as [group, channel, n and position].
+
+    With the batch as an axis of a product, PyTorch would copy the filter for each image.
+    """
+    channels, *others = by_channel.shape
+    return by_channel.reshape(groups, channels // groups, math.prod(others))
 
 
 def _filters(w: Array, groups: int) -> Array:
     """As [tap, group, output channel, input channel]."""
     count, channels, *size = w.shape
-    grouped = w.reshape(groups, count // groups, channels, math.prod(size))
-    return np.moveaxis(grouped, -1, 0).copy()
+    taps = math.prod(size)
+    # Flattening makes the dense copy that a fast product needs.
+    by_tap = w.reshape(count * channels, taps).T.ravel()
+    return by_tap.reshape(taps, groups, count // groups, channels)
 
 
-def _with_padding(images: Array) -> Array:
-    """With one more position, a zero, which is what all reads outside the image get."""
-    return np.concatenate([images, np.zeros((*images.shape[:-1], 1), images.dtype)], axis=-1)
+def _read_by_taps(x: Array, axes: list[Axis], groups: int) -> Iterator[Array]:
+    """What each tap in turn reads, as [group, channel, n and output position]."""
+    xp = opcase.namespace(x)
+    batch, channels, *size = x.shape
+    images = x.reshape(batch, channels, math.prod(size)).swapaxes(0, 1)
+    # One more position, a zero, is what all reads outside the image get.
+    padded = xp.concat([images, xp.zeros((channels, batch, 1), dtype=x.dtype)], axis=-1)
+    for read in flat_reads(axes, xp):
+        yield _matrices(xp.take(padded, read, axis=2), groups)
 
 
 def _listed_shape(name: str, sizes: Array, output: str, spec: opcase.Spec) -> Shape:

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +22,20 @@ class Axis:
     before: int
     outputs: int
 
-    def positions(self, tap: int) -> Array:
+    def positions(self, tap: int, xp: Any = np) -> Array:
         """What a tap reads at each output position. The position `size` stands for padding."""
-        read = np.arange(self.outputs) * self.stride + tap * self.dilation - self.before
-        return np.where((read >= 0) & (read < self.size), read, self.size)
+        read = xp.arange(self.outputs) * self.stride + tap * self.dilation - self.before
+        positions: Array = xp.where((read >= 0) & (read < self.size), read, self.size)
+        return positions
+
+    def inside(self, tap: int) -> tuple[slice, slice]:
+        """The output positions at which a tap reads no padding, and what it reads there."""
+        start = tap * self.dilation - self.before
+        reads = range(start, start + self.outputs * self.stride, self.stride)
+        first, end = bisect_left(reads, 0), bisect_left(reads, self.size)
+        if first == end:
+            return slice(0), slice(0)
+        return slice(first, end), slice(reads[first], reads[end - 1] + 1, self.stride)
 
 
 def spatial_axes(
@@ -75,14 +87,27 @@ def _pads(pad: Shape, pad_mode: str, rank: int) -> list[tuple[int, int]]:
     return [(value, value) for value in pad or (0,) * rank]
 
 
-def flat_reads(axes: list[Axis]) -> Iterator[Array]:
+def flat_reads(axes: list[Axis], xp: Any = np) -> Iterator[Array]:
     """For each tap, the input position that each output position reads, all in row-major order.
 
-    The position after the last stands for padding.
+    The position after the last stands for padding. `xp` is the namespace of the arrays.
     """
-    places = math.prod(axis.size for axis in axes)
-    numbered = np.full([axis.size + 1 for axis in axes], places)
-    numbered[(slice(-1),) * len(axes)] = np.arange(places).reshape([axis.size for axis in axes])
-    by_axis = ([axis.positions(tap) for tap in range(axis.taps)] for axis in axes)
+    sizes = tuple(axis.size for axis in axes)
+    places = math.prod(sizes)
+    numbered = xp.full(tuple(size + 1 for size in sizes), places)
+    numbered[(slice(-1),) * len(axes)] = xp.arange(places).reshape(sizes)
+    # Each lies along its own axis, so that together they index a grid.
+    by_axis = (
+        [axis.positions(tap, xp).reshape(axis.outputs, *(1,) * later) for tap in range(axis.taps)]
+        for later, axis in zip(reversed(range(len(axes))), axes, strict=True)
+    )
     for positions in itertools.product(*by_axis):
-        yield numbered[np.ix_(*positions)].ravel()
+        yield numbered[positions].ravel()
+
+
+def inside_reads(axes: list[Axis]) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
+    """For each tap in row-major order, `Axis.inside` along all the axes."""
+    by_axis = ([axis.inside(tap) for tap in range(axis.taps)] for axis in axes)
+    for pairs in itertools.product(*by_axis):
+        outputs, inputs = zip(*pairs, strict=True)
+        yield outputs, inputs
