@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import torch
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+# What a portable reference computes with: a NumPy array or a PyTorch tensor.
+AnyArray: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Inputs: TypeAlias = dict[str, str | opcase.Tensor]
 Outputs: TypeAlias = Mapping[str, Array]
@@ -56,6 +59,18 @@ def dtype_named(name: str) -> np.dtype[Any]:
         scalar: type[np.generic] = ml_dtypes.bfloat16
         return np.dtype(scalar)
     return np.dtype(name)
+
+
+def is_numpy(values: AnyArray) -> bool:
+    return isinstance(values, np.ndarray | np.generic)
+
+
+def peak_along(values: AnyArray, axis: int) -> AnyArray:
+    """The maximum, with the axis kept. It is -inf for an empty axis, where `max` would raise."""
+    xp = opcase.namespace(values)
+    if values.shape[axis] == 0:
+        return xp.full_like(xp.sum(values, axis=axis, keepdims=True), -math.inf)
+    return xp.max(values, axis=axis, keepdims=True)
 
 
 def working(array: Array) -> Array:

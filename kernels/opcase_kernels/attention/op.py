@@ -2,20 +2,20 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.attention import windows
-from opcase_kernels.common import FLOATS, Array, Inputs, Shape
+from opcase_kernels.attention import heads, windows
+from opcase_kernels.common import FLOATS, AnyArray, Array, Inputs, Shape
 
 Align = Literal["top_left", "bottom_right"]
 
-_SCORES_IN_A_BLOCK = 1 << 17
-# A loop over smaller heads would cost more than it saves.
-_FEWEST_IN_A_HEAD = 1 << 14
+# A loop over single heads costs more than it saves if a block holds more of them than this.
+_MOST_HEADS_IN_A_BLOCK = 8
 
 
 def _lengths(rng: opcase.Rng, B: int, S: int) -> Array:
@@ -75,49 +75,69 @@ _SHARED: dict[str, Any] = {
     ],
     "check": _check_mask_dtype,
     "opt_in": ["align"],
+    "portable": True,
 }
 
 
-def _per_query_head(tensor: Array, heads: int, kv_lengths: Array | None) -> Array:
-    """k or v with its padding cleared, and each head repeated for its group of query heads."""
-    return np.where(_padding(tensor, kv_lengths), 0, tensor).repeat(heads // tensor.shape[1], 1)
-
-
-def _per_kv_head(gradient: Array, kv_heads: int) -> Array:
-    batch, heads, *rest = gradient.shape
-    return np.asarray(gradient.reshape(batch, kv_heads, heads // kv_heads, *rest).sum(2))
-
-
-def _checked_lengths(kv_lengths: Array | None, keys: int) -> Array:
+def _checked_lengths(kv_lengths: AnyArray | None, keys: int) -> int | AnyArray:
     """In a shape that broadcasts to the scores'."""
-    length = np.array(keys) if kv_lengths is None else kv_lengths[:, None, None, None]
-    if ((length < 0) | (length > keys)).any():
+    if kv_lengths is None:
+        return keys
+    if not all(0 <= length <= keys for length in kv_lengths.tolist()):
         raise opcase.BadParam(f"kv_lengths must be in [0, {keys}]")
-    return length
+    return kv_lengths[:, None, None, None]
+
+
+def _cleared(tensor: AnyArray, kv_lengths: AnyArray | None) -> AnyArray:
+    """k or v with zeros for its padding, where a NaN would outlast a weight of 0."""
+    if kv_lengths is None:
+        return tensor
+    xp = opcase.namespace(tensor)
+    is_key = xp.arange(tensor.shape[2])[:, None] < kv_lengths[:, None, None, None]
+    return xp.where(is_key, tensor, 0.0)
+
+
+def _per_kv_head(gradient: AnyArray, kv_heads: int) -> AnyArray:
+    batch, query_heads, *rest = gradient.shape
+    groups = gradient.reshape(batch, kv_heads, query_heads // kv_heads, *rest)
+    return opcase.namespace(gradient).sum(groups, axis=2)
 
 
 def _visible(
-    queries: int, keys: int, kv_lengths: Array | None, is_causal: bool, align: Align
-) -> Array:
-    """Which keys each query may see, before any mask."""
-    i, j = np.arange(queries)[:, None], np.arange(keys)
+    q: AnyArray, k: AnyArray, kv_lengths: AnyArray | None, is_causal: bool, align: Align
+) -> AnyArray:
+    """Which keys each query may see, before any mask. It has four axes."""
+    xp, queries, keys = opcase.namespace(q), q.shape[2], k.shape[2]
+    i, j = xp.arange(queries)[:, None], xp.arange(keys)[None, None, None]
     length = _checked_lengths(kv_lengths, keys)
     visible = j < length
     if is_causal:
         visible = visible & (j <= (i if align == "top_left" else i + length - queries))
-    return np.asarray(visible)
+    return visible
 
 
-def _weights(scores: Array, mask: Array | None, visible: Array) -> Array:
-    """The softmax of the scores over the keys that each query sees."""
-    if mask is not None and mask.dtype == bool:
-        visible = visible & mask
-    elif mask is not None:
-        scores = scores + mask
-    scores = np.where(visible, scores, -np.inf)
-    peak = scores.max(-1, keepdims=True, initial=-np.inf)
-    weights = np.exp(scores - peak)
-    return np.where(peak == -np.inf, 0, weights / weights.sum(-1, keepdims=True))
+def _head_by_head(
+    q: AnyArray, k: AnyArray, v: AnyArray, mask: AnyArray | None, visible: AnyArray, scale: float
+) -> AnyArray:
+    """Attention for a block of one head's rows at a time, up to the last key that they see."""
+    xp = opcase.namespace(q)
+    batch, query_heads, queries, keys = scores = (*q.shape[:3], k.shape[2])
+    group, step = query_heads // k.shape[1], math.ceil(heads.scores_in_a_block(q) / keys)
+    visible = xp.broadcast_to(visible, (batch, 1, queries, keys))
+    mask = None if mask is None else xp.broadcast_to(mask, scores)
+    blocks = []
+    # Each query sees a run of keys from the first, and no shorter one than the query before.
+    lasts = [min(start + step, queries) - 1 for start in range(0, queries, step)]
+    for b in range(batch):
+        ends = xp.sum(visible[b, 0, lasts], axis=1).tolist()
+        for h, (at, end) in itertools.product(range(query_heads), enumerate(ends)):
+            rows = slice(at * step, (at + 1) * step)
+            own_k, own_v = k[b, h // group, :end], v[b, h // group, :end]
+            own_mask = None if mask is None else mask[b, h, rows, :end]
+            own_scores = scale * q[b, h, rows] @ own_k.T
+            weights, _ = heads.softmax(own_scores, own_mask, visible[b, 0, rows, :end])
+            blocks.append(weights @ own_v)
+    return xp.concat(blocks).reshape(batch, query_heads, queries, v.shape[3])
 
 
 @opcase.op(
@@ -127,16 +147,16 @@ def _weights(scores: Array, mask: Array | None, visible: Array) -> Array:
     **_SHARED,
 )
 def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None,
-    kv_lengths: Array | None,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    mask: AnyArray | None,
+    kv_lengths: AnyArray | None,
     *,
     is_causal: bool = False,
     scale: float | None = None,
     align: Align = "top_left",
-) -> Array:
+) -> AnyArray:
     """y = softmax(scale * q kᵀ + mask) v, for L queries and S keys; scale defaults to 1 / √D.
 
     Query head h uses key and value head h // (H / Hkv). A bool mask is true where a query may
@@ -146,24 +166,30 @@ def attention(
     decoding from a cache. All of these combine. A query that sees no key gives zeros.
     """
     scale = q.shape[3] ** -0.5 if scale is None else scale
-    k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
-    visible = _visible(q.shape[2], k.shape[2], kv_lengths, is_causal, align)
-    scores = (*q.shape[:3], k.shape[2])
-    if math.prod(scores) <= _SCORES_IN_A_BLOCK or math.prod(scores[2:]) < _FEWEST_IN_A_HEAD:
-        return np.asarray(_weights(scale * q @ k.swapaxes(2, 3), mask, visible) @ v)
-    # The same for a few rows of one head at a time, whose scores stay in the cache.
-    visible = np.broadcast_to(visible, scores)
-    mask = None if mask is None else np.broadcast_to(mask, scores)
-    batch, heads, queries, keys = scores
-    y = np.empty_like(q, shape=(batch, heads, queries, v.shape[3]))
-    step = math.ceil(_SCORES_IN_A_BLOCK / keys)
-    for b, h, start in itertools.product(range(batch), range(heads), range(0, queries, step)):
-        rows = (b, h, slice(start, start + step))
-        seen = slice(np.flatnonzero(visible[rows].any(0)).max(initial=-1) + 1)
-        own_mask = None if mask is None else mask[rows][:, seen]
-        weights = _weights(scale * q[rows] @ k[b, h, seen].T, own_mask, visible[rows][:, seen])
-        y[rows] = weights @ v[b, h, seen]
-    return y
+    visible = _visible(q, k, kv_lengths, is_causal, align)
+    k, v = (_cleared(tensor, kv_lengths) for tensor in (k, v))
+    block, in_a_head = heads.scores_in_a_block(q), q.shape[2] * k.shape[2]
+    if _MOST_HEADS_IN_A_BLOCK * in_a_head >= block and math.prod(q.shape[:2]) * in_a_head > block:
+        return _head_by_head(q, k, v, mask, visible, scale)
+    return windows.attend(q, k, v, visible, scale, 0.0, mask)[0]
+
+
+def _gradients(
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    mask: AnyArray | None,
+    visible: AnyArray,
+    dy: AnyArray,
+    scale: float,
+) -> heads.Results:
+    xp, kv_heads = opcase.namespace(q), k.shape[1]
+    weights, _ = heads.softmax(heads.product(scale * q, k.swapaxes(2, 3)), mask, visible)
+    # With dy·y for the weighted mean of dy·v, as in fused kernels, so that y's rounding counts.
+    mean = xp.sum(dy * heads.product(weights, v), axis=-1, keepdims=True)
+    dscores = scale * weights * (heads.product(dy, v.swapaxes(2, 3)) - mean)
+    dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
+    return heads.product(dscores, k), _per_kv_head(dk, kv_heads), _per_kv_head(dv, kv_heads)
 
 
 @opcase.op(
@@ -175,33 +201,28 @@ def attention(
     **_SHARED,
 )
 def attention_backward(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None,
-    kv_lengths: Array | None,
-    dy: Array,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    mask: AnyArray | None,
+    kv_lengths: AnyArray | None,
+    dy: AnyArray,
     *,
     is_causal: bool = False,
     scale: float | None = None,
     align: Align = "top_left",
-) -> tuple[Array, Array, Array]:
+) -> tuple[AnyArray, AnyArray, AnyArray]:
     """The gradients of attention, from its inputs. The mask gets none.
 
     dk and dv are summed over each group of query heads, and are zero in the padding.
     A kernel that wants the saved output and log-sum-exp gets them from its own forward pass;
     dq and dk may carry the error of rounding that output to its dtype.
     """
-    kv_heads = k.shape[1]
     scale = q.shape[3] ** -0.5 if scale is None else scale
-    k, v = (_per_query_head(tensor, q.shape[1], kv_lengths) for tensor in (k, v))
-    visible = _visible(q.shape[2], k.shape[2], kv_lengths, is_causal, align)
-    weights = _weights(scale * q @ k.swapaxes(2, 3), mask, visible)
-    # With dy·y for the weighted mean of dy·v, as in fused kernels, so that y's rounding counts.
-    mean = (dy * (weights @ v)).sum(-1, keepdims=True)
-    dscores = scale * weights * (dy @ v.swapaxes(2, 3) - mean)
-    dk, dv = dscores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy
-    return dscores @ k, _per_kv_head(dk, kv_heads), _per_kv_head(dv, kv_heads)
+    visible = _visible(q, k, kv_lengths, is_causal, align)
+    k, v = (_cleared(tensor, kv_lengths) for tensor in (k, v))
+    dq, dk, dv = heads.in_blocks(partial(_gradients, scale=scale), q, k, v, mask, visible, dy)
+    return dq, dk, dv
 
 
 _WINDOWED: dict[str, Any] = _SHARED | {
@@ -218,11 +239,11 @@ _WINDOWED: dict[str, Any] = _SHARED | {
     **_WINDOWED,
 )
 def windowed_attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None,
-    kv_lengths: Array | None,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    mask: AnyArray | None,
+    kv_lengths: AnyArray | None,
     *,
     is_causal: bool = False,
     scale: float | None = None,
@@ -230,7 +251,7 @@ def windowed_attention(
     window_left: int = -1,
     window_right: int = -1,
     softcap: float = 0.0,
-) -> tuple[Array, Array]:
+) -> tuple[AnyArray, AnyArray]:
     """`attention` with a sliding window, a soft cap, and each query's log-sum-exp.
 
     Query i stands at key i, or at i + length - L with align="bottom_right". It sees that key,
@@ -241,9 +262,8 @@ def windowed_attention(
     """
     length = _checked_lengths(kv_lengths, k.shape[2])
     offset = length - q.shape[2] if align == "bottom_right" else 0
-    visible = windows.band(q.shape[2], k.shape[2], offset, is_causal, window_left, window_right)
-    visible = visible & (np.arange(k.shape[2]) < length)
-    if mask is not None and mask.dtype == bool:
-        visible, mask = visible & mask, None
-    k, v = (np.where(_padding(tensor, kv_lengths), 0, tensor) for tensor in (k, v))
-    return windows.attend(q, k, v, visible, scale, softcap, mask)
+    visible = windows.band(q, k, offset, is_causal, window_left, window_right)
+    visible = visible & (opcase.namespace(q).arange(k.shape[2]) < length)
+    k, v = (_cleared(tensor, kv_lengths) for tensor in (k, v))
+    y, lse = windows.attend(q, k, v, visible, scale, softcap, mask)
+    return y, lse

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 import opcase
-from opcase_kernels.common import Array, Outputs, Shape
+from opcase_kernels.attention import heads
+from opcase_kernels.common import AnyArray, Array, Outputs, Shape
 
 RULES = ("window_left >= -1 and window_right >= -1", "softcap >= 0")
 OPTIONS = ("window_left", "window_right", "softcap")
@@ -30,31 +31,35 @@ def lse_of(dims: str) -> opcase.Tensor:
 
 
 def band(
-    queries: int, keys: int, offset: int | Array, is_causal: bool, left: int, right: int
-) -> Array:
-    """Which keys each query sees, where query i stands at key i + offset."""
-    ahead = np.arange(keys) - (np.arange(queries)[:, None] + offset)
+    q: AnyArray, k: AnyArray, offset: int | AnyArray, is_causal: bool, left: int, right: int
+) -> AnyArray:
+    """Which keys each query sees, where query i stands at key i + offset. It has four axes."""
+    xp = opcase.namespace(q)
+    i, j = xp.arange(q.shape[2])[None, None, :, None], xp.arange(k.shape[2])
+    ahead = j - (i + offset)
     right = 0 if is_causal else right
-    return np.asarray(((left < 0) | (ahead >= -left)) & ((right < 0) | (ahead <= right)))
+    return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
 def attend(
-    q: Array,
-    k: Array,
-    v: Array,
-    visible: Array,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    visible: AnyArray,
     scale: float | None,
     softcap: float,
-    bias: Array | None = None,
-) -> tuple[Array, Array]:
-    """The output and the log-sum-exp. Tensors end in the axes heads, tokens and features."""
-    k, v = (tensor.repeat(q.shape[-3] // tensor.shape[-3], -3) for tensor in (k, v))
-    scores = (q.shape[-1] ** -0.5 if scale is None else scale) * q @ k.swapaxes(-1, -2)
-    if softcap:
-        scores = softcap * np.tanh(scores / softcap)
-    scores = np.where(visible, scores if bias is None else scores + bias, -np.inf)
-    peak = scores.max(-1, keepdims=True, initial=-np.inf)
-    is_keyless = peak == -np.inf
-    weights = np.exp(scores - np.where(is_keyless, 0, peak))
-    total = np.where(is_keyless, 1, weights.sum(-1, keepdims=True))
-    return (weights / total) @ v, (peak + np.log(total))[..., 0]
+    mask: AnyArray | None = None,
+) -> heads.Results:
+    """The output and the log-sum-exp. Tensors are [batch, heads, tokens, features]."""
+    factor = q.shape[3] ** -0.5 if scale is None else scale
+
+    def block(
+        q: AnyArray, k: AnyArray, v: AnyArray, mask: AnyArray | None, visible: AnyArray
+    ) -> heads.Results:
+        scores = heads.product(factor * q, k.swapaxes(2, 3))
+        if softcap:
+            scores = softcap * opcase.namespace(q).tanh(scores / softcap)
+        weights, lse = heads.softmax(scores, mask, visible)
+        return heads.product(weights, v), lse
+
+    return heads.in_blocks(block, q, k, v, mask, visible)

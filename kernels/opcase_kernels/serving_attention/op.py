@@ -1,5 +1,6 @@
 """Signatures and references of attention as inference servers store it."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import opcase
 from opcase import Tensor
 from opcase_kernels.attention import windows
-from opcase_kernels.common import FLOATS, Array
+from opcase_kernels.common import FLOATS, AnyArray, Array
 
 _HEADS = {"H": 4, "D": 8, "Hkv": lambda H: H // 2 if H > 0 and H % 2 == 0 else 1, "Dv": lambda D: D}
 _RULES = ["D >= 1", "Hkv >= 1 and H % Hkv == 0", *windows.RULES]
@@ -16,6 +17,7 @@ _SHARED: dict[str, Any] = {
     "dtypes": {"F": FLOATS, "I": ("int32", "int64")},
     "derived": windows.LSE_TYPE,
     "opt_in": windows.OPTIONS,
+    "portable": True,
 }
 
 
@@ -31,20 +33,26 @@ def _key_cuts(rng: opcase.Rng, cu_seqlens_q: Array, B: int, L: int, S: int) -> A
     return cu_seqlens_q + _cuts(rng, S - L, B) if S >= L else _cuts(rng, S, B)
 
 
-def _spans(name: str, bounds: Array, total: int) -> Iterator[slice]:
-    if bounds[0] != 0 or bounds[-1] != total or (np.diff(bounds) < 0).any():
+def _spans(name: str, bounds: AnyArray, total: int) -> Iterator[slice]:
+    cuts = bounds.tolist()
+    if cuts[0] != 0 or cuts[-1] != total or cuts != sorted(cuts):
         raise opcase.BadParam(f"{name} must run from 0 to {total}, and never fall")
-    return map(slice, bounds[:-1], bounds[1:])
+    return itertools.starmap(slice, itertools.pairwise(cuts))
 
 
 def _one_sequence(
-    q: Array, k: Array, v: Array, band: tuple[bool, int, int], scale: float | None, softcap: float
-) -> tuple[Array, Array]:
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    band: tuple[bool, int, int],
+    scale: float | None,
+    softcap: float,
+) -> tuple[AnyArray, AnyArray]:
     """Tensors are [tokens, heads, features], and the queries are the last tokens."""
-    visible = windows.band(len(q), len(k), len(k) - len(q), *band)
-    q, k, v = (tensor.swapaxes(0, 1) for tensor in (q, k, v))
-    y, lse = windows.attend(q, k, v, visible, scale, softcap)
-    return y.swapaxes(0, 1), lse
+    offset = len(k) - len(q)
+    q, k, v = (tensor.swapaxes(0, 1)[None] for tensor in (q, k, v))
+    y, lse = windows.attend(q, k, v, windows.band(q, k, offset, *band), scale, softcap)
+    return y[0].swapaxes(0, 1), lse[0]
 
 
 @opcase.op(
@@ -62,18 +70,18 @@ def _one_sequence(
     **_SHARED,
 )
 def varlen_attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    cu_seqlens_q: Array,
-    cu_seqlens_k: Array,
+    q: AnyArray,
+    k: AnyArray,
+    v: AnyArray,
+    cu_seqlens_q: AnyArray,
+    cu_seqlens_k: AnyArray,
     *,
     is_causal: bool = False,
     scale: float | None = None,
     window_left: int = -1,
     window_right: int = -1,
     softcap: float = 0.0,
-) -> tuple[Array, Array]:
+) -> tuple[AnyArray, AnyArray]:
     """`windowed_attention` of B sequences that lie end to end, with L queries and S keys in all.
 
     Sequence b has the queries from cu_seqlens_q[b] up to cu_seqlens_q[b + 1], and its keys
@@ -86,7 +94,8 @@ def varlen_attention(
     y, lse = zip(
         *(_one_sequence(q[i], k[j], v[j], band, scale, softcap) for i, j in spans), strict=True
     )
-    return np.concatenate(y), np.concatenate(lse, axis=1)
+    xp = opcase.namespace(q)
+    return xp.concat(y), xp.concat(lse, axis=1)
 
 
 def _lengths(rng: opcase.Rng, B: int, L: int, width: int, page_size: int) -> Array:
@@ -103,21 +112,28 @@ def _table(rng: opcase.Rng, B: int, width: int, pages: int) -> Array:
     return np.resize(rng.permutation(pages), (B, width))
 
 
-def _slots(cache: Array, table: Array, length: int) -> tuple[Array, Array]:
-    """The page of each of a sequence's tokens, and its place there."""
+def _slots(
+    cache: AnyArray, block_table: AnyArray, seq_lens: AnyArray
+) -> Iterator[tuple[AnyArray, AnyArray]]:
+    """For each sequence, the page of each of its tokens, and its place there."""
     pages, page_size = cache.shape[:2]
-    if not 0 <= length <= len(table) * page_size:
-        raise opcase.BadParam(f"seq_lens must be in [0, {len(table) * page_size}]")
-    entry, place = np.divmod(np.arange(length), page_size)
-    if ((table[entry] < 0) | (table[entry] >= pages)).any():
-        raise opcase.BadParam(f"block_table must name pages in [0, {pages})")
-    return table[entry], place
+    capacity = block_table.shape[1] * page_size
+    # As lists, so that the checks do not wait for a device once for every sequence.
+    for table, entries, length in zip(
+        block_table, block_table.tolist(), seq_lens.tolist(), strict=True
+    ):
+        if not 0 <= length <= capacity:
+            raise opcase.BadParam(f"seq_lens must be in [0, {capacity}]")
+        if not all(0 <= page < pages for page in entries[: -(-length // page_size)]):
+            raise opcase.BadParam(f"block_table must name pages in [0, {pages})")
+        tokens = opcase.namespace(cache).arange(length)
+        yield table[tokens // page_size], tokens % page_size
 
 
 def _unused(k_cache: Array, block_table: Array, seq_lens: Array) -> Array:
     unused = np.ones((*k_cache.shape[:2], 1, 1), bool)
-    for table, length in zip(block_table, seq_lens, strict=True):
-        unused[_slots(k_cache, table, length)] = False
+    for at in _slots(k_cache, block_table, seq_lens):
+        unused[at] = False
     return unused
 
 
@@ -143,18 +159,18 @@ def _unused(k_cache: Array, block_table: Array, seq_lens: Array) -> Array:
     **_SHARED,
 )
 def paged_attention(
-    q: Array,
-    k_cache: Array,
-    v_cache: Array,
-    block_table: Array,
-    seq_lens: Array,
+    q: AnyArray,
+    k_cache: AnyArray,
+    v_cache: AnyArray,
+    block_table: AnyArray,
+    seq_lens: AnyArray,
     *,
     is_causal: bool = True,
     scale: float | None = None,
     window_left: int = -1,
     window_right: int = -1,
     softcap: float = 0.0,
-) -> tuple[Array, Array]:
+) -> tuple[AnyArray, AnyArray]:
     """`windowed_attention` of each sequence's last L tokens, whose keys the cache already holds.
 
     Sequence b has seq_lens[b] tokens. Its token t is at place t % page_size of the page
@@ -163,8 +179,8 @@ def paged_attention(
     """
     band = (is_causal, window_left, window_right)
     results = []
-    for queries, table, length in zip(q, block_table, seq_lens, strict=True):
-        at = _slots(k_cache, table, length)
+    for queries, at in zip(q, _slots(k_cache, block_table, seq_lens), strict=True):
         results.append(_one_sequence(queries, k_cache[at], v_cache[at], band, scale, softcap))
     y, lse = zip(*results, strict=True)
-    return np.stack(y), np.stack(lse)
+    xp = opcase.namespace(q)
+    return xp.stack(y), xp.stack(lse)
