@@ -7,7 +7,7 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase_kernels.common import FLOATS, AnyArray, Array, Shape, is_numpy
 
 
 def _around_the_bend(rng: opcase.Rng, shape: Shape) -> Array:
@@ -17,13 +17,14 @@ def _around_the_bend(rng: opcase.Rng, shape: Shape) -> Array:
 _X = Tensor("F[*dims]", data=_around_the_bend, special=[100, -100, 0])
 
 
-def _gelu_step(x: Array, approximate: str) -> Array:
+def _gelu_step(x: AnyArray, approximate: str) -> AnyArray:
     """erf(x / √2), or what takes its place."""
     if approximate == "tanh":
-        return np.asanyarray(np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return opcase.namespace(x).tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    if not is_numpy(x):  # the array API has no erf
+        return (x / math.sqrt(2)).erf()
     # The bound sees the steps of np.vectorize, and not those of a loop over Python's floats.
-    step: Array = np.vectorize(math.erf, [x.dtype])(x / math.sqrt(2))
-    return step
+    return np.vectorize(math.erf, [x.dtype])(x / math.sqrt(2))
 
 
 @opcase.op(
@@ -32,14 +33,15 @@ def _gelu_step(x: Array, approximate: str) -> Array:
     dtypes={"F": FLOATS},
     opt_in=["approximate"],
     work="8 * prod(dims)",
+    portable=True,
 )
-def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+def gelu(x: AnyArray, *, approximate: Literal["none", "tanh"] = "none") -> AnyArray:
     """y = x / 2 * (1 + erf(x / √2)).
 
     With approximate="tanh", tanh(√(2/π) * (x + 0.044715 * x³)) takes the place of erf(x / √2).
     """
     # Written with 1 + erf, as kernels are, so that the bound allows for its cancellation.
-    return np.asarray(x / 2 * (1 + _gelu_step(x, approximate)))
+    return x / 2 * (1 + _gelu_step(x, approximate))
 
 
 @opcase.op(
@@ -47,10 +49,11 @@ def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     work="4 * prod(dims)",
+    portable=True,
 )
-def silu(x: Array) -> Array:
+def silu(x: AnyArray) -> AnyArray:
     """y = x * sigmoid(x) = x / (1 + exp(-x))."""
-    return np.asarray(x / (1 + np.exp(-x)))
+    return x / (1 + opcase.namespace(x).exp(-x))
 
 
 @opcase.op(
@@ -58,10 +61,11 @@ def silu(x: Array) -> Array:
     outputs={"y": "F[*dims]"},
     dtypes={"F": FLOATS},
     work="5 * prod(dims)",
+    portable=True,
 )
-def swiglu(gate: Array, up: Array) -> Array:
+def swiglu(gate: AnyArray, up: AnyArray) -> AnyArray:
     """y = silu(gate) * up. The two have one shape; neither is broadcast."""
-    return np.asarray(silu(gate) * up)
+    return silu(gate) * up
 
 
 @opcase.op(
@@ -72,15 +76,18 @@ def swiglu(gate: Array, up: Array) -> Array:
     gradients={"dx": "x", "dy": "y"},
     opt_in=["approximate"],
     work="16 * prod(dims)",
+    portable=True,
 )
-def gelu_backward(x: Array, dy: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+def gelu_backward(
+    x: AnyArray, dy: AnyArray, *, approximate: Literal["none", "tanh"] = "none"
+) -> AnyArray:
     """The gradient of gelu, from its input."""
     step = _gelu_step(x, approximate)
     if approximate == "tanh":
         bell = (1 - step * step) * (1 + 3 * 0.044715 * x * x)
     else:
-        bell = np.exp(-x * x / 2)
-    return np.asarray(dy * ((1 + step) / 2 + x * bell / math.sqrt(2 * math.pi)))
+        bell = opcase.namespace(x).exp(-x * x / 2)
+    return dy * ((1 + step) / 2 + x * bell / math.sqrt(2 * math.pi))
 
 
 @opcase.op(
@@ -90,11 +97,12 @@ def gelu_backward(x: Array, dy: Array, *, approximate: Literal["none", "tanh"] =
     forward="silu",
     gradients={"dx": "x", "dy": "y"},
     work="8 * prod(dims)",
+    portable=True,
 )
-def silu_backward(x: Array, dy: Array) -> Array:
+def silu_backward(x: AnyArray, dy: AnyArray) -> AnyArray:
     """dx = dy * s * (1 + x * (1 - s)), with s = sigmoid(x)."""
-    s = 1 / (1 + np.exp(-x))
-    return np.asarray(dy * s * (1 + x * (1 - s)))
+    s = 1 / (1 + opcase.namespace(x).exp(-x))
+    return dy * s * (1 + x * (1 - s))
 
 
 @opcase.op(
@@ -104,7 +112,8 @@ def silu_backward(x: Array, dy: Array) -> Array:
     forward="swiglu",
     gradients={"dgate": "gate", "dup": "up", "dy": "y"},
     work="11 * prod(dims)",
+    portable=True,
 )
-def swiglu_backward(gate: Array, up: Array, dy: Array) -> tuple[Array, Array]:
+def swiglu_backward(gate: AnyArray, up: AnyArray, dy: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The gradients of swiglu, from its inputs."""
     return silu_backward(gate, dy * up), dy * silu(gate)

@@ -6,7 +6,7 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Shape
+from opcase_kernels.common import FLOATS, AnyArray, Array, Shape
 
 
 def _activations(rng: opcase.Rng, shape: Shape) -> Array:
@@ -21,15 +21,16 @@ _SHARED: dict[str, Any] = {
     "dtypes": {"F": FLOATS},
     "defaults": {"cols": 17},
     "where": ["cols >= 1", "eps > 0"],
+    "portable": True,
 }
 
 
-def _mean(x: Array) -> Array:
-    return np.asarray(x.mean(-1, keepdims=True))
+def _mean(x: AnyArray) -> AnyArray:
+    return opcase.namespace(x).mean(x, axis=-1, keepdims=True)
 
 
-def _over_rows(x: Array) -> Array:
-    return np.asarray(x.sum(tuple(range(x.ndim - 1))))
+def _over_rows(x: AnyArray) -> AnyArray:
+    return opcase.namespace(x).sum(x, axis=tuple(range(x.ndim - 1)))
 
 
 @opcase.op(
@@ -38,9 +39,9 @@ def _over_rows(x: Array) -> Array:
     work="4 * prod(rows) * cols",
     **_SHARED,
 )
-def rms_norm(x: Array, weight: Array | None, *, eps: float = 1e-6) -> Array:
+def rms_norm(x: AnyArray, weight: AnyArray | None, *, eps: float = 1e-6) -> AnyArray:
     """y = x / sqrt(mean(x²) + eps) * weight, with the mean over the last axis."""
-    y: Array = x / np.sqrt(_mean(x * x) + eps)
+    y = x / opcase.namespace(x).sqrt(_mean(x * x) + eps)
     return y if weight is None else y * weight
 
 
@@ -51,8 +52,8 @@ def rms_norm(x: Array, weight: Array | None, *, eps: float = 1e-6) -> Array:
     **_SHARED,
 )
 def add_rms_norm(
-    x: Array, residual: Array, weight: Array | None, *, eps: float = 1e-6
-) -> tuple[Array, Array]:
+    x: AnyArray, residual: AnyArray, weight: AnyArray | None, *, eps: float = 1e-6
+) -> tuple[AnyArray, AnyArray]:
     """total = x + residual, and y = rms_norm(total), before or after total is rounded."""
     total = x + residual
     return rms_norm(total, weight, eps=eps), total
@@ -70,13 +71,13 @@ def add_rms_norm(
     **_SHARED,
 )
 def rms_norm_backward(
-    x: Array, weight: Array | None, dy: Array, *, eps: float = 1e-6
-) -> tuple[Array, Array | None]:
+    x: AnyArray, weight: AnyArray | None, dy: AnyArray, *, eps: float = 1e-6
+) -> tuple[AnyArray, AnyArray | None]:
     """The gradients of rms_norm, from its inputs. dweight is summed over all rows.
 
     A kernel that wants the saved 1 / sqrt(mean(x²) + eps) gets it from its own forward pass.
     """
-    rms = np.sqrt(_mean(x * x) + eps)
+    rms = opcase.namespace(x).sqrt(_mean(x * x) + eps)
     unit = x / rms
     dunit = dy if weight is None else dy * weight
     dx = (dunit - unit * _mean(dunit * unit)) / rms
@@ -89,7 +90,9 @@ def rms_norm_backward(
     work="7 * prod(rows) * cols",
     **_SHARED,
 )
-def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float = 1e-5) -> Array:
+def layer_norm(
+    x: AnyArray, weight: AnyArray | None, bias: AnyArray | None, *, eps: float = 1e-5
+) -> AnyArray:
     """y = (x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over the last axis.
 
     The variance is the biased one: it divides by cols.
@@ -116,8 +119,8 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
     **_SHARED,
 )
 def layer_norm_backward(
-    x: Array, weight: Array | None, bias: Array | None, dy: Array, *, eps: float = 1e-5
-) -> tuple[Array, Array | None, Array | None]:
+    x: AnyArray, weight: AnyArray | None, bias: AnyArray | None, dy: AnyArray, *, eps: float = 1e-5
+) -> tuple[AnyArray, AnyArray | None, AnyArray | None]:
     """The gradients of layer_norm, from its inputs. dweight and dbias are summed over all rows.
 
     A kernel that wants the saved mean and 1 / sqrt(var + eps) gets them from its own forward pass.

@@ -6,7 +6,7 @@ import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Inputs, Shape
+from opcase_kernels.common import FLOATS, AnyArray, Array, Inputs, Shape
 
 
 def _sines(rng: opcase.Rng, shape: Shape, cos: Array) -> Array:
@@ -26,13 +26,19 @@ _SHARED: dict[str, Any] = {
     "where": ["2 * pairs <= D", "P >= 1", "positions.present or S <= P"],
     "opt_in": ["interleaved"],
     "work": "6 * B * H * S * pairs",
+    "portable": True,
 }
 
 
 @opcase.op(inputs={"x": _HEADS, **_TABLES}, outputs={"y": _HEADS}, **_SHARED)
 def rotary_embedding(
-    x: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool = False
-) -> Array:
+    x: AnyArray,
+    cos: AnyArray,
+    sin: AnyArray,
+    positions: AnyArray | None,
+    *,
+    interleaved: bool = False,
+) -> AnyArray:
     """Turns each pair (a, b) of a head's features into (a cos - b sin, a sin + b cos).
 
     x is [batch, heads, tokens, features]. Token s takes row s of the tables, or row
@@ -40,18 +46,21 @@ def rotary_embedding(
     (GPT-NeoX, Llama), or 2i and 2i + 1 if `interleaved` (GPT-J). Features from 2 * pairs on are
     copied.
     """
+    xp = opcase.namespace(x)
     rows, pairs = cos.shape
     if positions is None:
-        positions = np.arange(x.shape[2])[None]
-    if ((positions < 0) | (positions >= rows)).any():
+        positions = xp.arange(x.shape[2])[None]
+    if xp.any((positions < 0) | (positions >= rows)):
         raise opcase.BadParam(f"positions must be in [0, {rows})")
     cos, sin = cos[positions[:, None]], sin[positions[:, None]]
-    i = np.arange(pairs)
-    a, b = (2 * i, 2 * i + 1) if interleaved else (i, i + pairs)
-    y = x.copy()
-    y[..., a] = x[..., a] * cos - x[..., b] * sin
-    y[..., b] = x[..., a] * sin + x[..., b] * cos
-    return y
+    paired, rest = x[..., : 2 * pairs], x[..., 2 * pairs :]
+    if interleaved:
+        a, b = paired[..., ::2], paired[..., 1::2]
+    else:
+        a, b = paired[..., :pairs], paired[..., pairs:]
+    turned = xp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1 if interleaved else -2)
+    turned = xp.reshape(turned, paired.shape)
+    return xp.concat([turned, rest], axis=-1) if rest.shape[-1] else turned
 
 
 @opcase.op(
@@ -62,7 +71,12 @@ def rotary_embedding(
     **_SHARED,
 )
 def rotary_embedding_backward(
-    dy: Array, cos: Array, sin: Array, positions: Array | None, *, interleaved: bool = False
-) -> Array:
+    dy: AnyArray,
+    cos: AnyArray,
+    sin: AnyArray,
+    positions: AnyArray | None,
+    *,
+    interleaved: bool = False,
+) -> AnyArray:
     """The gradient of rotary_embedding: dy, turned the other way. The tables get none."""
     return rotary_embedding(dy, cos, -sin, positions, interleaved=interleaved)

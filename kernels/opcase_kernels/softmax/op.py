@@ -1,12 +1,13 @@
 """Signatures and references of softmax and cross-entropy."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 
 import opcase
 from opcase import Tensor
-from opcase_kernels.common import FLOATS, Array, Inputs, Shape
+from opcase_kernels.common import FLOATS, AnyArray, Array, Inputs, Shape, peak_along
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -26,14 +27,16 @@ _AXIS_EXISTS = "-len(dims) <= axis < len(dims)"
     where=[_AXIS_EXISTS],
     opt_in=["axis"],
     work="5 * prod(dims)",
+    portable=True,
 )
-def softmax(x: Array, *, axis: int = -1) -> Array:
+def softmax(x: AnyArray, *, axis: int = -1) -> AnyArray:
     """y = exp(x) / sum(exp(x)) along `axis`, for finite x of any size.
 
     An element of -inf gives 0. A row of nothing but -inf gives NaN, as in PyTorch.
     """
-    weights: Array = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return np.asarray(weights / weights.sum(axis, keepdims=True))
+    xp = opcase.namespace(x)
+    weights = xp.exp(x - peak_along(x, axis))
+    return weights / xp.sum(weights, axis=axis, keepdims=True)
 
 
 def _probabilities(rng: opcase.Rng, shape: Shape, axis: int) -> Array:
@@ -51,10 +54,11 @@ def _probabilities(rng: opcase.Rng, shape: Shape, axis: int) -> Array:
     forward="softmax",
     gradients={"dx": "x", "dy": "y"},
     work="4 * prod(dims)",
+    portable=True,
 )
-def softmax_backward(y: Array, dy: Array, *, axis: int = -1) -> Array:
+def softmax_backward(y: AnyArray, dy: AnyArray, *, axis: int = -1) -> AnyArray:
     """dx = y * (dy - sum(y * dy)) along `axis`, where y is the output of softmax."""
-    return np.asarray(y * (dy - (y * dy).sum(axis, keepdims=True)))
+    return y * (dy - opcase.namespace(y).sum(y * dy, axis=axis, keepdims=True))
 
 
 def _targets(rng: opcase.Rng, logits: Array, ignore_index: int) -> Array:
@@ -87,34 +91,45 @@ _LOSS: dict[str, Any] = {
     "where": ["classes >= 1", "0 <= label_smoothing <= 1"],
     "opt_in": ["reduction", "ignore_index", "label_smoothing"],
     "work": "5 * rows * classes",
+    "portable": True,
 }
 
 
+def _log_softmax(logits: AnyArray) -> AnyArray:
+    xp = opcase.namespace(logits)
+    shifted = logits - peak_along(logits, 1)
+    is_largest = xp.argmax(shifted, axis=1)[:, None] == xp.arange(logits.shape[1])
+    # Leaving the largest term, 1, out of the sum keeps the digits of a loss near 0.
+    terms = xp.exp(shifted)
+    terms = xp.where(is_largest, peak_along(terms, 1) - 1, terms)
+    return shifted - xp.log1p(xp.sum(terms, axis=1, keepdims=True))
+
+
 def _loss_terms(
-    logits: Array,
-    target: Array,
-    weight: Array | None,
+    logits: AnyArray,
+    target: AnyArray,
+    weight: AnyArray | None,
     reduction: Reduction,
     ignore_index: int,
     smoothing: float,
-) -> tuple[Array, Array, Array]:
-    """Which rows count, their log-probabilities, and the share of each in the loss."""
-    classes = logits.shape[1]
+) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Which rows count, the log-probabilities, and the share of each in the loss.
+
+    An ignored row has terms too, which the caller must leave out.
+    """
+    xp, classes = opcase.namespace(logits), logits.shape[1]
     counted = target != ignore_index
-    labels = target[counted]
-    if ((labels < 0) | (labels >= classes)).any():
+    labels = xp.where(counted, target, 0)
+    if xp.any((labels < 0) | (labels >= classes)):
         raise opcase.BadParam(f"target must be in [0, {classes}) or equal ignore_index")
     if weight is None:
-        weight = np.ones(classes, logits.dtype)
-    one_hot = (labels[:, None] == np.arange(classes)).astype(logits.dtype)
+        weight = xp.ones(classes, dtype=logits.dtype)
+    log_p = _log_softmax(xp.where(counted[:, None], logits, 0.0))
+    one_hot = xp.astype(labels[:, None] == xp.arange(classes), logits.dtype)
     shares = ((1 - smoothing) * one_hot + smoothing / classes) * weight
-    if reduction == "mean":
-        shares /= weight[labels].sum()
-    shifted = logits[counted] - logits[counted].max(1, keepdims=True)
-    # Leaving the largest term, 1, out of the sum keeps the digits of a loss near 0.
-    terms = np.exp(shifted)
-    terms[np.arange(len(labels)), shifted.argmax(1)] -= 1
-    return counted, shifted - np.log1p(terms.sum(1, keepdims=True)), shares
+    if reduction == "mean" and xp.any(counted):
+        shares = shares / xp.sum(xp.where(counted, weight[labels], 0.0))
+    return counted, log_p, shares
 
 
 @opcase.op(
@@ -123,14 +138,14 @@ def _loss_terms(
     **_LOSS,
 )
 def cross_entropy(
-    logits: Array,
-    target: Array,
-    weight: Array | None,
+    logits: AnyArray,
+    target: AnyArray,
+    weight: AnyArray | None,
     *,
     reduction: Reduction = "mean",
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-) -> Array:
+) -> AnyArray:
     """A row's loss is -weight[target] * log(softmax(logits))[target], as in PyTorch.
 
     `label_smoothing` spreads that share of the target evenly over all classes. A row whose target
@@ -141,11 +156,11 @@ def cross_entropy(
     counted, log_p, shares = _loss_terms(
         logits, target, weight, reduction, ignore_index, label_smoothing
     )
-    loss = np.zeros(len(target), logits.dtype)
-    loss[counted] = np.where(shares == 0, 0, -shares * log_p).sum(1)
-    if reduction == "mean" and not counted.any():
-        return np.array(np.nan, logits.dtype)
-    return loss if reduction == "none" else np.asarray(loss.sum())
+    xp = opcase.namespace(logits)
+    loss = xp.where(counted, xp.sum(xp.where(shares == 0, 0.0, -shares * log_p), axis=1), 0.0)
+    if reduction == "mean" and not xp.any(counted):
+        return xp.full((), math.nan, dtype=logits.dtype)
+    return loss if reduction == "none" else xp.sum(loss)
 
 
 @opcase.op(
@@ -156,15 +171,15 @@ def cross_entropy(
     **_LOSS,
 )
 def cross_entropy_backward(
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    dloss: Array,
+    logits: AnyArray,
+    target: AnyArray,
+    weight: AnyArray | None,
+    dloss: AnyArray,
     *,
     reduction: Reduction = "mean",
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-) -> Array:
+) -> AnyArray:
     """The gradient of cross_entropy; for a plain sum, (softmax(logits) - one_hot(target)) * dloss.
 
     dloss is a scalar unless `reduction` is "none". An ignored row's gradient is 0.
@@ -172,7 +187,7 @@ def cross_entropy_backward(
     counted, log_p, shares = _loss_terms(
         logits, target, weight, reduction, ignore_index, label_smoothing
     )
-    incoming = np.broadcast_to(dloss, target.shape)[counted, None]
-    dlogits = np.zeros_like(logits)
-    dlogits[counted] = (np.exp(log_p) * shares.sum(1, keepdims=True) - shares) * incoming
-    return dlogits
+    xp = opcase.namespace(logits)
+    incoming = xp.broadcast_to(dloss, target.shape)[:, None]
+    dlogits = (xp.exp(log_p) * xp.sum(shares, axis=1, keepdims=True) - shares) * incoming
+    return xp.where(counted[:, None], dlogits, 0.0)
