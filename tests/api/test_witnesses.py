@@ -164,10 +164,7 @@ def test_ties_in_numpys_sorts(top):
     assert cause(lambda x: shuffled(x)[:, [0, 0, 1]], lambda x: top(x), x) == "values"
 
 
-@pytest.mark.parametrize(
-    "rule", [(noise, "_OF_A_FUNCTION", 1), (bound, "_CHANCES_IF_WIDE", bound._CHANCES)]
-)
-def test_xlas_lgamma(rule, monkeypatch):
+def test_xlas_lgamma(monkeypatch):
     import jax
 
     def failures():
@@ -175,6 +172,6 @@ def test_xlas_lgamma(rule, monkeypatch):
         points = np.linspace(1.3, 1.6, 24, dtype=np.float32)[:, None]
         return sum(bool(cause(kernel, lambda x: reference(x).astype(x.dtype), x)) for x in points)
 
-    before = failures()
-    monkeypatch.setattr(*rule)
-    assert before <= 1 < failures() - before + 1
+    assert failures() == 0
+    monkeypatch.setattr(bound, "_CHANCES_IF_WIDE", bound._CHANCES)
+    assert failures() > 0

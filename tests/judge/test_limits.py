@@ -23,14 +23,14 @@ def levels(*values, dtype=np.float32, **keywords):
 
 
 def test_an_element_may_be_off_by_12_standard_errors():
-    """With no steps, that is 5 roundings of its own size and of a typical one."""
-    assert levels(1024, *[1] * 400).limit() == about(12 * 5 * U * 1025)
-    assert levels(0, *[2] * 400).limit() == about(12 * 5 * U * 2)
+    """With no steps, that is 7 roundings of its own size and of a typical one."""
+    assert levels(1024, *[1] * 400).limit() == about(12 * 7 * U * 1025)
+    assert levels(0, *[2] * 400).limit() == about(12 * 7 * U * 2)
 
 
 def test_the_root_mean_square_may_be_one_and_a_half():
     trial = levels(*np.linspace(1, 1.01, 4096), dtype=np.float64)
-    errors = np.resize([1, -1], 4096) * 5 * 2.0**-49 * 2
+    errors = np.resize([1, -1], 4096) * 7 * 2.0**-49 * 2
     assert trial.passes(lambda index: trial.expected + 1.4 * errors)
     result = trial.result(lambda index: trial.expected + 2.01 * errors)
     assert (
@@ -40,7 +40,7 @@ def test_the_root_mean_square_may_be_one_and_a_half():
 
 def test_a_typical_value_follows_the_small_ones_where_they_span_decades():
     values = [0, *[1e3] * 50, *[1e9] * 100]
-    assert levels(*values).limit() == about(12 * 5 * U * 8e3)
+    assert levels(*values).limit() == about(12 * 7 * U * 8e3)
 
 
 def test_the_limit_grows_with_the_root_of_the_terms_and_with_their_number_if_they_are_alike():

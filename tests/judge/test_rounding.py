@@ -133,7 +133,8 @@ def test_a_reference_that_casts_to_float32_is_noticed_and_the_kernel_not_blamed(
     x = normal((6, 200), dtype, mean)
     trial = Trial(lambda x: standardised(x.astype(np.float32)).astype(x.dtype), x)
     result = trial.result(lambda x: standardised(wide(x)))
-    assert result.status == "passed" and "the reference loses precision" in result.warnings[0]
+    assert result.status == "passed", result.message
+    assert "the reference loses precision" in result.warnings[0]
     assert trial.result(lambda x: standardised(wide(x)) * 1.02).cause == "values"
     assert not Trial(standardised, x).result(standardised).warnings
 
@@ -147,7 +148,7 @@ def test_a_jax_reference_without_x64_is_noticed():
     assert result.status == "passed" and "x64" in result.warnings[0]
 
 
-@pytest.mark.parametrize(("terms", "warns"), [(1_000_000, False), (2_000_000, True)])
+@pytest.mark.parametrize(("terms", "warns"), [(400_000, False), (2_000_000, True)])
 def test_a_bound_that_is_a_large_share_of_the_value_warns(terms, warns):
     trial = Trial(lambda x: x.sum(), np.full(terms, 0.1, np.float32))
     result = trial.result(lambda x: x.reshape(-1, 4).cumsum(0)[-1].sum())

@@ -27,7 +27,7 @@ NARROW_PRODUCTS, REDUCED_PRODUCTS = "products", "reduced"
 _FLOAT64 = 2.0**-49
 # With no run at all, an element has this many wide roundings of its own size and of a typical one.
 # FFTs and polynomials give a small element the error of a typical one. Witness: an_fft.
-_WIDE_ROUNDINGS = 5
+_WIDE_ROUNDINGS = 7
 # Hardware may flush what is below the smallest normal number. Witness: flushing_to_zero.
 _FLUSHED, _FLUSHED_IN_FLOAT64 = 2.0**-126, 2.0**-1022
 # The narrow roundings of the result that come on top of those in the runs, by level, and the share

@@ -292,8 +292,10 @@ class Bound:
         # The zeros of a sparse output would water down the errors of the rest.
         count = max(self._sizes.nonzero, squares / MOST_WORST**2, neutral.size(flat) / 16, 1)
         rms, is_far_out = math.sqrt(squares / count), far_out >= max(16, count / 16)
-        most_rms = _MOST_RMS * self.for_chance(fit)
-        return Fit(level, effort, worst, rms, most_rms, self._chance(fit), is_far_out)
+        return Fit(level, effort, worst, rms, self.most_rms(fit), self._chance(fit), is_far_out)
+
+    def most_rms(self, fit: Fit) -> float:
+        return _MOST_RMS * self.for_chance(fit)
 
     def for_chance(self, fit: Fit) -> float:
         """The factor by which a limit on the whole output grows."""

@@ -7,14 +7,14 @@ import numpy as np
 from opcase.arrays import neutral
 from opcase.arrays.neutral import Placed, namespace
 from opcase.judge.allowance import Effort
-from opcase.judge.bound import Bound, Fit
+from opcase.judge.bound import MOST_WORST, Bound, Fit
 from opcase.judge.measure import jumps
 from opcase.judge.measure.growth import alike_share
 from opcase.judge.measure.lossy import loses_precision
 from opcase.judge.measure.noise import FLOAT32
 from opcase.judge.measure.oracle import Oracle
 
-# Three standard errors of this share of the values, and this many of their roundings, check little.
+# An allowance of this share of the values, and this many of their roundings, checks little.
 _LOOSE_SHARE = 0.05
 _LOOSE_ROUNDINGS = 64
 # A call with fewer elements is an edge case, whose values may cancel by right.
@@ -42,8 +42,9 @@ def looseness(bound: Bound, fit: Fit) -> float | None:
     deviations = neutral.sample(allowance.measured(fit.level, effort).deviations, _SAMPLE)
     sizes = np.abs(neutral.sample(allowance.sizes.flat, _SAMPLE))
     kept = sizes <= allowance.grid.largest
+    limit = min(bound.most_rms(fit._replace(effort=effort)), MOST_WORST)
     with np.errstate(all="ignore"):
-        share = float(3 * deviations[kept].sum() / sizes[kept].sum())
+        share = float(limit * deviations[kept].sum() / sizes[kept].sum())
     roundoff = allowance.narrow.roundoff if allowance.narrow and allowance.is_narrow else 0.0
     if not max(_LOOSE_SHARE, _LOOSE_ROUNDINGS * roundoff) < share < math.inf:
         return None

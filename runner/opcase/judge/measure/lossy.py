@@ -12,7 +12,7 @@ from opcase.arrays.neutral import sample
 from opcase.judge.measure.oracle import Arrays, Oracle, remembered
 from opcase.judge.measure.sizes import sizes_of
 
-_BELOW_FLOAT32 = 2.0**-32
+_BELOW_FLOAT32 = 2.0**-38
 _ABOVE_FLOAT32 = 2.0**-19
 # An output that moves by more than this share of the largest has jumped, as floor does.
 _JUMP = 2.0**-6

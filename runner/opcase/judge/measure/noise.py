@@ -22,8 +22,6 @@ FLOAT32 = 2.0**-24
 USUAL_ROUNDING = 0.42
 # Of a step in float32. It is generous, since a kernel's steps are not the reference's.
 WIDE_ERROR = 8 * USUAL_ROUNDING * FLOAT32
-# A function such as pow or lgamma is itself several steps. Witness: xlas_lgamma.
-_OF_A_FUNCTION = 3
 PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
 # How a kernel may hold a constant: as it is, rounded, or as the rounded reciprocal.
 CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
@@ -119,8 +117,7 @@ class Noise(Disturbance):
     def change(self, result: Placed, step: Step) -> None:
         grid = self._grid_of(step)
         if grid is None or _is_exact(step):
-            error = WIDE_ERROR * (_OF_A_FUNCTION if step.kind is Kind.FUNCTION else 1)
-            result *= noise(self._generator, result, self._gain * error, centre=1)
+            result *= noise(self._generator, result, self._gain * WIDE_ERROR, centre=1)
         else:
             self._round(result, grid)
 
