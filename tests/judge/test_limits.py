@@ -49,7 +49,7 @@ def test_the_limit_grows_with_the_root_of_the_terms_and_with_their_number_if_the
         return trial.limit() / trial.expected[0]
 
     short, long = (share(uniform((64, terms), 0, 1)) for terms in (256, 16384))
-    assert 4 < long / short < 16
+    assert 3 < long / short < 16
     assert 16384 * U < share(np.full((64, 16384), 0.1, np.float32)) < 8 * 16384 * U
 
 

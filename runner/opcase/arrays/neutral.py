@@ -212,8 +212,14 @@ def largest_finite(values: Placed, ceiling: float = math.inf) -> float:
 
 
 def sample(values: Placed, count: int) -> Array:
-    """About `count` elements from all over an array, on the host."""
-    return to_host(values.reshape(-1)[:: dtypes.sampling_step(size(values), count)])
+    """About `count` elements from all over an array, on the host, and perhaps in a wider type."""
+    return glimpse(values.reshape(-1)[:: dtypes.sampling_step(size(values), count)])
+
+
+def glimpse(values: Placed) -> Array:
+    """A few values on the host. Teaching NumPy a narrow type would take half a second."""
+    is_narrow = not is_on_host(values) and values.itemsize < 4
+    return to_host(widened(values, single=True) if is_narrow else values)
 
 
 def blocks(flat: Placed) -> Iterator[slice]:

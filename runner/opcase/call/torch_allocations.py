@@ -16,6 +16,8 @@ _FILLED |= {torch.Tensor.new_zeros, torch.Tensor.new_ones, torch.Tensor.new_full
 _FILLED |= {torch.clone, torch.Tensor.clone}
 # Each is kept until the call is over, so a kernel that allocates in a loop must not have them all.
 _MOST_GUARDED = 64
+_RESIZING = (torch.Tensor.resize_, torch.Tensor.resize_as_)
+_WATCHED = frozenset({*_UNFILLED, *_FILLED, *_RESIZING})
 
 
 class _Allocation(NamedTuple):
@@ -42,12 +44,12 @@ class GuardedAllocations(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not (kwargs or function in _WATCHED):
             return function(*args, **kwargs)
         return self._call(function, args, kwargs)
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if function in (torch.Tensor.resize_, torch.Tensor.resize_as_):
+        if function in _RESIZING:
             self._release(args[0])
         if "out" in kwargs:
             return self._call_with_out(function, args, kwargs)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from opcase import schema
 from opcase.case.draft import UNSTATED, Draft
@@ -44,7 +45,7 @@ class CaseVariations(Variations):
     def _other_data(self) -> Problem | None:
         with IfValid():
             inputs = other_inputs(self._plan, self.problem.inputs, self._options, other_values)
-            other = self.problem.with_inputs(inputs)
+            other = replace(self.problem.with_inputs(inputs), sibling=self.problem)
             return other if other.is_valid else None
         return None
 

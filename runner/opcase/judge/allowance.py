@@ -11,7 +11,7 @@ from opcase.arrays.grid import Grid, narrow_type_among
 from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.declared import Facts, declared_error, declares_error, needs_slopes
 from opcase.judge.measure import jumps, own_runs
-from opcase.judge.measure.growth import Growth, growth
+from opcase.judge.measure.growth import Growth, alike_share, growth
 from opcase.judge.measure.noise import FLOAT32, PRODUCTS, USUAL_ROUNDING, WIDE_ERROR, Roundings
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.measure.samples import Sample, float32_errors, rounding_errors, sampled
@@ -52,6 +52,8 @@ class Effort(NamedTuple):
     is_lossy: bool = False
     # Pairs of runs that look for jumps.
     pairs: int = 0
+    # Instead of any run: the relative standard error that a call on like values has shown.
+    lent: float = 0.0
 
 
 class Measured(NamedTuple):
@@ -146,6 +148,8 @@ class Allowance:
         if self._latest is None or self._latest[:2] != (level, effort):
             with np.errstate(all="ignore"):
                 found = self._measure(level, effort) if effort.runs else Measured()
+                if effort.lent:
+                    found = Measured(self.sizes.scaled(effort.lent))
             self._latest = level, effort, found
         return self._latest[2]
 
@@ -158,7 +162,7 @@ class Allowance:
     def _measure(self, level: str, effort: Effort) -> Measured:
         oracle, roundings, xp = self.oracle, self.roundings(level), namespace(self.sizes.flat)
         deviations, chance = self._sample(roundings, effort)
-        sums = growth(oracle)[self.name] if effort.sums else Growth()
+        sums = growth(oracle)[self.name] if effort.sums and self._may_grow(roundings) else Growth()
         if roundings.narrow is None:
             deviations = deviations * (sums.of_a_step * self._unit(effort) / FLOAT32)
         elif effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
@@ -182,6 +186,13 @@ class Allowance:
             slopes = self._sample(Roundings(), effort).deviations * (2 / WIDE_ERROR)
             slopes = clipped(slopes, None, self.sizes.peak)
         return Measured(deviations, found, slopes, chance, sums)
+
+    def _may_grow(self, roundings: Roundings) -> bool:
+        """Whether the length of the sums could matter, even if all the inputs were in one."""
+        if not (self.is_narrow and roundings.narrow) or needs_slopes(self.declared):
+            return True
+        longest = Growth(sum(self.oracle.sizes.values()), alike_share(self.oracle))
+        return self._may_show_wide_errors(longest, roundings.narrow)
 
     def _may_show_wide_errors(self, sums: Growth, narrow: Grid) -> bool:
         is_long = sums.of_a_step * WIDE_ERROR > narrow.roundoff / 16

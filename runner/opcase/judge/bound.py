@@ -48,6 +48,8 @@ _RUNS, _MOST_RUNS = 4, 16
 _FEW_PAIRS, _MOST_PAIRS = 2, 8
 # If a sixteenth of the elements are this many standard errors out, more runs cannot help.
 _FAR_OUT = 100
+# Nor can they help a root mean square of this, if the runs so far differ by less than that share.
+_SURELY_OUT, _STEADY = 4, 0.05
 _LEAST_MISS = math.nextafter(1, 2)
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
@@ -104,18 +106,38 @@ class Bound:
         """On the host."""
         return to_host(self._flat).reshape(self._sizes.shape)
 
-    def fit(self, got: Placed, accepted: Accepted | None = None, loosest: str = "") -> Fit:
-        """The first fit that passes, or else the likeliest, up to the level that is declared."""
+    def fit(
+        self,
+        got: Placed,
+        accepted: Accepted | None = None,
+        loosest: str = "",
+        guess: Fit | None = None,
+    ) -> Fit:
+        """The first fit that passes, or else the likeliest, up to the level that is declared.
+
+        `guess` comes from `guess_for_like_values`. It can save runs, and never fails an output.
+        """
         flat = self._flattened(got)
         best = self._compare(flat, ONCE, Effort(), accepted, gives_up=not self._declared.is_plain)
         if best.passes or self._declared.is_plain:
             return best
+        if guess and not self.is_stored_narrow(flat):
+            best = self._compare(flat, guess.level, guess.effort, accepted, gives_up=True)
+            if best.passes:
+                return best
         fits: list[Fit] = []
         for level in self._levels(flat, loosest or self._declared.level, fits):
             fits.append(self._fit_at(flat, level, accepted, is_quick=bool(fits) and level == FUSED))
             if fits[-1].passes:
                 break
         return fits[-1] if fits[-1].passes else fits[0]
+
+    def guess_for_like_values(self, fit: Fit) -> Fit | None:
+        """How the same call will fit on other values of the same kind, given how this one did."""
+        if not (fit.passes and fit.effort.runs) or fit.effort != Effort(fit.effort.runs):
+            return None
+        deviations = self.allowance.measured(fit.level, fit.effort).deviations
+        return Fit(fit.level, Effort(lent=self._sizes.usual_share(deviations)))
 
     def _levels(self, flat: Placed, loosest: str, failed: list[Fit]) -> Iterator[str]:
         """Those at which the output may pass, the likeliest first."""
@@ -169,7 +191,11 @@ class Bound:
             return fit.passes
 
         def passes_in_four_runs_with(**more: Any) -> bool:
-            return passes_with(**more) or (not fit.is_far_out and passes_with(runs=_RUNS))
+            if passes_with(**more) or fit.is_far_out:
+                return fit.passes
+            if fit.effort.runs == 1 and passes_with(runs=2):
+                return True
+            return not self._is_surely_out(fit) and passes_with(runs=_RUNS)
 
         # Only every second run reaches what cannot be traced.
         if passes_with(runs=2 if oracle.notes.is_opaque else 1):
@@ -188,6 +214,11 @@ class Bound:
             if fit.is_near_miss or neutral.largest(found) > 0:
                 passes_with(pairs=_MOST_PAIRS)
         return fit
+
+    def _is_surely_out(self, fit: Fit) -> bool:
+        """Whether the errors are so large, and two runs so alike, that two more cannot help."""
+        is_steady = self.allowance.measured(fit.level, fit.effort).chance < _STEADY
+        return is_steady and fit.rms > _SURELY_OUT and self._sizes.distinct > 1 / _STEADY**2
 
     def _may_count_own_errors(self, flat: Placed, fit: Fit, accepted: Accepted | None) -> bool:
         """Not those of a run that overflows. That takes a run to see, so it is asked last."""

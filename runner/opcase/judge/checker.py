@@ -65,11 +65,15 @@ class Checker:
         self._bounds: dict[str, Bound] = {}
         # How each float output fitted, the last time that it was judged.
         self._fits: dict[str, Fit] = {}
+        # The checker of the same call on like values, if there is one.
+        self._sibling: Checker | None = None
 
     def for_problem(self, problem: Problem) -> "Checker":
         if problem is self.problem:
             return self
-        return Checker(problem, self.standard, self._declared, self.warn)
+        other = Checker(problem, self.standard, self._declared, self.warn)
+        other._sibling = self if problem.sibling is self.problem else None
+        return other
 
     def is_exact(self, name: str) -> bool:
         """Integers have no bound, and nor has a choice, such as the scale of a block of codes."""
@@ -235,7 +239,7 @@ class Checker:
         self, name: str, got: Placed, accepted: Accepted | None, unwritten: Unwritten
     ) -> list[Finding]:
         bound = self.bound(name)
-        fit = self._fits[name] = bound.fit(got, accepted)
+        fit = self._fits[name] = bound.fit(got, accepted, guess=self._guess(name))
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
         if fit.passes:
@@ -257,6 +261,11 @@ class Checker:
             pinned = self.tolerance(name).level
             lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')
         return [finding._replace(detail="\n  ".join(lines))]
+
+    def _guess(self, name: str) -> Fit | None:
+        if self._sibling is None or name not in self._sibling.fitted:
+            return None
+        return self._sibling.bound(name).guess_for_like_values(self._sibling.fit(name))
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

@@ -52,7 +52,7 @@ class Mismatch:
         return "\n".join(lines)
 
     def _shown(self, element: Any) -> str:
-        value = widened(to_host(element)).item()
+        value = widened(neutral.glimpse(element)).item()
         digits = 17 if neutral.dtype_name(self.got) in ("float64", "complex128") else 9
         return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 

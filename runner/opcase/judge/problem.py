@@ -45,6 +45,8 @@ class Problem:
     tie_break: TieBreak | None = None
     # Whether an exact tie may go either way, as one may that only a variation has brought about.
     has_free_ties: bool = False
+    # A problem with the same call and values of the same kind, whose rounding errors are like its.
+    sibling: "Problem | None" = None
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
@@ -101,7 +103,7 @@ class Problem:
 
     def with_inputs(self, inputs: Tensors) -> "Problem":
         """The same call on other values, to which the stored outputs do not apply."""
-        return replace(self, inputs=inputs, stored={})
+        return replace(self, inputs=inputs, stored={}, sibling=None)
 
     def with_stored(self, stored: Tensors) -> "Problem":
         """It shares this problem's runs of the reference."""

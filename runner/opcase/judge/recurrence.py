@@ -108,7 +108,9 @@ def _confirmed(
     """The same against better standard errors, and with all that may explain it."""
     allowance, oracle = bound.allowance, bound.allowance.oracle
     level = allowance.declared.level if fit.level == FUSED else fit.level
-    fit = Fit(level, Effort(max(fit.effort.runs, 4), False, True, *fit.effort[3:]))
+    fit = Fit(
+        level, Effort(max(fit.effort.runs, 4), False, True, fit.effort.is_lossy, fit.effort.pairs)
+    )
     errors = _Errors(bound, fit)
     first, later = errors.of(got, oracle), [errors.of(values, other) for other, values in calls]
     shared = min(errors.shared(first, each) for each in later)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, float_limits, widened
-from opcase.arrays.neutral import Placed, dtype_name, sample, size, to_host
+from opcase.arrays.neutral import Placed, dtype_name, glimpse, sample, size
 
 # With fewer elements a tensor is an edge case, and may be constant by right.
 _FEWEST = 8
@@ -39,7 +39,7 @@ def weaknesses(
     floats = {
         n: x for n, x in inputs.items() if size(x) >= _FEWEST and dtype_name(x) not in INTEGERS
     }
-    starts = {name: to_host(values.reshape(-1)[:256]) for name, values in floats.items()}
+    starts = {name: glimpse(values.reshape(-1)[:256]) for name, values in floats.items()}
     for first, second in itertools.combinations(floats, 2):
         count = min(starts[first].size, starts[second].size)
         if starts[first][:count].tobytes() == starts[second][:count].tobytes():

@@ -40,7 +40,8 @@ class ExampleVariations(Variations):
     def _with_other_values(self, names: Collection[str]) -> Problem:
         inputs = placed_arrays(self.problem.inputs)
         changed = {name: other_values(inputs[name]) for name in names}
-        return replace(self.problem.with_inputs(updated(inputs, changed)), has_free_ties=True)
+        other = self.problem.with_inputs(updated(inputs, changed))
+        return replace(other, has_free_ties=True, sibling=self.problem)
 
     def are_other_values_owed(self) -> bool:
         """Not if the reference ignores an input, as it may a saved mean or log-sum-exp.

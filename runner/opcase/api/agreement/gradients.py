@@ -7,8 +7,8 @@ import numpy as np
 
 from opcase.api.agreement.example import Example
 from opcase.api.agreement.pair import Pair
-from opcase.arrays.dtypes import INTEGERS, narrowed
-from opcase.arrays.neutral import Placed, repeated
+from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.neutral import Placed, narrowed, repeated
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import TensorSpec
 from opcase.faults import IfValid
@@ -83,5 +83,5 @@ def incoming_gradient(name: str, spec: TensorSpec, example: Example) -> Placed:
     """Away from zero, so that the gradient of a loss is never too small to show an error."""
     count = min(spec.size, _PERIOD)
     sizes, signs = Rng(name).uniform(0.5, 1.5, count), Rng(name, "sign").uniform(-1, 1, count)
-    values = narrowed(np.copysign(sizes, signs), spec.dtype)
-    return repeated(example.adapter.kept(example.as_given(values)), spec.shape)
+    values = example.adapter.kept(example.as_given(np.copysign(sizes, signs).astype(np.float32)))
+    return repeated(narrowed(values, spec.dtype), spec.shape)

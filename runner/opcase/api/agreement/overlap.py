@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opcase.arrays.adapters import adapter_of
-from opcase.arrays.dtypes import Array, numpy_dtype
+from opcase.arrays.dtypes import DTYPES, Array, numpy_dtype
 from opcase.arrays.spec import Shape, TensorSpec, dense_strides, origin, storage_length, view_of
 
 # An answer that takes longer to find counts as an overlap.
@@ -38,7 +38,7 @@ def shared_memories(
         adapter = adapter_of(tensors[name])
         address, strides = adapter.place_of(tensors[name])
         if spec.size and len(strides) == len(spec.shape):
-            size = numpy_dtype(spec.dtype).itemsize
+            size = DTYPES[spec.dtype].bytes_for(1)
             first = address - origin(spec) * size
             spans[name] = range(first, first + storage_length(spec) * size)
     groups = {name: [name] for name in spans}

@@ -13,6 +13,8 @@ from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.errors import missing_extra
 from opcase.options import HOST
 
+_owners: dict[type, str | None] = dict.fromkeys((tuple, list, dict))
+
 
 @cache
 def adapter_for(framework: str) -> Adapter:
@@ -41,8 +43,13 @@ def frameworks_in_use() -> list[str]:
 
 def framework_of(array: object) -> str | None:
     """None for what is no array."""
+    if type(array) in _owners:
+        return _owners[type(array)]
     owners = (n for n in frameworks_in_use() if isinstance(array, adapter_for(n).array_types))
-    return next(owners, None)
+    # Whether one of JAX's tracers is an array depends on more than its type.
+    if (owner := next(owners, None)) in ("numpy", "torch"):
+        _owners[type(array)] = owner
+    return owner
 
 
 def adapter_of(array: object) -> Adapter:

@@ -46,7 +46,8 @@ class Steps:
 
     def _mark(self, value: Any, origin: Origin) -> None:
         if isinstance(value, torch.Tensor) and value.layout is torch.strided:
-            vars(value.untyped_storage())["_opcase_origin"] = self._run, origin
+            storage: Any = value.untyped_storage()
+            storage._opcase_origin = self._run, origin
 
     def call(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         origins = [self.origin_of(value) for value in args]

@@ -72,6 +72,15 @@ class Sizes:
         """The errors of one run by rows, in units in which a row's are about equal."""
         return errors.reshape(self._scales.shape) / self._scales
 
+    def usual_share(self, deviations: Placed) -> float:
+        """The standard error of most elements, in those units."""
+        shares = (neutral.sample(x, _SAMPLE // 8) for x in (deviations, self._scales))
+        return float(np.median(np.divide(*shares)))
+
+    def scaled(self, share: float) -> Placed:
+        """Standard errors that are this share everywhere."""
+        return (self._scales * share).reshape(-1)
+
     def deviations(self, squares: Placed, runs: int) -> Placed:
         """Each element's standard error, from the sum of its squared relative errors.
 
