@@ -34,6 +34,7 @@ lint: .venv/installed-dev
 benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/runner_speed.py
 	$(BIN)/python benchmarks/model_sized.py
+	$(BIN)/python benchmarks/on_a_device.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/native_mutual_information.py
 	$(BIN)/python benchmarks/verdicts.py

@@ -4,6 +4,7 @@ NumPy promises a stable stream only for its raw bit generators, and its `log` va
 So everything here is built from raw bits and correctly rounded arithmetic.
 """
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Sequence
@@ -49,6 +50,12 @@ class Rng:
         return np.asarray(
             np.floor(self.uniform(0, np.subtract(high, low), shape)).astype(np.int64) + low
         )
+
+    def take_turn(self, count: int) -> "Rng":
+        """One that draws the next `count` uniform numbers, which this one then skips."""
+        other = copy.deepcopy(self)
+        self._bits.advance(count)
+        return other
 
     def permutation(self, count: int) -> Array:
         return np.argsort(self._bits.random_raw(count), kind="stable")

@@ -13,7 +13,7 @@ from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.disturbance import Disturbance, TieBreak
 from opcase.arrays.dtypes import Array
 from opcase.arrays.neutral import Placed, as_floats, dtype_name, like, namespace, to_host
-from opcase.arrays.resident import Resident, placed_arrays
+from opcase.arrays.resident import Resident, placed_arrays, updated
 from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
@@ -77,6 +77,21 @@ class Problem:
         """Raises if it refuses the inputs. It is not run where all that counts is stored."""
         if any(name not in self.stored for name in self.compared):
             _ = self.oracle.exact
+
+    def placed_expected(self) -> Arrays:
+        """As `expected`, each where it lies."""
+        return {
+            name: self.stored[name] if name in self.stored else self.oracle.exact[name]
+            for name in self.compared
+        }
+
+    def beside_reference(self, inputs: Tensors) -> Tensors:
+        """Those that are its own come from the reference's device, so as to be uploaded once."""
+        own, given = self.oracle.inputs, placed_arrays(inputs)
+        placed = vars(self.oracle).get("placed_inputs", {})
+        names = [name for name in placed if given.get(name) is own[name]]
+        kept = {n: placed[n] for n in names if dtype_name(placed[n]) == self.oracle.dtypes[n]}
+        return updated(inputs, kept)
 
     def expected(self) -> dict[str, Array]:
         return {

@@ -81,6 +81,8 @@ class Caller:
             # Nothing but a crash shows that it followed a null pointer.
             stage = stage._replace(crash_hint=self.kernel.how_to_require(problem.call))
         self._observer.call_starts(stage, problem, inputs)
+        if self.kernel.framework == "torch":
+            inputs = problem.beside_reference(inputs)
         try:
             frame.load(inputs, params=problem.call.params, **loading)
             outputs = frame.run()

@@ -140,9 +140,9 @@ class Comparison:
         return True
 
     def _warn_of_weak_inputs(self, problem: Problem) -> None:
-        inputs, exact, outputs = problem.oracle.inputs, problem.oracle.exact, self.pair.outputs
+        inputs, exact, outputs = problem.oracle.inputs, problem.placed_expected(), self.pair.outputs
         arguments = {n: x for n, x in inputs.items() if n not in self.pair.weights}
-        results = {n: exact[n] for n in problem.compared if outputs[n].place[0] == RESULT}
+        results = {n: x for n, x in exact.items() if outputs[n].place[0] == RESULT}
         if results and not is_edge(inputs, results):
             dtypes = {name: output.spec.dtype for name, output in outputs.items()}
             for reason in weaknesses(arguments, results, dtypes):

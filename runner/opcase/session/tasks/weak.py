@@ -38,11 +38,11 @@ def weak_points(session: Session, test: Test, checker: Checker) -> list[str]:
 
 def reasons_of(problem: Problem) -> list[str] | None:
     """None for an edge point, which is neither weak nor strong."""
-    expected = problem.expected()
-    if is_edge(problem.inputs, expected):
+    inputs, expected = problem.oracle.inputs, problem.placed_expected()
+    if is_edge(inputs, expected):
         return None
     dtypes = {name: tensor.dtype for name, tensor in problem.call.outputs.items()}
-    return weaknesses(problem.inputs, expected, dtypes)
+    return weaknesses(inputs, expected, dtypes)
 
 
 def spread_points(sweep: Sweep, most: int) -> list[int]:
