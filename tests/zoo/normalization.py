@@ -11,6 +11,8 @@ def standardised(bug, x, eps, centre):
         squares = wide(x * x) if bug == "norm_squares_in_half" else values * values
         # The one-pass variance of many fused kernels.
         variance = np.maximum(squares.mean(-1, keepdims=True) - mean * mean, 0)
+    if centre and cols < 8:  # among many short rows, some are nearly constant, and that cancels
+        variance = np.square(values - mean).mean(-1, keepdims=True)
     if bug == "norm_unbiased_variance":
         variance *= cols / max(cols - 1, 1)
     if bug == "norm_fixed_eps":
