@@ -227,6 +227,22 @@ def test_partial_sums_in_16_bits(needs):
     needs(lambda x: x.sum(1) * 0.7, [x], split, off, rounding="fused")
 
 
+def test_a_sum_in_stages(needs):
+    def staged(x):
+        for _ in range(4):
+            x = rounded(F32(x).reshape(-1, 4, x.shape[1]).sum(1))
+        return x[0]
+
+    x = normal((256, 500), BFLOAT16)
+    assert Trial(lambda x: x.sum(0), x).cause(lambda x: sum(x[1:], x[0])) == "values"
+    needs(
+        lambda x: x.sum(0),
+        [x],
+        staged,
+        [(noise, "_OF_PARTIAL_SUMS", 0), roundings_without(inputs=False)],
+    )
+
+
 def test_one_rounded_row_sum(monkeypatch):
     def norm(x):
         return x / np.sqrt(np.mean(x * x, -1, keepdims=True))

@@ -28,6 +28,9 @@ CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
 # After more additions in a row a value is an accumulator, which a kernel must keep wide.
 # Witness: a_state_in_16_bits.
 _MOST_ROUNDED_ADDITIONS = 8
+# A sum may be made in a few stages, whose results are rounded. That is as if each term had this
+# many times the error of one rounding. Witness: a_sum_in_stages.
+_OF_PARTIAL_SUMS = 2
 _NONLINEAR = (Kind.FUNCTION, Kind.EXPONENTIAL)
 
 
@@ -83,6 +86,9 @@ class Noise(Disturbance):
         origin, roundings = step.origins[at], self._roundings
         if origin is None and self._coordinates:
             values = self._coordinates.moved(values, self._generator, self._gain * WIDE_ERROR)
+        if step.kind is Kind.SUM and self._grid and step.origin.is_narrow:
+            partial = self._grid._replace(roundoff=_OF_PARTIAL_SUMS * self._grid.roundoff)
+            return values * self._factors(values, partial)
         if roundings.narrow and step.origin.is_narrow and self._is_rounded_operand(at, step):
             return self._rounded(values, roundings.narrow, roundings.truncates)
         if (grid := self._grid_of(step)) and not (origin and origin.is_narrow):
