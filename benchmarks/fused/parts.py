@@ -2,8 +2,8 @@
 
 A problem pairs a library-style reference with CPU imitations of GPU kernels. The right ones differ
 from it only in where they round. Each wrong one has a single bug. With float64 inputs nothing is
-rounded below float64. The set is held out: it was written without running any checker on it, so
-do not adjust a problem to suit one.
+rounded below float64. The set was written without running any checker on it, so do not adjust a
+problem to suit one.
 
 The labels are model-labelled. They hold by this rule, on the inputs drawn after
 `torch.manual_seed(0)`, where a result is an output or a gradient and errors are measured from the
