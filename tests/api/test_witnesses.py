@@ -107,6 +107,9 @@ def test_zeros_for_a_norm_that_overflows(monkeypatch):
     def norm(x):
         return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
 
+    one_large_row = randn(512, 64).half()
+    one_large_row[7] *= 300
+    assert cause(norm, norm, one_large_row, unsupported=["fresh-data"]) == "values"
     for x in ((300 * randn(8, 64)).half(), 1e20 * randn(8, 64).float()):
         opcase.assert_agrees(lambda x: norm(x.double()).to(x.dtype), norm, x)
         assert cause(torch.zeros_like, norm, x, unsupported=["fresh-data"]) == "values"

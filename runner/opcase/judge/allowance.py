@@ -140,9 +140,8 @@ class Allowance:
     def _unit(self, effort: Effort) -> float:
         """Of the kernel's wide arithmetic. Stored values, and a lossy reference, err as much."""
         is_double = self.part == "float64" and not (self.declared.precision or effort.is_lossy)
-        return (_FLOAT64 if is_double else FLOAT32) * (
-            2 if self.is_stored or effort.is_lossy else 1
-        )
+        unit = _FLOAT64 if is_double else FLOAT32
+        return 2 * unit if self.is_stored or effort.is_lossy else unit
 
     def measured(self, level: str, effort: Effort) -> Measured:
         if self._latest is None or self._latest[:2] != (level, effort):
@@ -155,9 +154,7 @@ class Allowance:
 
     def _sample(self, roundings: Roundings, effort: Effort) -> Sample:
         found = sampled(self.oracle, rounding_errors, effort.runs, roundings, effort.is_lossy)
-        return found.get(self.name) or Sample(
-            namespace(self.sizes.flat).abs(self.sizes.flat) * 0, 0
-        )
+        return found.get(self.name) or Sample(self.sizes.scaled(0), 0)
 
     def _measure(self, level: str, effort: Effort) -> Measured:
         oracle, roundings, xp = self.oracle, self.roundings(level), namespace(self.sizes.flat)
@@ -168,12 +165,8 @@ class Allowance:
         elif effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
             wide = self._sample(Roundings(), effort._replace(runs=min(effort.runs, 4)))
             deviations = xp.hypot(deviations, wide.deviations * sums.of_a_step)
-        if (
-            roundings.narrow
-            and level == STEPWISE
-            and effort.sums
-            and oracle.notes.has_left_the_trace
-        ):
+        has_untraced_steps = roundings.steps and oracle.notes.has_left_the_trace
+        if roundings.narrow and has_untraced_steps and effort.sums:
             deviations = xp.maximum(deviations, self._untraced(roundings.narrow, sums, effort))
         found = None
         if effort.own and (own := self._own_errors(level)):
@@ -196,7 +189,8 @@ class Allowance:
 
     def _may_show_wide_errors(self, sums: Growth, narrow: Grid) -> bool:
         is_long = sums.of_a_step * WIDE_ERROR > narrow.roundoff / 16
-        return is_long or self.oracle.notes.has_outsiders or (sums.of_a_step > 1 > self.is_narrow)
+        has_wide_sums = sums.of_a_step > 1 and not self.is_narrow
+        return is_long or has_wide_sums or self.oracle.notes.has_outsiders
 
     def _untraced(self, narrow: Grid, sums: Growth, effort: Effort) -> Placed:
         """Steps that cannot be traced are still rounded in a float32 run, which is scaled up.
@@ -204,10 +198,9 @@ class Allowance:
         That would imitate a narrow accumulator too, so what long sums usually add is taken out.
         Witness: untraced_eager_steps.
         """
-        xp = namespace(self.sizes.flat)
         found = sampled(self.oracle, float32_errors, effort.runs).get(self.name)
         scale = narrow.roundoff / FLOAT32 / (sums.of_a_sum / Growth().of_a_sum) ** (1 / 3)
-        deviations = found.deviations * scale if found else xp.zeros_like(xp.real(self.sizes.flat))
+        deviations = found.deviations * scale if found else self.sizes.scaled(0)
         return clipped(deviations, None, self.sizes.peak / 16)
 
     def own_type(self, level: str) -> Grid | None:

@@ -44,7 +44,9 @@ _CHANCES = 3
 _CHANCES_IF_WIDE = 12
 # That spread, for a single normal error.
 _CHANCE_OF_ONE = 0.75
-_RUNS, _MOST_RUNS = 4, 16
+_RUNS = 4
+# More runs, each with the worst element that they might yet explain.
+_FURTHER_RUNS = ((8, 100), (16, 2 * MOST_WORST))
 _FEW_PAIRS, _MOST_PAIRS = 2, 8
 # If a sixteenth of the elements are this many standard errors out, more runs cannot help.
 _FAR_OUT = 100
@@ -85,7 +87,8 @@ class Fit(NamedTuple):
     @property
     def is_near_miss(self) -> bool:
         """Whether the root mean square passes, or might if its limit were better known."""
-        return self.rms <= self.most_rms * (1.1 + 8 * self.chance) and not self.is_far_out
+        doubt = (0.1 + 8 * self.chance) * (_RUNS / max(self.effort.runs, _RUNS)) ** 2
+        return self.rms <= self.most_rms * (1 + doubt) and not self.is_far_out
 
 
 class Bound:
@@ -145,7 +148,7 @@ class Bound:
         if allowance.is_narrow:
             level = loosest if allowance.narrow else ONCE
             yield level
-            if level == STEPWISE and failed[0].rms < 1.5 * failed[0].most_rms:
+            if level == STEPWISE and failed[0].margin < 1.5:
                 yield FUSED
             return
         may_be_narrow = allowance.narrow and loosest != ONCE and not self.is_stored_narrow(flat)
@@ -206,8 +209,9 @@ class Bound:
             return fit
         if is_quick or (loses_precision(oracle) and passes_in_four_runs_with(is_lossy=True)):
             return fit
-        if fit.is_near_miss and fit.worst < _FAR_OUT and passes_with(runs=_MOST_RUNS):
-            return fit
+        for runs, most_worst in _FURTHER_RUNS:
+            if fit.is_near_miss and fit.worst < most_worst and passes_with(runs=runs):
+                return fit
         may_be_jumps = oracle.notes.has_thresholds and math.isfinite(fit.worst)
         if may_be_jumps and not passes_with(pairs=_FEW_PAIRS):
             found = self.allowance.measured(level, fit.effort).jumps
@@ -221,8 +225,8 @@ class Bound:
         return is_steady and fit.rms > _SURELY_OUT and self._sizes.distinct > 1 / _STEADY**2
 
     def _may_count_own_errors(self, flat: Placed, fit: Fit, accepted: Accepted | None) -> bool:
-        """Not those of a run that overflows. That takes a run to see, so it is asked last."""
-        if self._compare(flat, fit.level, fit.effort._replace(own=False), accepted).rms < 3:
+        """Not those of a run that overflows. A near miss is spared the run that shows that."""
+        if self._compare(flat, fit.level, fit.effort._replace(own=False), accepted).margin < 2:
             return True
         return not own_runs.overflows(self._oracle, bool(self.allowance.own_type(fit.level)))
 

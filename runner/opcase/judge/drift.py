@@ -11,6 +11,8 @@ A right kernel can have such a mean too, in three ways, and each is allowed for:
 - Always, because it rounds a constant, or values that are all alike. The reference then does so
   too when its intermediates are rounded, so the drift of such runs is added to the limit.
 - From its wide arithmetic or what it declares. Those terms of the bound are added to the limit.
+
+tests/judge/test_drift.py has a right kernel for each, and faults that only this check catches.
 """
 
 import math

@@ -55,7 +55,8 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits, kwargs = traits_of(op), kwargs or {}
         if traits.is_view:
-            return self._view(op, args, kwargs)
+            is_plain = args[0].dtype not in self._wide and op is not _VIEW_AS_DTYPE
+            return op(*args, **kwargs) if is_plain else self._view(op, args, kwargs)
         if traits.name == "_to_copy":
             return self._cast(op, traits, args[0], kwargs)
         args = [self._widened(value) for value in args]

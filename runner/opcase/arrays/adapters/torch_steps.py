@@ -51,7 +51,7 @@ class Steps:
 
     def call(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         origins = [self.origin_of(value) for value in args]
-        if not any(origins) or traits.kind is None:
+        if traits.kind is None or not any(origins):
             # Some take their tensors in a list.
             nested = [x for value in args if type(value) is list for x in value]
             origins += map(self.origin_of, [*nested, *kwargs.values()])
@@ -82,14 +82,17 @@ class Steps:
     def _in_steps(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The values come from the steps, and all else about the result from the op itself."""
         stepwise, had_thresholds = None, self._notes.has_thresholds
+        is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
         with self._mode, IfValid():  # a decomposition need not take all that its op does
             # Copies, or a running mean would be updated twice.
-            is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
             given = mapped(_copy, args) if is_written else args
             stepwise = _decomposition(op)(*given, **kwargs)
         self._notes.has_thresholds = had_thresholds  # all these ops are continuous
         if stepwise is None:
             return None
+        is_like_input = _is_float(stepwise) and stepwise.stride() == args[0].stride()
+        if is_like_input and not is_written and stepwise.shape == args[0].shape:
+            return stepwise
         result = op(*args, **kwargs)
         for tensor, values in zip(flat(result), flat(stepwise), strict=False):
             if _is_float(tensor) and _is_float(values) and tensor.shape == values.shape:

@@ -52,7 +52,7 @@ def _totals(
     oracle: Oracle, probe: Probe, runs: int, *arguments: Any
 ) -> dict[str, tuple[Placed, list[float]]]:
     """For each output: the sum of its squared relative errors, and each run's mean error."""
-    done = runs // 4 or runs // 2
+    done = runs // 2
     totals = dict(_totals(oracle, probe, done, *arguments)) if done else {}
     for run in range(done, runs):
         for name, errors in probe(oracle, run, *arguments).items():
