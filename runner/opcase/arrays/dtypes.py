@@ -183,11 +183,6 @@ def is_whole(values: Array) -> bool:
     return bool(np.array_equal(wide, np.round(wide), equal_nan=True))
 
 
-def spread_sample(values: Array, count: int) -> Array:
-    """About `count` elements from all over an array."""
-    return values.reshape(-1)[:: sampling_step(values.size, count)]
-
-
 def sampling_step(size: int, count: int) -> int:
     """Odd, so that a sample does not keep to one column."""
     return max(size // count, 1) | 1
