@@ -23,6 +23,8 @@ Placed: TypeAlias = Any
 _BLOCK_ON_A_DEVICE = 1 << 26
 # PyTorch spends a few microseconds on every call, which a block must outweigh.
 _BLOCK_OF_A_TENSOR = 1 << 17
+# Two runs in float64 may add in different orders, and differ by this share of the largest value.
+_REORDERING = 2.0**-36
 _NUMPYS = (np.ndarray, np.generic)
 
 
@@ -236,3 +238,12 @@ def are_same_special(first: Placed, second: Placed) -> Placed:
     if is_complex(first):  # which part is NaN and which infinite depends on the algorithm
         return ~xp.isfinite(first) & ~xp.isfinite(second)
     return xp.isnan(first) & xp.isnan(second) | xp.isinf(first) & (first == second)
+
+
+def agree_in_float64(first: Placed, second: Placed) -> bool:
+    """Whether two runs in float64 gave the same, apart from the order in which they added."""
+    first, second = (as_floats(values).reshape(-1) for values in (first, second))
+    xp, room = namespace(first), _REORDERING * largest_finite(first)
+    with np.errstate(all="ignore"):
+        is_close = xp.abs(first - second) <= room
+    return bool(xp.all(is_close | are_same_special(first, second)))

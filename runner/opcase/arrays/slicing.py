@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opcase.arrays import neutral
 from opcase.arrays.dtypes import INTEGERS
-from opcase.arrays.neutral import Placed, namespace
+from opcase.arrays.neutral import Placed, agree_in_float64, namespace
 from opcase.faults import IfValid, is_out_of_memory
 from opcase.machine import free_memory
 from opcase.options import byte_size
@@ -31,8 +29,6 @@ _MOST_TRIED_UNITS = 384
 # Where even two rows do not fit, the experiment crops the other axes to these lengths.
 _CROPPED = (256, 32, 4)
 _MOST_GUESSES = 48
-# Runs in float64 agree to this share of the largest value, in whatever order they add.
-_SAME = 2.0**-36
 # How the parts of an output are joined, if not along an axis.
 _SUM, _EITHER = "sum", "either"
 
@@ -223,14 +219,7 @@ def _ways(whole: Placed, first: Placed, second: Placed) -> list[int | str]:
 
 
 def _is_so(how: int | str, whole: Placed, first: Placed, second: Placed) -> bool:
-    def is_whole(values: Placed) -> bool:
-        ours, theirs = neutral.as_floats(whole), neutral.as_floats(values)
-        xp, room = namespace(ours), _SAME * neutral.largest_finite(ours)
-        with np.errstate(all="ignore"):
-            is_close = xp.abs(ours - theirs) <= room
-        return bool(xp.all(is_close | neutral.are_same_special(ours, theirs)))
-
     # An output that is the same in both parts may be a maximum, unless it has many elements.
-    if how == _EITHER and not (neutral.size(whole) > 1 and is_whole(second)):
+    if how == _EITHER and not (neutral.size(whole) > 1 and agree_in_float64(whole, second)):
         return False
-    return is_whole(_joined(first, second, how))
+    return agree_in_float64(whole, _joined(first, second, how))

@@ -98,7 +98,6 @@ class Allowance:
 
     def roundings(self, level: str) -> Roundings:
         oracle = self.oracle
-        narrow_inputs = oracle.narrow_inputs or frozenset(oracle.inputs)
         if level == REDUCED_PRODUCTS:
             grid = narrow_type_among(oracle.reduced_products.values()) or _TF32
             kinds = frozenset(oracle.reduced_products)
@@ -107,7 +106,9 @@ class Allowance:
             return Roundings()
         narrow = self.narrow or own_runs.narrow_steps(oracle).get(self.name)
         is_fused, is_stepwise = level == FUSED, level == STEPWISE
-        return Roundings(narrow, narrow_inputs, PRODUCTS, inputs=is_fused, steps=is_stepwise)
+        return Roundings(
+            narrow, oracle.rounded_inputs, PRODUCTS, inputs=is_fused, steps=is_stepwise
+        )
 
     def at(
         self, level: str, effort: Effort, where: slice | Placed

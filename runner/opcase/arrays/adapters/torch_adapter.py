@@ -141,8 +141,7 @@ class TorchAdapter(Adapter):
         """A copy, since a reference may hand out the same buffer again."""
         if not isinstance(output, torch.Tensor):
             return output
-        values = self.strided(mode.unrounded(output)).detach().resolve_conj().resolve_neg()
-        return values.to(device, memory_format=torch.contiguous_format, copy=True)
+        return dense_copy(self.strided(mode.unrounded(output))).to(device)
 
     def allowing_gradients(self) -> AbstractContextManager[Any]:
         return torch.inference_mode(False)

@@ -109,7 +109,7 @@ class Ties:
         if not wanted.any() or np.abs(offsets[wanted]).max() > 1:
             return found
         oracle = self._oracle
-        followed = oracle.narrow_inputs or frozenset(oracle.inputs)
+        followed = oracle.rounded_inputs
         for run in range(_STEPWISE_RUNS):
             noise = Tipping(Roundings(grid, followed, PRODUCTS, steps=True), run, _COARSER)
             outputs = oracle.run(oracle.copies(), disturbance=noise, narrow_inputs=followed)

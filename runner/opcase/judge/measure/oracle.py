@@ -22,9 +22,6 @@ Arrays = dict[str, Placed]
 Reference = Callable[[Mapping[str, Any], Arrays, Arithmetic], Arrays]
 Measurement = TypeVar("Measurement", bound=Callable[..., Any])
 
-# Two runs in float64 may add in different orders, and differ by this share of the largest value.
-_REORDERING = 2.0**-36
-
 
 class Oracle:
     """The reference and one call's inputs. Runs on altered inputs give {} if it refuses them."""
@@ -48,6 +45,8 @@ class Oracle:
         self.narrow_inputs = frozenset(
             name for name in self.floats if DTYPES[self.dtypes[name]].part.bits <= 16
         )
+        # Those whose steps a narrow kernel rounds: the same, or all if there are none.
+        self.rounded_inputs = self.narrow_inputs or frozenset(inputs)
         self.notes = Notes()
         # As the settings were at the first run, which no kernel can have changed yet.
         self.reduced_products: dict[Kind, str] = {}
@@ -168,11 +167,7 @@ class Oracle:
     @cached_property
     def _random_output(self) -> str:
         for name, again in self.run(self.copies()).items():
-            first, second = (as_floats(x).reshape(-1) for x in (self.exact[name], again))
-            xp, room = namespace(first), _REORDERING * largest_finite(first)
-            with np.errstate(all="ignore"):
-                is_close = xp.abs(first - second) <= room
-            if not xp.all(is_close | neutral.are_same_special(first, second)):
+            if not neutral.agree_in_float64(self.exact[name], again):
                 return name
         return ""
 

@@ -38,5 +38,5 @@ def run_rounded(oracle: Oracle, grid: Grid, form: str = "wide", with_steps: bool
         oracle.copies(),
         params,
         disturbance=_Rounded(grid, form, with_steps),
-        narrow_inputs=oracle.narrow_inputs or oracle.inputs,
+        narrow_inputs=oracle.rounded_inputs,
     ) or oracle.run(oracle.copies(), params)
