@@ -40,9 +40,10 @@ class Slot(NamedTuple):
         return Slot(lambda: self.read()[key], write)
 
     def value(self) -> Any:
-        with suppress(LookupError, TypeError, ValueError):
+        try:
             return self.read()
-        return None
+        except (LookupError, TypeError, ValueError):
+            return None
 
 
 def _table(table: Any) -> Slot:

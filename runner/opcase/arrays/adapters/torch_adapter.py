@@ -162,16 +162,16 @@ class TorchAdapter(Adapter):
             sources = [get_gradient_edge(x) for x in tracked]
             outputs = function(tracked)
             pairs = [
-                (get_gradient_edge(output), gradient)
+                (output, gradient)
                 for output, gradient in zip(outputs, incoming, strict=True)
                 if gradient is not None and getattr(output, "requires_grad", False)
             ]
-        if not pairs:
-            raise NoGradient("no output has a grad_fn")
+            if not pairs:
+                raise NoGradient("no output has a grad_fn")
+            loss = get_gradient_edge(_loss(*zip(*pairs, strict=True)))
         # The backward pass may overwrite what it saved.
         values = [y.detach().clone() if isinstance(y, torch.Tensor) else y for y in outputs]
-        edges, gradients = zip(*pairs, strict=True)
-        return values, list(torch.autograd.grad(edges, sources, gradients, allow_unused=True))
+        return values, list(torch.autograd.grad([loss], sources, allow_unused=True))
 
 
 def _is_slow_in_products(tensor: torch.Tensor) -> bool:
@@ -225,6 +225,23 @@ class _Tracked(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None]:
         return None, None
+
+
+def _loss(outputs: Sequence[torch.Tensor], incoming: Sequence[torch.Tensor]) -> Any:
+    return _Loss.apply(incoming, *outputs)  # type: ignore[no-untyped-call]
+
+
+class _Loss(torch.autograd.Function):
+    """A scalar with the given gradients. Passing those to `grad` would import SymPy, for 0.3 s."""
+
+    @staticmethod
+    def forward(ctx: Any, incoming: Sequence[torch.Tensor], *outputs: torch.Tensor) -> torch.Tensor:
+        ctx.incoming = incoming
+        return outputs[0].new_zeros((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, *ctx.incoming
 
 
 def _applying(function: type[torch.autograd.Function]) -> Callable[..., Any]:

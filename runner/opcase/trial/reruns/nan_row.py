@@ -14,7 +14,7 @@ from opcase.arrays.resident import placed_arrays, updated
 from opcase.findings import Stage
 from opcase.judge.measure.oracle import Arrays
 from opcase.judge.problem import Problem
-from opcase.trial.reruns.poison import judge_beside, poisonable, takes_poison
+from opcase.trial.reruns.poison import moved_outputs, poisonable, takes_poison
 from opcase.trial.reruns.rerun import FirstCall, Rerun, Reruns
 
 _NAN_ROW = "nan-row"
@@ -51,8 +51,9 @@ def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
     words = f"on the rerun with NaN in row {at} of {' and '.join(names)}"
     advice = f"the reference keeps it in that row; {first.kernel.how_to_decline('non-finite')}"
     with caller.at(Stage(_NAN_ROW, words, advice)):
-        if (outputs := caller.offer(first.frame, problem, inputs)) is not None:
-            judge_beside(first, outputs, free)
+        outputs = caller.offer(first.frame, problem, inputs)
+        if moved := outputs and moved_outputs(first, outputs, free):
+            caller.judge(first.frame, problem, moved)
     return True
 
 

@@ -25,13 +25,12 @@ def poisonable(first: FirstCall) -> list[str]:
     return [n for n, t in specs.items() if t.dtype not in (*PACKED, *PARTS) and not t.strides]
 
 
-def judge_beside(first: FirstCall, outputs: Tensors, free: Arrays) -> None:
-    """As an answer to the call's own problem, apart from the elements that are free."""
+def moved_outputs(first: FirstCall, outputs: Tensors, free: Arrays) -> Tensors | None:
+    """With the first call's values where they are free. None if they then equal the first's."""
     given, right = placed_arrays(outputs), placed_arrays(first.outputs)
     patched = {
         name: neutral.chosen(neutral.like(mask, given[name]), right[name], given[name])
         for name, mask in free.items()
     }
     outputs = updated(outputs, patched)
-    if first.problem.differing(first.outputs, outputs):
-        first.caller.judge(first.frame, first.problem, outputs)
+    return outputs if first.problem.differing(first.outputs, outputs) else None

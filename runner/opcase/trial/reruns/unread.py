@@ -11,13 +11,13 @@ from opcase.arrays.neutral import as_floats, like, namespace
 from opcase.arrays.resident import placed_arrays, updated
 from opcase.arrays.rng import Rng
 from opcase.errors import DeclarationError
-from opcase.findings import Failure, Stage
+from opcase.findings import Stage
 from opcase.judge.measure.oracle import Arrays
 from opcase.judge.measure.reads import unread_elements
 from opcase.judge.problem import Problem
 from opcase.ops.call import Call
 from opcase.ops.reference import hook_array, hook_tensors
-from opcase.trial.reruns.poison import judge_beside, poisonable, takes_poison
+from opcase.trial.reruns.poison import moved_outputs, poisonable, takes_poison
 from opcase.trial.reruns.rerun import FirstCall, Rerun, Reruns
 
 _JUNK = Rng("unread").uniform(-20, 20, 4093)
@@ -105,15 +105,12 @@ def _is_settled(
     with caller.at(Stage("unread", f"on the rerun with {words}", advice)):
         inputs = updated(problem.inputs, changed)
         outputs = caller.offer(first.frame, problem, inputs, may_raise=not is_declared)
-        try:
-            if outputs is not None:
-                judge_beside(first, outputs, _passed_on(problem, masks))
-        except Failure:
+        if moved := outputs and moved_outputs(first, outputs, _passed_on(problem, masks)):
             # A comparison swallows NaN although it reads it, so finite values must do no harm too.
             tried = [changed, *[_with_junk(problem, masks, False)] * (is_nan and not is_declared)]
-            if all(_ignores(problem, masks, each, is_declared) for each in tried):
-                raise
-            return False
+            if not all(_ignores(problem, masks, each, is_declared) for each in tried):
+                return False
+            caller.judge(first.frame, problem, moved)
     return True
 
 
