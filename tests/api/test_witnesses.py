@@ -7,7 +7,7 @@ import pytest
 
 import opcase
 from opcase.judge import bound, checker, extremes
-from opcase.judge.measure import jumps, noise, own_runs
+from opcase.judge.measure import jumps, noise, own_runs, weak_steps
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.extras
@@ -55,14 +55,32 @@ def test_eager_steps(monkeypatch):
     assert cause(slope, in_float32(slope), x) == "values"
 
 
+def test_a_decay_in_16_bits(monkeypatch):
+    def scan(x, gate, held=torch.float32):
+        state, states = 0, []
+        for value, decay in zip(x.float(), (-gate.float().exp()).exp().to(held), strict=True):
+            states.append(state := decay * state + value)
+        return torch.stack(states).to(x.dtype)
+
+    def rounds(x, gate):
+        return scan(x, gate, torch.bfloat16)
+
+    inputs = randn(96, 40), randn(96, 40, seed=1) - 6
+    with pytest.raises(AssertionError, match=r'computes in float32.*declare rounding="stepwise"'):
+        opcase.assert_agrees(rounds, scan, *inputs)
+    assert cause(rounds, scan, *inputs, rounding="stepwise", unsupported=["fresh-data"]) == ""
+    monkeypatch.setattr(own_runs, "computes_wide", lambda oracle: False)
+    assert cause(rounds, scan, *inputs, unsupported=["fresh-data"]) == ""
+
+
 def test_subnormal_steps(monkeypatch):
     def product(x, w):
         return x * w * 4000
 
     inputs = [(randn(2000, seed=seed) / 1000).half() for seed in (0, 1)]
-    opcase.assert_agrees(product, in_float32(product), *inputs)
+    opcase.assert_agrees(product, in_float32(product), *inputs, rounding="stepwise")
     monkeypatch.setattr(noise, "_underflows", lambda grid: False)
-    assert cause(product, in_float32(product), *inputs) == "values"
+    assert cause(product, in_float32(product), *inputs, rounding="stepwise") == "values"
 
 
 def test_a_scatter_rounds_only_what_it_touches():
@@ -229,7 +247,7 @@ def test_scores_that_are_computed_twice(monkeypatch):
     flash = torch.nn.functional.scaled_dot_product_attention
     inputs = flash, reference, *(randn(2, 2, 19, 32, seed=n).float() for n in range(3))
     assert not cause(*inputs, grad=True)
-    monkeypatch.setattr(extremes, "FLOAT32", 0)
+    monkeypatch.setattr(weak_steps, "_USUAL_SCORE", math.inf)
     assert cause(*inputs, grad=True) == "values"
 
 
@@ -240,6 +258,6 @@ def test_float16_inside_a_mean():
     def wrong(x, w):
         return mean(x.half().float(), w)
 
-    inputs = randn(8, 24, 32, dtype=torch.float32).sigmoid(), randn(32, 10, seed=1).float() / 8
+    inputs = randn(8, 2400, 32, dtype=torch.float32).sigmoid(), randn(32, 10, seed=1).float() / 8
     assert cause(mean, mean, *inputs) == "" and cause(wrong, mean, *inputs) == "values"
     assert cause(wrong, mean, *inputs, unsupported=["low-bits"]) == ""

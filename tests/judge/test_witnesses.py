@@ -13,8 +13,9 @@ import pytest
 
 import opcase
 from judging import BFLOAT16, Trial, normal, uniform, wide
-from opcase.judge import allowance, bound, overflow, recurrence
-from opcase.judge.measure import coordinates, growth, jumps, noise, own_runs, samples
+from opcase.arrays.disturbance import Notes
+from opcase.judge import allowance, bound, overflow, recurrence, search
+from opcase.judge.measure import coordinates, growth, jumps, noise, own_runs, samples, weak_steps
 
 F32 = np.float32
 
@@ -67,6 +68,26 @@ def test_every_witness_that_the_code_names_is_a_test():
 def test_a_long_sum(needs):
     off = growth.Growth, "of_a_step", 1
     needs(lambda x: x.sum(1), [uniform((32, 1 << 16), 0, 1)], in_order, off)
+
+
+def test_a_sum_over_two_axes(needs):
+    def kernel(x):
+        return in_order(x.reshape(len(x), -1))
+
+    off = weak_steps.WeakSteps, "_follows", lambda self, kind: False
+    needs(lambda x: x.sum(2).sum(1), [uniform((32, 256, 256), 0, 1)], kernel, off)
+
+
+def test_a_fault_beside_a_long_sum(monkeypatch):
+    """Every element depends on the norm, and few of its digits do."""
+
+    def step(x, rate=1e-3):
+        return x - rate * x / np.sqrt((x * x).sum())
+
+    x = normal(1 << 16)
+    assert Trial(lambda x: step(x), x).cause(lambda x: step(x) * F32(1 + 2**-17)) == "values"
+    monkeypatch.setattr(Notes, "has_left_the_trace", True)
+    assert Trial(lambda x: step(x), x).passes(lambda x: step(x) * F32(1 + 2**-17))
 
 
 def test_a_sum_of_alike_terms(needs):
@@ -195,7 +216,7 @@ def test_a_reference_that_casts_to_float32(needs):
         return x - x.mean(1, keepdims=True)
 
     x = normal((6, 200), np.float64)
-    off = [(module, "loses_precision", lambda oracle: False) for module in (bound, samples)]
+    off = [(module, "loses_precision", lambda oracle: False) for module in (search, samples)]
     off.append((opcase.judge.doubts, "loses_precision", lambda oracle: False))
     needs(lambda x: centred(np.asarray(x, F32)), [x], centred, off)
 

@@ -30,8 +30,10 @@ class Kind(Enum):
     PRODUCT = auto()
     CONVOLUTION = auto()
     EXPONENTIAL = auto()
-    # Any other function.
+    # Any other function of each element.
     FUNCTION = auto()
+    # A function of many elements whose steps are not known, such as an FFT or a solver.
+    ROUTINE = auto()
 
 
 class Origin(NamedTuple):

@@ -16,10 +16,11 @@ from opcase.judge.measure.noise import FLOAT32, PRODUCTS, USUAL_ROUNDING, WIDE_E
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.measure.samples import Sample, float32_errors, rounding_errors, sampled
 from opcase.judge.measure.sizes import Sizes
+from opcase.judge.measure.weak_steps import weak_steps
 from opcase.judge.standard import Tolerance
 from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
 
-# Two more levels of rounding, for outputs of 32 bits or more: the operands of products are rounded
+# Two more levels of rounding, at which the operands of products are rounded and no other step is:
 # to the 16-bit type of the inputs, or to what the user's settings give the reference.
 NARROW_PRODUCTS, REDUCED_PRODUCTS = "products", "reduced"
 
@@ -32,7 +33,7 @@ _WIDE_ROUNDINGS = 7
 _FLUSHED, _FLUSHED_IN_FLOAT64 = 2.0**-126, 2.0**-1022
 # The narrow roundings of the result that come on top of those in the runs, by level, and the share
 # of one that a typical value adds. Witness: partial_sums_in_16_bits.
-_LAST_ROUNDINGS = {FUSED: 2.0, STEPWISE: 1.0}
+_LAST_ROUNDINGS = {NARROW_PRODUCTS: 2.0, FUSED: 2.0, STEPWISE: 1.0}
 _TYPICAL_ROUNDING = 0.25
 # A movement of fewer standard errors is the formula's curvature, and no jump.
 _LEAST_JUMP = 3
@@ -157,15 +158,25 @@ class Allowance:
         found = sampled(self.oracle, rounding_errors, effort.runs, roundings, effort.is_lossy)
         return found.get(self.name) or Sample(self.sizes.scaled(0), 0)
 
+    def _wide_sample(self, sums: Growth, effort: Effort) -> Sample:
+        """Where the trace may miss a long sum, any step may be one."""
+        oracle = self.oracle
+        if effort.sums and not (oracle.notes.has_left_the_trace or effort.is_lossy):
+            return self._sample(Roundings(weak_steps=bool(weak_steps(oracle).factors)), effort)
+        deviations, chance = self._sample(Roundings(), effort)
+        return Sample(deviations * sums.of_a_step, chance)
+
     def _measure(self, level: str, effort: Effort) -> Measured:
         oracle, roundings, xp = self.oracle, self.roundings(level), namespace(self.sizes.flat)
-        deviations, chance = self._sample(roundings, effort)
         sums = growth(oracle)[self.name] if effort.sums and self._may_grow(roundings) else Growth()
         if roundings.narrow is None:
-            deviations = deviations * (sums.of_a_step * self._unit(effort) / FLOAT32)
-        elif effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
-            wide = self._sample(Roundings(), effort._replace(runs=min(effort.runs, 4)))
-            deviations = xp.hypot(deviations, wide.deviations * sums.of_a_step)
+            deviations, chance = self._wide_sample(sums, effort)
+            deviations = deviations * (self._unit(effort) / FLOAT32)
+        else:
+            deviations, chance = self._sample(roundings, effort)
+            if effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
+                wide = self._wide_sample(sums, effort._replace(runs=min(effort.runs, 4)))
+                deviations = xp.hypot(deviations, wide.deviations)
         has_untraced_steps = roundings.steps and oracle.notes.has_left_the_trace
         if roundings.narrow and has_untraced_steps and effort.sums:
             deviations = xp.maximum(deviations, self._untraced(roundings.narrow, sums, effort))
@@ -208,7 +219,7 @@ class Allowance:
         """The type of the reference's run whose errors count at a level; None for float32."""
         oracle = self.oracle
         if self.is_narrow:
-            return self.narrow if level == STEPWISE else None
+            return self.narrow if level in (STEPWISE, NARROW_PRODUCTS) else None
         dtypes = oracle.notes.kept_casts | {oracle.dtypes[name] for name in oracle.floats}
         coarsest = max(map(Grid.of, dtypes), default=self.grid)
         is_free = self.declared.level == STEPWISE and coarsest.roundoff > self.grid.roundoff
@@ -233,6 +244,16 @@ class Allowance:
             tipped = jumps.jumps(oracle, jumps.with_tipping_steps, pairs, roundings)
             found = xp.maximum(found, 2 * tipped.get(name, found / 2))
         return xp.where(found > 2 * least, found, 0.0)
+
+    @property
+    def may_follow_reference(self) -> bool:
+        """Whether the reference as written has a say in which steps are rounded."""
+        return self.declared.rounding is None and self.oracle.is_as_written
+
+    @property
+    def follows_reference(self) -> bool:
+        """Whether it does keep some steps wide. Finding out costs a run."""
+        return self.may_follow_reference and own_runs.computes_wide(self.oracle)
 
     @cached_property
     def is_float32(self) -> bool:

@@ -1,8 +1,7 @@
 """Whether the errors of a float output are those of honest rounding.
 
 Each element's error is divided by its standard error (allowance.py). The largest of those ratios
-and their root mean square must both be small. Most right kernels are well inside, so the runs that
-measure the standard errors are made a few at a time, until the output passes or no more could help.
+and their root mean square must both be small.
 
 An output of 16 bits is held to one of three levels of rounding:
 
@@ -15,22 +14,20 @@ arithmetic behind it, and the levels apply to that arithmetic.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opcase.arrays import neutral
 from opcase.arrays.dtypes import Array
 from opcase.arrays.neutral import Placed, clipped, namespace, to_host
-from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Allowance, Effort
-from opcase.judge.measure import own_runs
-from opcase.judge.measure.lossy import loses_precision
+from opcase.judge.allowance import Allowance, Effort
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.overflow import Overflow
 from opcase.judge.standard import Tolerance
-from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
+from opcase.ops.accuracy import ONCE
 
 # The limits in standard errors, on the worst element and on the root mean square. The first is far
 # out because a standard error from four runs is itself unsure, and an output has millions.
@@ -44,14 +41,10 @@ _CHANCES = 3
 _CHANCES_IF_WIDE = 12
 # That spread, for a single normal error.
 _CHANCE_OF_ONE = 0.75
-_RUNS = 4
-# More runs, each with the worst element that they might yet explain.
-_FURTHER_RUNS = ((8, 100), (16, 2 * MOST_WORST))
-_FEW_PAIRS, _MOST_PAIRS = 2, 8
+# The runs that give standard errors worth trusting.
+RUNS = 4
 # If a sixteenth of the elements are this many standard errors out, more runs cannot help.
 _FAR_OUT = 100
-# Nor can they help a root mean square of this, if the runs so far differ by less than that share.
-_SURELY_OUT, _STEADY = 4, 0.05
 # On values that opcase has made extreme, only this many times the honest error counts.
 GROSS = 4
 _LEAST_MISS = math.nextafter(1, 2)
@@ -89,7 +82,7 @@ class Fit(NamedTuple):
     @property
     def is_near_miss(self) -> bool:
         """Whether the root mean square passes, or might if its limit were better known."""
-        doubt = (0.1 + 8 * self.chance) * (_RUNS / max(self.effort.runs, _RUNS)) ** 2
+        doubt = (0.1 + 8 * self.chance) * (RUNS / max(self.effort.runs, RUNS)) ** 2
         return self.rms <= self.most_rms * (1 + doubt) and not self.is_far_out
 
 
@@ -100,7 +93,7 @@ class Bound:
         self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
     ) -> None:
         self.allowance = allowance = Allowance(oracle, name, dtype, tolerance, stored)
-        self._oracle, self._declared, self._grid = oracle, tolerance, allowance.grid
+        self._declared, self._grid = tolerance, allowance.grid
         self._sizes, self._flat = allowance.sizes, allowance.sizes.flat
         self.overflow = Overflow(oracle, name, allowance.part, allowance.is_stored)
         # Whether the output is narrower than float32, so that its own rounding matters.
@@ -111,68 +104,6 @@ class Bound:
         """On the host."""
         return to_host(self._flat).reshape(self._sizes.shape)
 
-    def fit(
-        self,
-        got: Placed,
-        accepted: Accepted | None = None,
-        loosest: str = "",
-        guess: Fit | None = None,
-    ) -> Fit:
-        """The first fit that passes, or else the likeliest, up to the level that is declared.
-
-        `guess` comes from `guess_for_like_values`. It can save runs, and never fails an output.
-        """
-        flat = self._flattened(got)
-        best = self._compare(flat, ONCE, Effort(), accepted, gives_up=not self._declared.is_plain)
-        if best.passes or self._declared.is_plain:
-            return best
-        if guess and not self.is_stored_narrow(flat):
-            best = self._compare(flat, guess.level, guess.effort, accepted, gives_up=True)
-            if best.passes:
-                return best
-        fits: list[Fit] = []
-        for level in self._levels(flat, loosest or self._declared.level, fits):
-            fits.append(self._fit_at(flat, level, accepted, is_quick=bool(fits) and level == FUSED))
-            if fits[-1].passes:
-                break
-        return fits[-1] if fits[-1].passes else fits[0]
-
-    def guess_for_like_values(self, fit: Fit, slack: float) -> Fit | None:
-        """How the same call will fit on other values of the same kind, given how this one did."""
-        if not fit.passes or (slack == 1 and not fit.effort.runs):
-            return None
-        if slack == 1 and fit.effort != Effort(fit.effort.runs):
-            return None
-        level = fit.level if fit.effort.runs or not self.has_levels else self._declared.level
-        deviations, _ = self.allowance.at(level, fit.effort, slice(0, None))
-        if slack == 1:
-            deviations = self.allowance.measured(level, fit.effort).deviations
-        return Fit(level, Effort(lent=slack * self._sizes.usual_share(deviations)))
-
-    def _levels(self, flat: Placed, loosest: str, failed: list[Fit]) -> Iterator[str]:
-        """Those at which the output may pass, the likeliest first."""
-        allowance, oracle = self.allowance, self._oracle
-        if allowance.is_narrow:
-            level = loosest if allowance.narrow else ONCE
-            yield level
-            if level == STEPWISE and failed[0].margin < 1.5:
-                yield FUSED
-            return
-        may_be_narrow = allowance.narrow and loosest != ONCE and not self.is_stored_narrow(flat)
-        yield NARROW_PRODUCTS if may_be_narrow else ONCE
-        if loosest == STEPWISE and self._has_narrow_steps(failed[0]):
-            yield STEPWISE
-        if oracle.reduced_products:
-            yield REDUCED_PRODUCTS
-
-    def _has_narrow_steps(self, failed: Fit) -> bool:
-        """Whether the reference itself rounds to 16 bits on the way to a wide output."""
-        oracle, name = self._oracle, self.allowance.name
-        if not oracle.narrow_inputs or failed.is_far_out or not oracle.in_own_dtypes:
-            return False
-        own = self._compare(self._flattened(oracle.in_own_dtypes[name]), ONCE, Effort(), None)
-        return not own.passes and name in own_runs.narrow_steps(oracle)
-
     def is_stored_narrow(self, flat: Placed) -> bool:
         """Whether a wide output has only values that the 16-bit type holds, and should not."""
         if self.allowance.is_narrow or (grid := self.allowance.narrow) is None:
@@ -180,77 +111,6 @@ class Bound:
         got, expected = (neutral.as_floats(neutral.sample(x, 1024)) for x in (flat, self._flat))
         is_owed = (grid.nearest(expected) != expected) & np.isfinite(expected) & (got != 0)
         return np.unique(got[is_owed]).size > 1 and bool((grid.nearest(got) == got)[is_owed].all())
-
-    def _fit_at(
-        self, flat: Placed, level: str, accepted: Accepted | None, is_quick: bool = False
-    ) -> Fit:
-        """Adds one kind of evidence after another, until the output passes or none could help."""
-        oracle = self._oracle
-        fit = self._compare(flat, level, Effort(runs=1), accepted)
-
-        def passes_with(**more: Any) -> bool:
-            nonlocal fit
-            if not fit.passes and (effort := fit.effort._replace(**more)) != fit.effort:
-                fit = self._compare(flat, level, effort, accepted)
-                if (
-                    fit.passes
-                    and effort.own
-                    and not self._may_count_own_errors(flat, fit, accepted)
-                ):
-                    fit = self._compare(flat, level, effort._replace(own=False), accepted)
-            return fit.passes
-
-        def passes_in_four_runs_with(**more: Any) -> bool:
-            if passes_with(**more) or fit.is_far_out:
-                return fit.passes
-            if fit.effort.runs == 1 and passes_with(runs=2):
-                return True
-            return not self._is_surely_out(fit) and passes_with(runs=_RUNS)
-
-        # Only every second run reaches what cannot be traced.
-        if passes_with(runs=2 if oracle.notes.is_opaque else 1):
-            return fit
-        if is_quick and fit.rms > 2 * fit.most_rms:
-            return fit
-        if any(passes_in_four_runs_with(**more) for more in ({}, {"own": True}, {"sums": True})):
-            return fit
-        if is_quick or (loses_precision(oracle) and passes_in_four_runs_with(is_lossy=True)):
-            return fit
-        for runs, most_worst in _FURTHER_RUNS:
-            if fit.is_near_miss and fit.worst < most_worst and passes_with(runs=runs):
-                return fit
-        may_be_jumps = oracle.notes.has_thresholds and math.isfinite(fit.worst)
-        if may_be_jumps and not passes_with(pairs=_FEW_PAIRS):
-            found = self.allowance.measured(level, fit.effort).jumps
-            if fit.is_near_miss or neutral.largest(found) > 0:
-                passes_with(pairs=_MOST_PAIRS)
-        return fit
-
-    def _is_surely_out(self, fit: Fit) -> bool:
-        """Whether the errors are so large, and two runs so alike, that two more cannot help."""
-        is_steady = self.allowance.measured(fit.level, fit.effort).chance < _STEADY
-        return is_steady and fit.rms > _SURELY_OUT and self._sizes.distinct > 1 / _STEADY**2
-
-    def _may_count_own_errors(self, flat: Placed, fit: Fit, accepted: Accepted | None) -> bool:
-        """Not those of a run that overflows. A near miss is spared the run that shows that."""
-        if self._compare(flat, fit.level, fit.effort._replace(own=False), accepted).margin < 2:
-            return True
-        return not own_runs.overflows(self._oracle, bool(self.allowance.own_type(fit.level)))
-
-    def tightest_level(self, got: Placed, fit: Fit, accepted: Accepted | None = None) -> str:
-        """The tightest level that a narrow output meets, given the fit with which it passed."""
-        flat = self._flattened(got)
-        for level in (ONCE, FUSED):
-            if level == fit.level or self._fit_at(flat, level, accepted, is_quick=True).passes:
-                return level
-        return fit.level
-
-    def looser_level(self, got: Placed, accepted: Accepted | None = None) -> str | None:
-        """For an output that misses the level that it is pinned to: one that it meets."""
-        if not self.has_levels or self._declared.level == STEPWISE:
-            return None
-        fit = self.fit(got, accepted, STEPWISE)
-        return self.tightest_level(got, fit, accepted) if fit.passes else None
 
     def allowed(self, fit: Fit, where: slice | Placed, deviations: float = MOST_WORST) -> Placed:
         """The largest error that some elements of the flat output may have."""
@@ -268,7 +128,7 @@ class Bound:
 
         Where the root mean square fails, the elements that stand out in it are over theirs.
         """
-        flat, xp, shares, amounts = self._flattened(got), namespace(self._flat), [], []
+        flat, xp, shares, amounts = self.flattened(got), namespace(self._flat), [], []
         limit = min(4, 0.9 * fit.worst) if fit.is_scattered else MOST_WORST
         with np.errstate(all="ignore"):
             for block in neutral.blocks(self._flat):
@@ -287,7 +147,7 @@ class Bound:
         """Of the elements of a mask."""
         mask = where.reshape(-1)
         with np.errstate(all="ignore"):
-            differences = neutral.as_floats(self._flattened(got))[mask] - self._flat[mask]
+            differences = neutral.as_floats(self.flattened(got))[mask] - self._flat[mask]
         return namespace(differences).abs(differences)
 
     def unscorable(self, got: Placed, fit: Fit) -> Array:
@@ -306,15 +166,15 @@ class Bound:
             mask |= (to_host(found) > 0) & to_host(self.details(got, fit)[0].reshape(-1) <= 1)
         return np.asarray(mask.reshape(self._sizes.shape))
 
-    def _flattened(self, got: Placed) -> Placed:
+    def flattened(self, got: Placed) -> Placed:
         return neutral.like(got, self._flat).reshape(-1)
 
-    def _compare(
+    def compare(
         self,
         flat: Placed,
         level: str,
         effort: Effort,
-        accepted: Accepted | None,
+        accepted: Accepted | None = None,
         gives_up: bool = False,
     ) -> Fit:
         """With `gives_up`, it stops at the first element that is out."""
@@ -336,6 +196,15 @@ class Bound:
         rms, is_far_out = math.sqrt(squares / count), far_out >= max(16, count / 16)
         return Fit(level, effort, worst, rms, self.most_rms(fit), self._chance(fit), is_far_out)
 
+    def overall_error(self, flat: Placed, fit: Fit) -> float:
+        """In the standard error of the whole output, in which its small elements hardly count."""
+        with np.errstate(all="ignore"):
+            standard, besides = self.allowance.at(fit.level, fit.effort, slice(0, None))
+            xp, standard = namespace(standard), neutral.finite_or_zero(standard)
+            errors = neutral.finite_or_zero(xp.abs(neutral.as_floats(flat) - self._flat) - besides)
+            errors = xp.minimum(clipped(errors, 0.0, None), MOST_WORST * standard)
+            return float(xp.linalg.vector_norm(errors) / xp.linalg.vector_norm(standard))
+
     def most_rms(self, fit: Fit) -> float:
         return MOST_RMS * self.for_chance(fit)
 
@@ -345,7 +214,7 @@ class Bound:
 
     def _chance(self, fit: Fit) -> float:
         """With few runs, a standard error that is large by luck has been generous already."""
-        if fit.effort.runs < _RUNS:
+        if fit.effort.runs < RUNS:
             return 0.0
         of_few = _CHANCE_OF_ONE / math.sqrt(self._sizes.distinct)
         return max(self.allowance.measured(fit.level, fit.effort).chance, of_few)

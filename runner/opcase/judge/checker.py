@@ -25,8 +25,9 @@ from opcase.judge.declared import declares_error
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.problem import Problem
 from opcase.judge.scores import breaches, score
+from opcase.judge.search import Search, guess_for_like_values
 from opcase.judge.standard import Standard, Tolerance
-from opcase.ops.accuracy import ONCE, Accuracy, Criterion
+from opcase.ops.accuracy import ONCE, STEPWISE, Accuracy, Criterion
 from opcase.ops.reference import Tensors
 
 Scores = dict[str, dict[str, Any]]
@@ -45,6 +46,10 @@ _AT_A_JUMP = (
     "and the kernel takes the other side"
 )
 _STORED_NARROW = "all its values fit in 16 bits: was it stored in 16 bits on the way?"
+_ROUNDED_STEPS = (
+    "the errors are those of a 16-bit intermediate where the reference computes in float32; "
+    'if that is meant, declare rounding="{}"'
+)
 _TIED = (
     "\n  each is an exact tie that the reference breaks the other way; "
     "if both ways are right, say so with the op's `accept`"
@@ -107,6 +112,8 @@ class Checker:
         if call.op.stated.copies and declared.rtol is None:
             declared = replace(declared, rtol=0.0)
         accuracy = declared.overridden_by(self.standard.accuracy.of_output(name, dtype))
+        if self.problem.is_variant and not accuracy.rounding:  # whose steps may cancel far more
+            accuracy = replace(accuracy, rounding=STEPWISE)
         limits = {c.name: max(c.threshold, c.imaginary_threshold, 0) for c in self.criteria(name)}
         return Tolerance(
             **accuracy.stated(),
@@ -248,9 +255,9 @@ class Checker:
     def levels(self, outputs: Tensors) -> dict[str, str]:
         """For outputs that have just passed: the tightest level of rounding of each narrow one."""
         return {
-            name: self.bound(name).tightest_level(
-                self.placed(outputs, name), fit, self.accepted(name, outputs)
-            )
+            name: Search(
+                self.bound(name), self.placed(outputs, name), self.accepted(name, outputs)
+            ).tightest_level(fit)
             for name, fit in self._fits.items()
             if self.bound(name).has_levels
         }
@@ -259,7 +266,8 @@ class Checker:
         self, name: str, got: Placed, accepted: Accepted | None, unwritten: Unwritten
     ) -> list[Finding]:
         bound = self.bound(name)
-        fit = self._fits[name] = bound.fit(got, accepted, guess=self._guess(name))
+        search = Search(bound, got, accepted)
+        fit = self._fits[name] = search.best_fit(self._guess(name))
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
         if fit.passes:
@@ -277,16 +285,20 @@ class Checker:
             lines.append(_STORED_NARROW)
         if doubts.are_at_jumps(bound, errors, ratios > 1):
             lines.append(_AT_A_JUMP)
-        if looser := bound.looser_level(got, accepted):
-            pinned = self.tolerance(name).level
-            lines.append(f'it meets rounding="{looser}", but is held to "{pinned}"')
+        if looser := search.looser_level(fit):
+            pinned = self.tolerance(name).rounding
+            lines.append(
+                f'it meets rounding="{looser}", but is held to "{pinned}"'
+                if pinned
+                else _ROUNDED_STEPS.format(looser)
+            )
         return [finding._replace(detail="\n  ".join(lines))]
 
     def _guess(self, name: str) -> Fit | None:
         if self._sibling is None or name not in self._sibling.fitted:
             return None
         bound, fit = self._sibling.bound(name), self._sibling.fit(name)
-        return bound.guess_for_like_values(fit, GROSS if self.problem.is_extreme else 1)
+        return guess_for_like_values(bound, fit, GROSS if self.problem.is_extreme else 1)
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

@@ -26,7 +26,7 @@ _MOSTLY_ALIKE = 0.25
 _LOSSY_ERROR = 2.0**-10
 # In a larger case, a hint is not worth more runs of the reference.
 _MOST_PROBED = 1 << 20
-_SAMPLE = 1 << 11
+_SAMPLE = 1 << 9
 
 
 def looseness(bound: Bound, fit: Fit) -> float | None:

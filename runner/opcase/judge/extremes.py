@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.disturbance import Disturbance, Kind, Step
+from opcase.arrays.disturbance import Disturbance, Step
 from opcase.arrays.grid import Grid, narrow_type_among
 from opcase.arrays.neutral import Placed, namespace
 from opcase.findings import Finding
@@ -17,8 +17,8 @@ from opcase.judge.allowance import Effort
 from opcase.judge.bound import GROSS
 from opcase.judge.checker import Checker
 from opcase.judge.measure import own_runs
-from opcase.judge.measure.noise import FLOAT32, PRODUCTS
-from opcase.judge.measure.oracle import Arrays, Oracle, remembered
+from opcase.judge.measure.noise import PRODUCTS
+from opcase.judge.measure.oracle import Arrays, Oracle
 from opcase.judge.measure.rounded import run_rounded
 from opcase.judge.measure.sizes import sizes_of
 from opcase.ops.reference import Tensors
@@ -69,32 +69,8 @@ def _floor(checker: Checker, own: Checker, name: str) -> float:
     now, before = (sizes_of(each.problem.oracle, name).peak for each in (checker, own))
     declared = checker.tolerance(name)
     absolute = (declared.atol or 0.0) + declared.absolute_extra + declared.absolute_threshold
-    rounding = _NEGLIGIBLE * max(now, before) + FLOAT32 * _top_score(checker.problem.oracle) * now
+    rounding = _NEGLIGIBLE * max(now, before)
     return rounding + (absolute * now / before if before else 0.0)
-
-
-class _Scores(Disturbance):
-    """Finds the largest product that comes before an exponential."""
-
-    product = score = 0.0
-
-    def change(self, result: Placed, step: Step) -> None:
-        if step.kind in PRODUCTS:
-            self.product = neutral.largest_finite(neutral.plain(result))
-        elif step.kind is Kind.EXPONENTIAL:
-            self.score = max(self.score, self.product)
-
-
-@remembered
-def _top_score(oracle: Oracle) -> float:
-    """A score's rounding becomes a relative error of its exponential.
-
-    In a saturated softmax that cancels, but not in a backward pass that computes the scores again.
-    Witness: scores_that_are_computed_twice.
-    """
-    watch = _Scores()
-    oracle.run(oracle.copies(), disturbance=watch)
-    return watch.score
 
 
 class _LargeOperands(Disturbance):

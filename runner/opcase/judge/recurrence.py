@@ -17,12 +17,12 @@ import numpy as np
 
 from opcase.arrays.dtypes import Array, sampling_step
 from opcase.arrays.neutral import Placed, as_floats, like, sample, size, to_host
-from opcase.judge.allowance import REDUCED_PRODUCTS, Effort
+from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Effort
 from opcase.judge.bound import MOST_WORST, Bound, Fit
 from opcase.judge.measure.noise import CONSTANT_FORMS
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.measure.rounded import run_rounded
-from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
+from opcase.ops.accuracy import ONCE, STEPWISE
 
 # In standard errors. Weights that a kernel has folded and rounded come to about a half.
 _LIMIT = 0.7
@@ -30,7 +30,7 @@ _LIMIT = 0.7
 _CALLS = 3
 # A few large errors must not outvote the others.
 _CLIP = 4
-_SAMPLE = 1 << 12
+_SAMPLE = 1 << 11
 
 
 class Recurrence(NamedTuple):
@@ -93,9 +93,10 @@ def find_recurrence(
     oracle, calls = allowance.oracle, list[tuple[Oracle, Placed]]()
     with np.errstate(all="ignore"):
         errors = _Errors(bound, fit)
+        first = errors.of(got, oracle)
         for call in fresh:
             calls.append(call)
-            if errors.shared(errors.of(got, oracle), errors.of(call[1], call[0])) <= _LIMIT**2:
+            if errors.shared(first, errors.of(call[1], call[0])) <= _LIMIT**2:
                 return None
             if len(calls) == _CALLS:
                 return _confirmed(bound, fit, got, calls)
@@ -107,10 +108,10 @@ def _confirmed(
 ) -> Recurrence | None:
     """The same against better standard errors, and with all that may explain it."""
     allowance, oracle = bound.allowance, bound.allowance.oracle
-    level = allowance.declared.level if fit.level == FUSED else fit.level
-    fit = Fit(
-        level, Effort(max(fit.effort.runs, 4), False, True, fit.effort.is_lossy, fit.effort.pairs)
-    )
+    is_tight = fit.level == NARROW_PRODUCTS and allowance.follows_reference
+    level = allowance.declared.level if allowance.is_narrow and not is_tight else fit.level
+    effort = Effort(max(fit.effort.runs, 4), False, True, fit.effort.is_lossy, fit.effort.pairs)
+    fit = Fit(level, effort)
     errors = _Errors(bound, fit)
     first, later = errors.of(got, oracle), [errors.of(values, other) for other, values in calls]
     shared = min(errors.shared(first, each) for each in later)
@@ -132,5 +133,8 @@ def _confirmed(
 def _rounded_runs(bound: Bound, fit: Fit, oracle: Oracle) -> list[Placed | None]:
     grid = bound.allowance.roundings(fit.level).narrow
     assert grid
-    runs = [run_rounded(oracle, grid, form, fit.level == STEPWISE) for form in CONSTANT_FORMS]
+    with_steps = fit.level == STEPWISE or (
+        bound.has_levels and bound.allowance.declared.level == STEPWISE
+    )
+    runs = [run_rounded(oracle, grid, form, with_steps) for form in CONSTANT_FORMS]
     return [run.get(bound.allowance.name) for run in (*runs, oracle.in_own_dtypes)]

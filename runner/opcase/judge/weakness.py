@@ -10,7 +10,7 @@ from opcase.arrays.neutral import Placed, dtype_name, glimpse, sample, size
 
 # With fewer elements a tensor is an edge case, and may be constant by right.
 _FEWEST = 8
-_SAMPLE = 1 << 12
+_SAMPLE = 1 << 10
 
 
 def is_edge(inputs: Mapping[str, Placed], expected: Mapping[str, Placed]) -> bool:

@@ -17,6 +17,8 @@ _CALLS = frozenset(
 )
 _CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 _DTYPE_PARAMS = ("dtype", "new_dtype", "preferred_element_type")
+# Any other primitive has a parameter for its axes or its body.
+_ELEMENTWISE_PARAMS = {"accuracy", "y"}
 # The primitives that only choose values, move them or change their sign, and so never round.
 _EXACT = frozenset(
     {"broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "concatenate", "pad", "split"}
@@ -93,7 +95,9 @@ class Interpreter:
         if name == "convert_element_type":
             return [self._cast(equation, arrays[0], origin)]
         if origin and self._disturbance and name not in _EXACT:
-            step = Step(_KINDS.get(name, Kind.FUNCTION), arrays, origins)
+            is_elementwise = equation.params.keys() <= _ELEMENTWISE_PARAMS
+            other = Kind.FUNCTION if is_elementwise else Kind.ROUTINE
+            step = Step(_KINDS.get(name, other), arrays, origins)
             given = [self._operand(operand, at, step) for at, operand in enumerate(operands)]
             results = [self._changed(result, step) for result in self._bind(equation, given)]
             return [Value(result, step.origin) for result in results]

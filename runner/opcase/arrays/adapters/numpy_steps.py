@@ -43,7 +43,8 @@ _FUNCTIONS = {
     **dict.fromkeys(("dot", "vdot", "inner", "outer", "tensordot", "einsum"), Kind.PRODUCT),
     **dict.fromkeys(("kron", "cross", "cov", "corrcoef"), Kind.PRODUCT),
     **dict.fromkeys(("convolve", "correlate"), Kind.CONVOLUTION),
-    **dict.fromkeys(("prod", "cumprod", "interp", "polyval", "sinc"), Kind.FUNCTION),
+    **dict.fromkeys(("interp", "sinc"), Kind.FUNCTION),
+    **dict.fromkeys(("prod", "cumprod", "polyval"), Kind.ROUTINE),
 }
 _ARITHMETIC_MODULES = ("numpy.fft", "numpy.linalg")
 # Libraries make these functions from a constant: what they multiply the result by, or the operand.
@@ -107,7 +108,7 @@ class Traced(np.ndarray[Any, np.dtype[Any]]):
             return self._ranked(function, args, kwargs)
         if name not in _FUNCTIONS and not module.startswith(_ARITHMETIC_MODULES):
             return self._moved(function, args, kwargs)
-        step = self._step(_FUNCTIONS.get(name, Kind.FUNCTION), args)
+        step = self._step(_FUNCTIONS.get(name, Kind.ROUTINE), args)
         result = function(*self._operands(step, with_constants=False), **_plain(kwargs))
         if function is np.mean and np.size(result):
             # A mean hides a constant: the count that it divides by.

@@ -39,6 +39,7 @@ SCATTERS = ("index_add", "scatter_add")
 _KINDS = {
     **dict.fromkeys(("add", "sub", "rsub"), Kind.ADD),
     **dict.fromkeys(("sum", "mean", "cumsum", *SCATTERS), Kind.SUM),
+    **dict.fromkeys(("var", "var_mean", "linalg_vector_norm"), Kind.SUM),
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv"), Kind.PRODUCT),
     **dict.fromkeys(("convolution", "convolution_backward"), Kind.CONVOLUTION),
     **dict.fromkeys(("exp", "exp2"), Kind.EXPONENTIAL),
@@ -48,7 +49,7 @@ _KINDS = {
 # These, and whatever has a name above, are continuous. Any other op might not be.
 _SMOOTH = frozenset(
     {"pow", "sqrt", "rsqrt", "reciprocal", "log", "log2", "log1p", "expm1", "erf", "sin", "cos"}
-    | {"tanh", "sigmoid", "var", "var_mean", "linalg_vector_norm", "nll_loss_forward"}
+    | {"tanh", "sigmoid", "nll_loss_forward"}
 )
 
 
@@ -69,11 +70,13 @@ class Traits(NamedTuple):
 def traits_of(op: Any) -> Traits:
     written = str(op.__name__).partition(".")[0]
     name = written.removesuffix("_")
-    is_exact = name in _EXACT or torch.Tag.inplace_view in getattr(op, "tags", ())
+    tags = getattr(op, "tags", ())
+    is_exact = name in _EXACT or torch.Tag.inplace_view in tags
+    other = Kind.FUNCTION if torch.Tag.pointwise in tags else Kind.ROUTINE
     is_continuous = name in (_EXACT - _THRESHOLDS) | _FUSED | _SMOOTH | _KINDS.keys()
     return Traits(
         name,
-        kind=None if is_exact else _KINDS.get(name, Kind.FUNCTION),
+        kind=None if is_exact else _KINDS.get(name, other),
         is_view=getattr(op, "is_view", False),
         is_in_place=written != name,
         is_fused=name in _FUSED,

@@ -19,7 +19,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 def to_host(tensor: torch.Tensor) -> Array:
     """A dense copy."""
     if tensor.dtype in (torch.float64, torch.float32, torch.int64):
-        return dense_copy(tensor).numpy(force=True)
+        return dense_copy(tensor).cpu().numpy()
     shape, dtype = tuple(tensor.shape), numpy_dtype(dtype_name(tensor.dtype))
     if not tensor.numel():
         return np.empty(shape, dtype)

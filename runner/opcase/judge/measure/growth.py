@@ -43,7 +43,7 @@ class Growth(NamedTuple):
 
     @property
     def of_a_step(self) -> float:
-        """The same in units of a wide step's error, which covers 64 terms. Witness: a_long_sum."""
+        """The same in units of a wide step's error, which covers 64 terms."""
         of_alike = self.alike * self.terms / (2 * _ALIKE_TERMS_PER_GROWTH)
         return max(math.sqrt(self.terms) / 8, of_alike, 1)
 

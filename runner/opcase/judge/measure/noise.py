@@ -16,6 +16,7 @@ from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.coordinates import Coordinates
 from opcase.judge.measure.noise_table import noise
+from opcase.judge.measure.weak_steps import WeakSteps
 
 FLOAT32 = 2.0**-24
 # The relative error of rounding, in the root mean square, as a share of the largest there can be.
@@ -31,7 +32,7 @@ _MOST_ROUNDED_ADDITIONS = 8
 # A sum may be made in a few stages, whose results are rounded. That is as if each term had this
 # many times the error of one rounding. Witness: a_sum_in_stages.
 _OF_PARTIAL_SUMS = 2
-_NONLINEAR = (Kind.FUNCTION, Kind.EXPONENTIAL)
+_NONLINEAR = (Kind.FUNCTION, Kind.EXPONENTIAL, Kind.ROUTINE)
 
 
 class Roundings(NamedTuple):
@@ -48,6 +49,8 @@ class Roundings(NamedTuple):
     steps: bool = False
     # Whether it cuts the operands of products short instead, as TF32 may.
     truncates: bool = False
+    # Whether some float32 steps err by more, as a long sum in order does. Witness: a_long_sum.
+    weak_steps: bool = False
 
 
 def held_constant(value: float, form: str, grid: Grid) -> float:
@@ -70,9 +73,15 @@ class Noise(Disturbance):
     """Random errors, each `gain` times as large as it is in a kernel."""
 
     def __init__(
-        self, roundings: Roundings, seed: int, gain: float, coordinates: Coordinates | None = None
+        self,
+        roundings: Roundings,
+        seed: int,
+        gain: float,
+        coordinates: Coordinates | None = None,
+        weak_steps: WeakSteps | None = None,
     ) -> None:
         self._roundings, self._gain, self._coordinates = roundings, gain, coordinates
+        self._weak_steps = weak_steps
         self._generator = random.Random(seed)
         self._form = CONSTANT_FORMS[seed % len(CONSTANT_FORMS)]
         # That of the steps, if they are rounded.
@@ -81,6 +90,10 @@ class Noise(Disturbance):
     def _grid_of(self, step: Step) -> Grid | None:
         """The narrow type to which the step's result is rounded, if any."""
         return self._grid if self._grid and is_rounded_step(step.origin) else None
+
+    def _wide_factors(self, values: Placed, step: Step) -> Placed:
+        deviation = self._gain * WIDE_ERROR * self._weakness(step)
+        return noise(self._generator, values, deviation, centre=1)
 
     def operand(self, values: Placed, at: int, step: Step) -> Placed:
         origin, roundings = step.origins[at], self._roundings
@@ -95,9 +108,12 @@ class Noise(Disturbance):
             # A table or a wide weight has the one error that rounding it makes.
             error = grid.nearest(values) - values
             values = namespace(values).where(error == error, values + self._gain * error, values)
-        elif not grid and (origin is None or origin.is_input):
-            return values * noise(self._generator, values, self._gain * WIDE_ERROR, centre=1)
+        elif not grid and (origin is None or origin.is_input or self._weakness(step) > 1):
+            return values * self._wide_factors(values, step)
         return values
+
+    def _weakness(self, step: Step) -> float:
+        return self._weak_steps.factor_at(step) if self._weak_steps else 1
 
     def _is_rounded_operand(self, at: int, step: Step) -> bool:
         origin, roundings = step.origins[at], self._roundings
@@ -123,7 +139,7 @@ class Noise(Disturbance):
     def change(self, result: Placed, step: Step) -> None:
         grid = self._grid_of(step)
         if grid is None or _is_exact(step):
-            result *= noise(self._generator, result, self._gain * WIDE_ERROR, centre=1)
+            result *= self._wide_factors(result, step)
         else:
             self._round(result, grid)
 

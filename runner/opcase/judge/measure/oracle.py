@@ -37,7 +37,7 @@ class Oracle:
     ) -> None:
         """`is_as_written` says that the reference also takes the inputs in their own dtypes."""
         self._reference, self.params, self.inputs, self.place = reference, params, inputs, place
-        self._is_as_written, self._is_exact_in_float32 = is_as_written, is_exact_in_float32
+        self.is_as_written, self._is_exact_in_float32 = is_as_written, is_exact_in_float32
         self.dtypes = {name: neutral.dtype_name(values) for name, values in inputs.items()}
         self.sizes = {name: neutral.size(values) for name, values in inputs.items()}
         self.floats = [n for n, x in self.sizes.items() if x and self.dtypes[n] not in INTEGERS]
@@ -75,7 +75,7 @@ class Oracle:
     def exact(self) -> Arrays:
         """The reference's outputs in float64."""
         outputs = self._first_run()
-        if UNKNOWN in self.notes.asked_limits.values() and self._is_as_written:
+        if UNKNOWN in self.notes.asked_limits.values() and self.is_as_written:
             with IfValid():
                 self._reference(self.params, self._own_copies(), Arithmetic(True, notes=self.notes))
             outputs = self._first_run()
@@ -137,9 +137,10 @@ class Oracle:
         return self.run(self.jittered(-step if run % 2 else step, run // 2))
 
     def run_as_written(self, disturbance: Disturbance | None = None) -> Arrays:
-        if not self._is_as_written:
+        if not self.is_as_written:
             return {}
-        return self.run(self._own_copies(), as_written=True, disturbance=disturbance)
+        inputs, narrow = self._own_copies(), self.narrow_inputs
+        return self.run(inputs, as_written=True, disturbance=disturbance, narrow_inputs=narrow)
 
     def _own_copies(self) -> Arrays:
         return {

@@ -110,3 +110,20 @@ def narrow_steps(oracle: Oracle) -> dict[str, Grid]:
         for name, moves in spoilt.items()
         if neutral.largest(moves) > _LARGEST_WIDE_ROUNDING * sizes_of(oracle, name).peak
     }
+
+
+class _WideSteps(Disturbance):
+    """Notices a step that takes values from 16-bit inputs, and gives more bits."""
+
+    is_seen = False
+
+    def change(self, result: Placed, step: Step) -> None:
+        self.is_seen |= step.origin.is_narrow and result.itemsize > 2
+
+
+@remembered
+def computes_wide(oracle: Oracle) -> bool:
+    """Whether the reference as written casts up, which shows that its author minds the digits."""
+    steps = _WideSteps()
+    oracle.run_as_written(steps)
+    return steps.is_seen

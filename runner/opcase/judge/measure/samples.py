@@ -13,6 +13,7 @@ from opcase.judge.measure.lossy import loses_precision
 from opcase.judge.measure.noise import FLOAT32, USUAL_ROUNDING, WIDE_ERROR, Noise, Roundings
 from opcase.judge.measure.oracle import Arrays, Oracle, remembered
 from opcase.judge.measure.sizes import sizes_of
+from opcase.judge.measure.weak_steps import weak_steps
 
 # The noise is made this small, and its effect is scaled up again. So it tips nothing over a
 # threshold, which jumps.py looks for separately, and it is still far above float64's own.
@@ -71,10 +72,11 @@ def rounding_errors(oracle: Oracle, run: int, roundings: Roundings, is_lossy: bo
     coordinates = None
     if not roundings.narrow:
         (coordinates := _coordinates(oracle, is_lossy)).start_run()
+    weak = weak_steps(oracle) if roundings.weak_steps else None
     outputs = oracle.run(
         _inputs(oracle, run, roundings, gain),
         _params(oracle, run, gain),
-        disturbance=Noise(roundings, run, gain, coordinates),
+        disturbance=Noise(roundings, run, gain, coordinates, weak),
         narrow_inputs=roundings.narrow_inputs,
     ) or oracle.run(oracle.jittered(gain * WIDE_ERROR, run))
     moves = oracle.distances(outputs)
