@@ -8,6 +8,7 @@ import pytest
 import opcase
 from opcase.judge import bound, checker, extremes
 from opcase.judge.measure import jumps, noise, own_runs, weak_steps
+from opcase.pairs.example_variations import ExampleVariations
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.extras
@@ -71,6 +72,21 @@ def test_a_decay_in_16_bits(monkeypatch):
     assert cause(rounds, scan, *inputs, rounding="stepwise", unsupported=["fresh-data"]) == ""
     monkeypatch.setattr(own_runs, "computes_wide", lambda oracle: False)
     assert cause(rounds, scan, *inputs, unsupported=["fresh-data"]) == ""
+
+
+def test_weights_that_are_transformed(monkeypatch):
+    """As Winograd's are. Here the product is taken by sums and differences of two halves."""
+    layer = torch.nn.Linear(128, 64, bias=False, dtype=torch.bfloat16)
+    layer.weight.data = randn(64, 128, seed=1)
+
+    def transformed(x):
+        (a, b), (v, w) = x.float().chunk(2, 1), layer.weight.float().chunk(2, 1)
+        mixed = (v + 3 * w).bfloat16().float()
+        return (a @ mixed.T + (b - 3 * a) @ w.T).bfloat16()
+
+    assert cause(transformed, layer, randn(64, 128)) == ""
+    monkeypatch.setattr(ExampleVariations, "movable_weights", lambda self: [])
+    assert cause(transformed, layer, randn(64, 128)) == "drift"
 
 
 def test_subnormal_steps(monkeypatch):

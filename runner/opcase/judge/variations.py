@@ -1,8 +1,10 @@
 """What may be varied in a problem, without leaving what its kernel owes."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from opcase.arrays.dtypes import Array
 from opcase.findings import Finding
 from opcase.judge.problem import Problem
 from opcase.ops.kernel import Kernel
@@ -23,6 +25,8 @@ class Variant(NamedTuple):
     is_owed: Callable[[Finding], bool] = lambda finding: True
     # Whether it has NaN or infinities, which count only where they have a meaning.
     is_non_finite: bool = False
+    # Whether the reference may skip inputs on it that it reads on the problem's own.
+    may_leave_unread: bool = False
 
 
 class Budget(NamedTuple):
@@ -74,6 +78,16 @@ class Variations:
         """The inputs that may hold anything where the reference does not read them."""
         return []
 
+    def segments(self) -> list[Array]:
+        """For each axis that packs several sequences, their lengths."""
+        return []
+
+    def around(self, variant: Problem) -> "Variations":
+        """Only what is free in the problem, for one of its variants."""
+        other = copy.copy(self)
+        other.problem = variant
+        return other
+
     def are_other_values_owed(self) -> bool:
         """Whether a kernel must be right on other values. Asked only once it has been wrong."""
         return True
@@ -81,6 +95,10 @@ class Variations:
     def movable_inputs(self) -> list[str]:
         """The float inputs that a kernel must follow if their values move a little."""
         return self.problem.oracle.floats
+
+    def movable_weights(self) -> list[str]:
+        """Other float inputs, which a kernel is given but may have kept in another form."""
+        return []
 
     def whole_ranges(self, with_wide: bool) -> Iterable[tuple[Problem, str]]:
         """With the widest bytes that the op takes, then the widest integers; each in words."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from opcase.arrays import neutral
-from opcase.generate.vary import floats
+from opcase.generate.vary import domains, floats
 from opcase.generate.vary.change import Change, Values
 from opcase.generate.vary.derived import derived_variants
 from opcase.generate.vary.generator import Generator
@@ -33,10 +33,17 @@ class ExampleVariations(Generator):
     def movable_inputs(self) -> list[str]:
         return self._floats
 
+    def movable_weights(self) -> list[str]:
+        return [n for n in self.problem.oracle.floats if n in self._pair.candidate_side.weights]
+
     def variants(self, budget: Budget) -> Iterator[Variant]:
         yield from super().variants(budget)
         if budget.is_thorough:
-            found = derived_variants(self.problem, self._noise, self._written, self._variant)
+            far = (*domains.far_floats(self._given), *domains.far_integers(self._integers))
+            found = itertools.chain(
+                derived_variants(self.problem, self._noise, self._written, self._variant),
+                (self._variant([change]) for change in far),
+            )
             yield from (variant for variant in found if budget.takes(variant.kind))
 
     def _ordinary_floats(self) -> Iterator[Change]:
@@ -54,11 +61,9 @@ class ExampleVariations(Generator):
             elif not has_data and each.is_whole and not each.is_mask:
                 shrunk = partial(_one, name, partial(floats.shrunk, each))
                 yield Change("placeholders", f"fractions in {name}", shrunk)
-        for name in self.problem.oracle.floats:
-            if name in self._pair.candidate_side.weights:
-                each = Structure(self._values[name])
-                if each.constant is not None:
-                    yield _for_a_constant("weights", name, each, is_signed=True)
+        for name in self.movable_weights():
+            if (each := Structure(self._values[name])).constant is not None:
+                yield _for_a_constant("weights", name, each, is_signed=True)
 
     def _fresh(self, names: Collection[str], values: Values) -> Values:
         return {name: floats.fresh(self._structures[name]) for name in names}
@@ -95,7 +100,7 @@ class ExampleVariations(Generator):
         sizes = {n for t in call.inputs.values() for n in (*t.shape[-1:], t.size) if n > 3}
         settings = {n: x for n, x in call.params.items() if type(x) is not int or x not in sizes}
         for name, now in itertools.islice(settings.items(), _MOST_SETTINGS_TRIED):
-            for value in _other_settings(now):
+            for value in other_settings(now):
                 other = self._attempt({name: value})
                 if other and self._is_neighbour(other):
                     yield Neighbour(other, f"{name}={value!r}")
@@ -112,7 +117,7 @@ class ExampleVariations(Generator):
         return not is_random and other.oracle.written_inputs() <= {*self._written}
 
 
-def _other_settings(now: Any) -> list[Any]:
+def other_settings(now: Any) -> list[Any]:
     """Other values for a scalar. Never 0, which may mean "none" to only one of the callables."""
     if isinstance(now, bool):
         return [not now]

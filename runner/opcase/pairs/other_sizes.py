@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from opcase.generate.sizes import LONE_SIZES, PAST_LIMITS_TOGETHER
 from opcase.generate.vary.resizing import longest_segment, resized, resized_offsets
 from opcase.judge.bound import GROSS
 from opcase.pairs.comparison import Comparison, Failed
+from opcase.pairs.example_variations import other_settings
 from opcase.pairs.pair import Pair
 
 # An input's name, and one of its axes.
@@ -28,7 +29,7 @@ Group = frozenset[Axis]
 _UNCHECKED = frozenset({"reruns", "drift", "weak"})
 _MOST_GROUPS_TRIED = 48
 _MOST_AXES_COMBINED = 5
-_MOST_GROUPS = 6
+_MOST_GROUPS = 8
 _MOST_ELEMENTS = 1 << 24
 _TINY = 3
 # Beside a size this large the other axes shrink, to keep the call cheap.
@@ -77,9 +78,26 @@ class OtherSizes:
                 yield from self._climb(
                     [{group: n} for n in sorted(sizes[group]) if n in band], groups
                 )
-        for two in itertools.combinations(groups[:4], 2):
+        for two in (two for two in itertools.combinations(groups[:4], 2) if not two[0] & two[1]):
             ladder = [dict(zip(two, sizes, strict=True)) for sizes in PAST_LIMITS_TOGETHER]
             yield from self._climb(ladder, groups)
+        if not self._example.views:
+            yield from self._other_settings()
+
+    def _other_settings(self) -> Iterator[Resized]:
+        """Those that give the results other shapes. The `history` rerun has the others."""
+        example, shapes = self._example, _shapes_of(self._pair)
+        tensors = {name: example.as_given(example.values[name]) for name in self._values}
+        for name in example.marked & tensors.keys():
+            tensors[name].requires_grad_()
+        for name, (_, now) in example.settings.items():
+            for value in other_settings(now) if isinstance(now, int) else ():
+                pair = None
+                with IfValid():
+                    arguments = example.around(tensors | {name: value})[0]
+                    pair = self._pair.with_values(arguments, is_variant=True)
+                if pair and _shapes_of(pair) != shapes:
+                    yield Resized(pair, f"{name}={value!r}", {}, is_parted=True)
 
     def _climb(self, ladder: list[dict[Group, int]], groups: list[Group]) -> Iterator[Resized]:
         """From small to large, for as long as the check of the next is foreseen to be quick."""
@@ -101,7 +119,7 @@ class OtherSizes:
 
     def _lightened(self, sizes: Mapping[Group, int], groups: list[Group]) -> Pair | None:
         """A call with these sizes and the others small. Rows stay longer, as short ones cancel."""
-        others = [group for group in groups if group not in sizes]
+        others = [group for group in groups if not any(group & each for each in sizes)]
         rows = [g for g in others if any(axis == self._values[n].ndim - 1 for n, axis in g)]
         for outer, row in _SHRUNK:
             shrunk = {g: min(self._length(g), row if g in rows else outer) for g in others}
@@ -133,38 +151,55 @@ class OtherSizes:
             yield from self._least_groups(axes, len(axes) if is_named or length == 1 else 1)
 
     def _least_groups(self, axes: list[Axis], fewest: int) -> Iterator[Group]:
-        some: list[Iterable[tuple[Axis, ...]]] = [
-            itertools.combinations(axes, count) for count in range(fewest, len(axes))
-        ]
-        if fewest < len(axes) > _MOST_AXES_COMBINED:  # then those in the same place are tried first
-            places = sorted({axis for _, axis in axes})
-            some.insert(0, (tuple(each for each in axes if each[1] == at) for at in places))
-        taken: set[Axis] = set()
-        for group in map(frozenset, itertools.islice(itertools.chain(*some), _MOST_GROUPS_TRIED)):
+        """And all of them together, for a kernel that refuses unequal lengths."""
+        places = [[each for each in axes if each[1] == at] for at in sorted({a for _, a in axes})]
+        if fewest < len(axes) > _MOST_AXES_COMBINED and len(places) > 1:
+            # Too many to combine in every way, so those in the same place are tried first.
+            free = [some for some in places if self._is_free(frozenset(some))]
+            if free:
+                self._parted.update(map(frozenset, free))
+                rest = [each for each in axes if not any(each in some for some in free)]
+                for some in filter(None, [*free, rest]):
+                    yield from self._least_groups(some, fewest)
+                return
+        counts, taken = range(fewest, len(axes)), set[Axis]()
+        subsets = itertools.chain(*(itertools.combinations(axes, count) for count in counts))
+        for group in map(frozenset, itertools.islice(subsets, _MOST_GROUPS_TRIED)):
             if taken.isdisjoint(group) and self._is_free(group):
                 taken |= group
+                self._parted.add(group)
+                yield group
+        for group in dict.fromkeys([frozenset(axes) - taken, frozenset(axes)]):
+            if group and self._is_free(group, is_last=True):
                 self._parted |= {group} - {frozenset(axes)}
                 yield group
-        if (rest := frozenset(axes) - taken) and self._is_free(rest, is_last=True):
-            self._parted |= {rest} if taken else set()
-            yield rest
 
     def _is_free(self, group: Group, is_last: bool = False) -> bool:
         """Whether these axes can change their length without any other axis doing so.
 
-        A reference that slices or zips accepts one direction by accident, so both are needed. If no
-        other group has this length, one direction is enough.
+        A reference that slices or zips accepts one direction by accident, so both are needed. One
+        is enough if no other group has this length, or if the reference checks for the other.
         """
         now = self._length(group)
         for less, more in ((now - 1, now + 1), (now // 2, 2 * now)):
             longer = self._with({group: more})
             grows = longer is not None and longer.digest != self._digest
             shrinks = less > 1 and self._with({group: less}) is not None
-            if (grows and (shrinks or is_last)) or (
-                shrinks and is_last and not self._arguments({group: more})
+            if grows and (shrinks or is_last or self._is_checked({group: less})):
+                return True
+            if shrinks and (
+                self._is_checked({group: more}) or (is_last and not self._arguments({group: more}))
             ):
                 return True
         return False
+
+    def _is_checked(self, sizes: Mapping[Group, int]) -> bool:
+        """Whether the reference itself rules these sizes out, and no op within it."""
+        with IfValid() as attempt:
+            if arguments := self._arguments(sizes):
+                self._pair.with_values(arguments, is_variant=True)
+        cause = attempt.error and attempt.error.__cause__
+        return self._example.framework == "torch" and type(cause) in (ValueError, AssertionError)
 
     @cached_property
     def _digest(self) -> object:
@@ -216,6 +251,10 @@ class OtherSizes:
         return example.around(given)[0]
 
 
+def _shapes_of(pair: Pair) -> list[object]:
+    return [output.spec.shape for output in pair.outputs.values()]
+
+
 def failure_at_other_sizes(comparison: Comparison) -> Failed | None:
     """For a candidate that is right on the example. It may raise at any other size."""
     for each in (each for each in comparison.pair.written.values() if each.result is None):
@@ -223,7 +262,7 @@ def failure_at_other_sizes(comparison: Comparison) -> Failed | None:
         return None
     others, taken = OtherSizes(comparison.pair), set[Group]()
     for pair, words, sizes, is_parted in others:
-        least = min(sizes.values())
+        least = min(sizes.values(), default=math.inf)
         # An axis that it takes at no other length is only broadcast at a length of 1.
         if least == 1 and not taken.issuperset(sizes):
             continue

@@ -8,12 +8,12 @@ from opcase.arrays.neutral import Placed, is_whole, like, narrowed, repeated, to
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import as_stored, overlaps
-from opcase.findings import Stage, failure
+from opcase.findings import Failure, Stage, failure
 from opcase.judge.checker import Checker
 from opcase.judge.drift import Errors, can_drift, find_drift
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.problem import Problem
-from opcase.judge.recurrence import find_recurrence
+from opcase.judge.recurrence import Recurrence, find_recurrence
 from opcase.judge.variations import Variations
 from opcase.ops.reference import Tensors
 
@@ -49,13 +49,26 @@ def check_drift(
 
     def fresh_errors(name: str) -> Iterator[Errors]:
         for number in range(_MOST_CALLS):
-            if found := fresh_call(number):
+            if found := fresh_call(number, False):
                 yield _errors(*found, name)
 
-    def fresh_outputs(name: str) -> Iterator[tuple[Oracle, Placed]]:
+    def fresh_outputs(name: str, with_weights: bool) -> Iterator[tuple[Oracle, Placed]]:
         for number in range(_MOST_CALLS):
-            if found := fresh_call(number):
+            if found := fresh_call(number, with_weights):
                 yield found[0].problem.oracle, found[0].placed(found[1], name)
+
+    def recurrence_in(name: str) -> Recurrence | None:
+        """The rounding of a transformed weight comes back too, until the weight moves as well.
+
+        Witness: weights_that_are_transformed.
+        """
+        find = partial(
+            find_recurrence, checker.bound(name), checker.fit(name), checker.placed(outputs, name)
+        )
+        found = find(fresh_outputs(name, with_weights=False))
+        if found and variations.movable_weights() and _is_right(fresh_call(0, True)):
+            return find(fresh_outputs(name, with_weights=True))
+        return found
 
     floats = checker.fitted
     for name in (name for name in floats if can_drift(checker.bound(name))):
@@ -68,11 +81,19 @@ def check_drift(
         if drift:
             checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
     for name in floats:
-        bound, fit = checker.bound(name), checker.fit(name)
-        recurrence = find_recurrence(bound, fit, checker.placed(outputs, name), fresh_outputs(name))
-        if recurrence and variations.are_other_values_owed():
+        if (recurrence := recurrence_in(name)) and variations.are_other_values_owed():
             note(name, _mean(_errors(checker, outputs, name)))
             raise failure("drift", f"{name}: {recurrence.describe()}", tensor=name)
+
+
+def _is_right(call: tuple[Checker, Tensors] | None) -> bool:
+    if call is None:
+        return False
+    try:
+        call[0].judge(call[1])
+    except Failure:
+        return False
+    return True
 
 
 def _mean(errors: Errors) -> float:
@@ -86,26 +107,33 @@ def _errors(checker: Checker, outputs: Tensors, name: str) -> Errors:
 
 
 def _fresh_call(
-    checker: Checker, call_again: CallAgain | None, variations: Variations, number: int
+    checker: Checker,
+    call_again: CallAgain | None,
+    variations: Variations,
+    number: int,
+    with_weights: bool,
 ) -> tuple[Checker, Tensors] | None:
     """None if the reference or the kernel rejects the data."""
     if call_again is None:
         return None
-    problem = nearby_problem(variations, number)
+    problem = nearby_problem(variations, number, with_weights)
     if problem is None or not problem.is_valid:
         return None
     outputs = call_again(problem)
     return None if outputs is None else (checker.for_problem(problem), outputs)
 
 
-def nearby_problem(variations: Variations, number: int) -> Problem | None:
+def nearby_problem(
+    variations: Variations, number: int, with_weights: bool = False
+) -> Problem | None:
     """Values like the problem's own, which may have been written out and so cannot be drawn."""
     problem, floats = variations.problem, variations.movable_inputs()
     call, inputs = problem.call, dict(placed_arrays(problem.inputs))
     if not floats:
         return variations.other_data() if problem.inputs and number == 0 else None
     # Whole numbers beside other data are likely to be counts, indices or a mask.
-    for name in [name for name in floats if not is_whole(inputs[name])] or floats:
+    moved = [name for name in floats if not is_whole(inputs[name])] or floats
+    for name in [*moved, *(variations.movable_weights() if with_weights else ())]:
         rng, tensor = Rng("drift", name, number), call.inputs[name]
         most = _SHRINKAGE if DTYPES[tensor.dtype].bits > 8 else _SHRINKAGE_OF_CODES
         factors = 1 - rng.uniform(0, most, ()) - rng.uniform(0, most / 2, min(tensor.size, _PERIOD))

@@ -22,6 +22,8 @@ class Change:
     milder: "Change | None" = None
     # Whether it makes the call ill-conditioned, so that only a gross error counts.
     is_extreme: bool = False
+    # Whether it may be the first to leave some floats unread, as a length that was full does.
+    may_leave_unread: bool = False
 
 
 def to_values(kind: str, words: str, values: Values, milder: Change | None = None) -> Change:

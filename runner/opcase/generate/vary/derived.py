@@ -7,22 +7,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from opcase.arrays.dtypes import DTYPES, INTEGERS, integer_limits, narrowed, widened
+from opcase.arrays.dtypes import DTYPES, INTEGERS, narrowed, widened
 from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.arrays.neutral import like, to_host
 from opcase.arrays.resident import updated
 from opcase.arrays.spec import as_stored
 from opcase.generate import designs, placements
-from opcase.generate.vary.change import Change, Values, to_values
-from opcase.generate.vary.integers import have_same_results
+from opcase.generate.vary.change import Change, Values
 from opcase.judge.problem import Problem
 from opcase.judge.variations import Variant
 from opcase.options import HOST
 
 # Of a call with many inputs, the first few are varied.
 _MOST_INPUTS = 6
-# Past what 16 bits hold, past what float32 holds exactly, and past 32 bits.
-_INTEGER_OFFSETS = (1 << 16, 1 << 24, 1 << 32)
 
 
 def derived_variants(
@@ -36,7 +33,6 @@ def derived_variants(
     for kind, words, changes in _hard_values(own, noise):
         yield variant_of([Change(kind, words, partial(_designed, own, changes), is_extreme=True)])
     yield from _non_finite(own, noise)
-    yield from map(variant_of, ([change] for change in _wide_integers(own)))
     if FRAMEWORKS[own.call.op.framework].sees_memory:
         yield from _layouts(own, [name for name in noise if name not in written])
 
@@ -54,22 +50,6 @@ def _non_finite(own: Problem, noise: Sequence[str]) -> Iterator[Variant]:
             words = f"{value} as a {place} in every other row of {' and '.join(names)}"
             make = partial(_with, own, partial(_designed, own, runs), value)
             yield Variant("non-finite", words, make, is_non_finite=value != -math.inf)
-
-
-def _wide_integers(own: Problem) -> Iterator[Change]:
-    """Only in a call without floats, beside which an integer is an index or a count."""
-    wide = {n: t.dtype for n, t in own.call.inputs.items() if DTYPES[t.dtype].bits > 16}
-    for name, dtype in () if own.oracle.floats else wide.items():
-        for offset in _INTEGER_OFFSETS:
-            # One that becomes a size, as in bincount, has changed the result's shape by now.
-            if offset + int(own.inputs[name].max(initial=0)) <= integer_limits(dtype)[1]:
-                moved = {name: own.oracle.inputs[name] + offset}
-                # A reference that only compares them with a small number has no use for these.
-                flat = {name: 0 * own.oracle.inputs[name] + offset}
-                both = [_laid_out(own, each) for each in (moved, flat)]
-                if not both[0] or not both[1] or have_same_results(both[0], both[1]):
-                    break
-                yield to_values("large-values", f"{name} offset by {offset}", moved)
 
 
 def _hard_values(

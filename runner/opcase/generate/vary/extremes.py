@@ -19,11 +19,13 @@ _LARGEST_HALF = 512
 _LARGER_TOGETHER = (32, 4)
 # A variance under the usual eps, and one that float16 can still square.
 _SMALLER = (2.0**-12, 2.0**-8)
+# Two scales of this size have a product that float16 cannot hold.
+_SMALLER_SIZES = (2.0**-7, 2.0**-4)
 _LARGE_ROW, _SMALL_ROW = 64, 2.0**-10
 # Close rows differ by this share, or by a few roundings if that is more.
 _CLOSE = 2.0**-13
 # The rows that are changed, by their number from the end.
-_NEAR, _NEARER, _NEGATIVE, _LARGE, _SMALL = range(5)
+_NEAR, _NEARER, _NEGATIVE, _LARGE, _SMALL, _ZERO = range(6)
 
 
 def hard_rows(values: Values, noise: Sequence[str]) -> Iterator[Change]:
@@ -37,6 +39,7 @@ def hard_rows(values: Values, noise: Sequence[str]) -> Iterator[Change]:
         ("signs", "no positive value", _NEGATIVE, alike, lambda row: -abs(row)),
         ("large-values", f"{_LARGE_ROW} times the size", _LARGE, [lead], _by(_LARGE_ROW)),
         ("small-values", f"1/{1 / _SMALL_ROW:g} of the size", _SMALL, alike, _by(_SMALL_ROW)),
+        ("small-values", "only zeros", _ZERO, alike, _by(0)),
     )
     for kind, what, role, names, design in designs:
         if (at := _row_for(role, values[lead])) is not None:
@@ -60,9 +63,9 @@ def _rows(values: Placed) -> Placed:
 def _row_for(role: int, values: Placed) -> int | None:
     """From the end, where a causal op has the most to do. Some rows stay ordinary."""
     count = len(_rows(values))
-    if count <= _SMALL + 1:
+    if count <= _ZERO + 1:
         return count - 1 - role if role < count - 1 else None
-    return count - 1 - role * (count // 11 | 1)
+    return count - 1 - role * (count // 13 | 1)
 
 
 def _with_row(
@@ -87,14 +90,21 @@ def _with_close_rows(names: Sequence[str], values: Values) -> Values:
     return changed
 
 
-def other_scales(values: Values, names: Sequence[str], is_thorough: bool) -> Iterator[Change]:
-    """Whole tensors made larger and smaller, which a result that sums over all the rows needs."""
-    if not names:
-        return
-    yield _ladder("large-values", names[:1], _LARGER if is_thorough else _larger(values[names[0]]))
-    if len(names) > 1:
-        yield _ladder("large-values", names, _LARGER_TOGETHER)
-    yield _ladder("small-values", names, _SMALLER)
+def other_scales(
+    values: Values, data: Sequence[str], sizes: Sequence[str], is_thorough: bool
+) -> Iterator[Change]:
+    """Whole tensors made larger and smaller, which a result that sums over all the rows needs.
+
+    The `sizes` only shrink, since a kernel may count on a gate or a step staying moderate.
+    """
+    if data:
+        yield ladder("large-values", data[:1], _LARGER if is_thorough else _larger(values[data[0]]))
+    if len(data) > 1:
+        yield ladder("large-values", data, _LARGER_TOGETHER)
+    if data:
+        yield ladder("small-values", data, _SMALLER)
+    if sizes:
+        yield ladder("small-values", [*data, *sizes], _SMALLER_SIZES)
 
 
 def _larger(values: Placed) -> Sequence[float]:
@@ -106,14 +116,17 @@ def _larger(values: Placed) -> Sequence[float]:
     return sorted({min(factor, max(most, _LARGER[-1])) for factor in _LARGER}, reverse=True)
 
 
-def _ladder(kind: str, names: Sequence[str], factors: Sequence[float]) -> Change:
+def ladder(kind: str, names: Sequence[str], factors: Sequence[float]) -> Change:
+    """By the first of these factors that the reference and the kernel take."""
     factor, *milder = factors
+    power = round(math.log2(factor))
     how = f"times {factor}" if factor > 1 else f"divided by {1 / factor:g}"
+    how = how if abs(power) <= 12 else f"times 2^{power}"
     return Change(
         kind,
         f"{' and '.join(names)} {how}",
         lambda values: {name: scaled(values[name], factor) for name in names},
-        _ladder(kind, names, milder) if milder else None,
+        ladder(kind, names, milder) if milder else None,
         is_extreme=True,
     )
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import INTEGERS, float_limits, integer_limits
+from opcase.arrays.dtypes import INTEGERS, Array, float_limits, integer_limits
 from opcase.arrays.neutral import to_host
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.spec import as_stored, overlaps
 from opcase.faults import IfValid
 from opcase.findings import MODIFIED, Finding
 from opcase.generate.choices import by_turns
-from opcase.generate.vary import extremes, floats
+from opcase.generate.vary import extremes, floats, indices, lengths, markers, masks
 from opcase.generate.vary.change import Change, Values
 from opcase.generate.vary.integers import Integers, have_same_results
 from opcase.generate.vary.structure import Structure
@@ -22,8 +22,6 @@ from opcase.judge.variations import Budget, Variant, Variations
 # Calls with other lengths, for each input that may hold some.
 _LENGTH_CALLS = 4
 _MOST_LENGTH_CALLS = 8
-# PyTorch's losses ignore this label. A kernel is often meant for data without it.
-_IGNORE_INDEX = -100
 # A result has room in its type if this many times its size would fit too.
 _ROOM = 16
 # A result that grows by more has no digits left, as the inverse of a large triangle has none.
@@ -71,6 +69,9 @@ class Generator(Variations):
     def free_floats(self) -> list[str]:
         return [name for name, each in self._structures.items() if each.constant is None]
 
+    def segments(self) -> list[Array]:
+        return list(self._integers.segments.values())
+
     @cached_property
     def _structures(self) -> dict[str, Structure]:
         return {name: Structure(self._values[name]) for name in self._floats}
@@ -85,6 +86,11 @@ class Generator(Variations):
         if self._has_signs:
             return [name for name, each in given.items() if each.is_signed and each.is_scalable]
         return list(filter(self._is_from_rand, given))
+
+    @property
+    def _sizes(self) -> list[str]:
+        """Floats of one sign that may be as small as they like: scales, steps and variances."""
+        return [n for n, each in self._given.items() if n not in self._data and each.is_a_size]
 
     @property
     def _given(self) -> dict[str, Structure]:
@@ -124,7 +130,8 @@ class Generator(Variations):
 
         ordinary = among([*self._ordinary_floats(), *self._signs(budget)])
         if self._integer_names and budget.takes("indices"):
-            ordinary += self._integers.indices()
+            ordinary += indices.other_indices(self._integers)
+            ordinary += masks.for_plain_masks(self._integers)
         rows = among(extremes.hard_rows(self._values, self._noise)) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
@@ -135,16 +142,24 @@ class Generator(Variations):
             found = among(extremes.low_bits(self.problem.oracle, noise))
             yield from (self._variant([change]) for change in found)
         if budget.is_small:
-            found = among(extremes.other_scales(self._values, self._data, budget.is_thorough))
-            yield from (self._variant([change]) for change in found)
-        if self._integer_names and budget.takes("lengths"):
-            yield from (self._variant([change]) for change in self._lengths(budget))
-        if self._integer_names and budget.takes("minus-one"):
-            nones = self._integers.nones((-1, _IGNORE_INDEX) if budget.is_thorough else (-1,))
-            yield from (self._variant([change]) for change in nones)
+            scales = extremes.other_scales(
+                self._values, self._data, self._sizes, budget.is_thorough
+            )
+            yield from (self._variant([change]) for change in among(scales))
+        if self._integer_names:
+            yield from (self._variant([change]) for change in self._hard_integers(budget))
+
+    def _hard_integers(self, budget: Budget) -> Iterator[Change]:
+        if budget.takes("lengths"):
+            yield from self._lengths(budget)
+            yield from masks.hard_masks(self._integers, budget.is_thorough)
+        if budget.takes("minus-one"):
+            yield from markers.with_markers(self._integers, budget.is_thorough)
+        if budget.takes("indices") and budget.is_small:
+            yield from indices.hard_indices(self._integers)
 
     def _lengths(self, budget: Budget) -> list[Change]:
-        found = self._integers.lengths()
+        found = lengths.other_lengths(self._integers)
         if budget.is_thorough:
             return list(by_turns(found))
         count = _LENGTH_CALLS if budget.is_small else 1
@@ -158,6 +173,7 @@ class Generator(Variations):
             make,
             simpler=lambda: map(self._variant, _parts(changes)),
             is_owed=partial(self._is_blamed, {change.kind for change in changes}, make),
+            may_leave_unread=any(change.may_leave_unread for change in changes),
         )
 
     def _is_blamed(

@@ -7,6 +7,7 @@ import numpy as np
 from opcase.arrays.dtypes import INTEGERS, Array, name_of, narrowed, widened
 from opcase.arrays.spec import Shape
 from opcase.generate.vary import floats
+from opcase.generate.vary.masks import is_scattered
 from opcase.generate.vary.structure import Structure
 
 
@@ -27,6 +28,7 @@ def resized(
         return values if shape == values.shape else _floats(values, tiled, grown)
     if values.dtype == bool:
         is_spoilt = _is_in_a_matrix(values, grown) and values.any() and not values.all()
+        is_spoilt = is_spoilt and not is_scattered(values)
         return None if is_spoilt else np.asarray(tiled)
     found = _integers(values, np.asarray(tiled, np.int64), lengths, others)
     return None if found is None else narrowed(np.asarray(found), name_of(values.dtype))

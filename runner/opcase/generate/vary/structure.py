@@ -95,6 +95,13 @@ class Structure:
         seen = self._seen.real
         return bool(0 <= seen.min() < 0.25 and 0.7 < seen.max() <= 1.125)
 
+    @property
+    def is_a_size(self) -> bool:
+        """Whether it has one sign, and is no share of 1, whose logarithm a kernel may take."""
+        seen = self._seen.real
+        has_one_sign = seen.max() <= 0 or (seen.min() >= 0 and not 0.25 < seen.max() <= 1)
+        return bool(has_one_sign) and self.is_noise
+
     @cached_property
     def norm(self) -> Norm | None:
         """Of unit vectors, of probabilities, or of their logarithms."""

@@ -15,11 +15,13 @@ from opcase.trial.reruns.rerun import FirstCall, Rerun, Reruns
 HISTORY = "history"
 # Each may cost a compilation.
 _NEIGHBOURS = 3
-_THOROUGH_NEIGHBOURS = 6
+_MORE_NEIGHBOURS = 6
 
 
 def _history(first: FirstCall) -> Iterator[Rerun]:
-    count = _THOROUGH_NEIGHBOURS if first.rules.thorough else _NEIGHBOURS
+    # A plain function's neighbours differ in one setting, and have no new shape.
+    has_more = first.rules.thorough or first.kernel.is_undeclared
+    count = _MORE_NEIGHBOURS if has_more else _NEIGHBOURS
     if first.rules.is_derived or not first.affords_every_variation:
         count = 1 if first.has_turn(HISTORY) else 0
     first.needs_spare_memory()

@@ -3,6 +3,7 @@
 The rows of a batch are different users' requests, and its padding may hold anything.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -45,11 +46,12 @@ def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
     at = (rows - 1) // 2
     index = (0,) * (len(lead) - 1) + (at,)
     inputs = updated(problem.inputs, {name: _with_nan(problem, name, index) for name in names})
-    free = _reached(problem, problem.with_inputs(inputs).as_variant_of(problem), rows, at)
+    other = problem.with_inputs(inputs).as_variant_of(problem)
+    free = _reached(problem, other, _spans(first, rows, at))
     if free is None:
         return False
     words = f"on the rerun with NaN in row {at} of {' and '.join(names)}"
-    advice = f"the reference keeps it in that row; {first.kernel.how_to_decline('non-finite')}"
+    advice = f"the reference keeps it from the others; {first.kernel.how_to_decline('non-finite')}"
     with caller.at(Stage(_NAN_ROW, words, advice)):
         outputs = caller.offer(first.frame, problem, inputs)
         if moved := outputs and moved_outputs(first, outputs, free):
@@ -63,8 +65,21 @@ def _with_nan(problem: Problem, name: str, index: tuple[int, ...]) -> Placed:
     return values
 
 
-def _reached(own: Problem, other: Problem, rows: int, at: int) -> Arrays | None:
-    """For each output, the elements that the row may spoil: its own row, or else all of it."""
+def _spans(first: FirstCall, rows: int, at: int) -> list[tuple[int, range]]:
+    """What the row may stand for along an axis of some length: itself, or its packed sequence."""
+    spans = [(rows, range(at, at + 1))]
+    for lengths in (each for each in first.variations.segments() if each.sum() == rows):
+        ends = np.cumsum(lengths)
+        which = int(np.searchsorted(ends, at, "right"))
+        spans += [
+            (rows, range(ends[which] - lengths[which], ends[which])),
+            (len(lengths), range(which, which + 1)),
+        ]
+    return spans
+
+
+def _reached(own: Problem, other: Problem, spans: list[tuple[int, range]]) -> Arrays | None:
+    """For each output, the elements that the row may spoil: one of the spans, or else all."""
     if not other.is_valid:
         return None
     free, is_kept = {}, False
@@ -72,10 +87,11 @@ def _reached(own: Problem, other: Problem, rows: int, at: int) -> Arrays | None:
         before, after = (as_floats(each.oracle.exact[name]) for each in (own, other))
         xp, is_reached = namespace(before), before != after
         mask = np.ones((1,) * before.ndim, bool)
-        for axis in (axis for axis, dim in enumerate(before.shape) if dim == rows):
-            count = int(xp.count_nonzero(is_reached[(slice(None),) * axis + (at,)]))
-            if count and count == int(xp.count_nonzero(is_reached)):
-                mask = (np.arange(rows) == at).reshape(-1, *(1,) * (before.ndim - axis - 1))
+        reached = int(xp.count_nonzero(is_reached))
+        for (dim, span), axis in itertools.product(spans, range(before.ndim) if reached else ()):
+            inside = (slice(None),) * axis + (slice(span.start, span.stop),)
+            if before.shape[axis] == dim and int(xp.count_nonzero(is_reached[inside])) == reached:
+                mask = np.isin(np.arange(dim), span).reshape(-1, *(1,) * (before.ndim - axis - 1))
                 is_kept = True
                 break
         free[name] = like(mask, before)

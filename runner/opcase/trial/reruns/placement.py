@@ -1,5 +1,6 @@
 """Reruns with the same values in buffers that lie otherwise."""
 
+import itertools
 import math
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,12 +49,9 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
     if spaced:
         yield Rerun("with strided buffers", call=_with_strides(call, spaced), advice=advice)
 
-    turned = {
-        name: _transposed(tensor)
-        for name, tensor in dense.items()
-        if name in call.inputs and tensor.dtype not in PACKED and tensor.size > max(tensor.shape)
-    }
-    if turned and first.allows("transposed") and first.has_turn("transposed"):
+    inputs = {n: t for n, t in dense.items() if n in call.inputs and t.dtype not in PACKED}
+    layouts = _permuted_layouts(inputs) if first.allows("transposed") else []
+    for turned in first.affordable("transposed", layouts):
         declining = first.kernel.how_to_decline("transposed") if first.kernel.is_undeclared else ""
         listed = ", ".join(f"{name} {list(strides)}" for name, strides in turned.items())
         label = f"with transposed inputs, of the strides {listed}"
@@ -72,11 +70,26 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         yield Rerun(label, call=_with_strides(call, gapped), advice=advice)
 
 
-def _transposed(tensor: TensorSpec) -> Shape:
-    """Dense, with the axes in another order: channels last for four or more, else the last two."""
-    axes = [axis for axis, dim in enumerate(tensor.shape) if dim > 1]
-    moved = axes[1] if len(axes) > 3 else axes[-2]
-    order = [*(axis for axis in range(len(tensor.shape)) if axis != moved), moved]
+def _permuted_layouts(inputs: Mapping[str, TensorSpec]) -> list[dict[str, Shape]]:
+    """Strides with no gaps, which pass a kernel's test for being dense."""
+    axes = {n: [at for at, dim in enumerate(t.shape) if dim > 1] for n, t in inputs.items()}
+    # Channels last for four axes or more, and else the last two swapped.
+    turned = {
+        name: _moved(inputs[name], own[1] if len(own) > 3 else own[-2], after=own[-1])
+        for name, own in axes.items()
+        if len(own) > 1
+    }
+    # As heads and tokens are after a projection. Rows stay dense.
+    outer = {n: _moved(inputs[n], own[-3], own[-2]) for n, own in axes.items() if len(own) > 2}
+    # A kernel may take the first input's layout for that of all.
+    alone = dict(itertools.islice(turned.items(), 1)) if len(turned) > 1 else {}
+    return [layout for layout in (turned, outer, alone) if layout]
+
+
+def _moved(tensor: TensorSpec, axis: int, after: int) -> Shape:
+    """Its strides if that axis came after the other in memory."""
+    order = [at for at in range(len(tensor.shape)) if at != axis]
+    order.insert(order.index(after) + 1, axis)
     strides = dense_strides(tuple(tensor.shape[axis] for axis in order))
     return tuple(strides[order.index(axis)] for axis in range(len(order)))
 

@@ -29,15 +29,21 @@ def _unread(first: FirstCall) -> Iterator[Rerun]:
     problem = first.problem
     if problem.call.op.unread:
         _check_declared(first, _declared_masks(problem))
-    elif masks := _found_masks(first):
-        # The reference may read some of them after all, and then each input is tried alone.
-        for some in (masks, *({n: x} for n, x in masks.items() if len(masks) > 1)):
-            unset = {n: x for n, x in some.items() if not _is_padded_batch(problem.call, n)}
-            if first.kernel.nan_safe and unset:
-                _is_settled(first, unset, is_nan=True)
-            if _is_settled(first, some, is_nan=False) and some is masks:
-                break
+    else:
+        check_found_parts(first)
     yield from ()
+
+
+def check_found_parts(first: FirstCall, within: str = "") -> None:
+    """Raises Failure. `within` has the words for a variant, if the call is one."""
+    masks = _found_masks(first)
+    # The reference may read some of them after all, and then each input is tried alone.
+    for some in (masks, *({n: x} for n, x in masks.items() if len(masks) > 1)) if masks else ():
+        unset = {n: x for n, x in some.items() if not _is_padded_batch(first.problem.call, n)}
+        if first.kernel.nan_safe and unset:
+            _is_settled(first, unset, is_nan=True, within=within)
+        if _is_settled(first, some, is_nan=False, within=within) and some is masks:
+            break
 
 
 def _is_padded_batch(call: Call, name: str) -> bool:
@@ -74,11 +80,12 @@ def _declared_masks(problem: Problem) -> Arrays:
 
 
 def _found_masks(first: FirstCall) -> Arrays:
-    """Only where indices, lengths or a mask say what is read. A kernel may count on a triangle."""
+    """By default only where indices, lengths or a mask say what is read."""
     problem, call = first.problem, first.problem.call
     has_integers = any(t.dtype in _SELECTORS for t in call.inputs.values())
     has_counts = first.kernel.is_undeclared and int in map(type, call.params.values())
-    if not ((has_integers or has_counts) and takes_poison(first, "unread")):
+    is_tried = has_integers or has_counts or (first.rules.thorough and first.kernel.is_undeclared)
+    if not (is_tried and takes_poison(first, "unread")):
         return {}
     floats = [name for name in problem.compared if call.outputs[name].dtype not in INTEGERS]
     # A cache that is updated in place holds on to what nothing reads.
@@ -90,12 +97,13 @@ def _found_masks(first: FirstCall) -> Arrays:
 
 
 def _is_settled(
-    first: FirstCall, masks: Arrays, *, is_nan: bool, is_declared: bool = False
+    first: FirstCall, masks: Arrays, *, is_nan: bool, is_declared: bool = False, within: str = ""
 ) -> bool:
     """Raises Failure if the kernel reads those elements. False if the reference does so too."""
     problem, caller = first.problem, first.caller
     changed = _with_junk(problem, masks, is_nan)
     words = f"{'NaN' if is_nan else 'other values'} in the unread part of {' and '.join(masks)}"
+    words = f"{within}, and {words}" if within else words
     advice = first.kernel.how_to_decline("unread") if first.kernel.is_undeclared else ""
     if is_nan and not advice:
         advice = (

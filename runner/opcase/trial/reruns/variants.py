@@ -9,6 +9,7 @@ from opcase.judge.problem import Problem
 from opcase.judge.variations import Budget, Variant
 from opcase.ops.reference import Tensors
 from opcase.trial.reruns.rerun import FRESH, FirstCall, Rerun, Reruns
+from opcase.trial.reruns.unread import check_found_parts
 
 # The names that --no-check takes for a kind of variant. The first stands for all of them.
 KINDS = (
@@ -121,7 +122,14 @@ def _attempt(first: FirstCall, variant: Variant) -> _Outcome:
             ):
                 return _Outcome.EXCUSED
             raise
+    if variant.may_leave_unread and is_placed_alike and _gets_junk(first):
+        as_first = first._replace(variations=first.variations.around(problem), outputs=outputs)
+        check_found_parts(as_first, within=variant.words)
     return _Outcome.RIGHT
+
+
+def _gets_junk(first: FirstCall) -> bool:
+    return first.is_small and first.allows("unread") and not first.problem.call.op.unread
 
 
 def _is_stale(
