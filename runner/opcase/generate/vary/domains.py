@@ -34,7 +34,7 @@ def far_floats(structures: Mapping[str, Structure]) -> Iterator[Change]:
             continue
         if each.dtype == "float16":
             yield ladder("small-values", [name], _SMALLER_IN_FLOAT16)
-        else:
+        elif each.is_signed or each.is_a_size:
             yield from (ladder("small-values", [name], [factor]) for factor in _FAR_SMALLER)
         if not each.is_signed:
             yield ladder("large-values", [name], _LARGER_GATES)

@@ -43,13 +43,22 @@ def hard_indices(integers: Integers) -> Iterator[Change]:
     for name, x in integers.counts.items():
         if name in integers.segments or x.size < 2 or x.min() == x.max() or is_consecutive(x):
             continue
-        is_free = x.min() >= 0 and not integers.is_sorted(name)
-        if is_free and 2 * np.unique(x).size <= x.size and not _are_ragged_rows(x):
+        if x.min() < 0 or integers.is_sorted(name):
+            continue
+        # With these it may make distinct slots, or the distinct pairs of a graph's edges.
+        partners = [
+            y for other, y in integers.counts.items() if other != name and y.shape == x.shape
+        ]
+        repeats = 2 * np.unique(x).size <= x.size and not _are_ragged_rows(x)
+        if repeats and len(x) > 2 and not partners:
             words = f"every row of {name} like its first"
             yield integers.change("indices", words, name, np.broadcast_to(x[:1], x.shape))
-        elif is_free and (end := integers.end_of_range(name)) and (x.min() or x.max() < end - 1):
-            at_ends = np.where(x == x.max(), end - 1, np.where(x == x.min(), 0, x))
-            yield integers.change("indices", f"0 and {end - 1} in {name}", name, at_ends)
+        elif end := integers.end_of_range(name):
+            at_ends = x.copy()
+            for old, new in ((x.min(), 0), (x.max(), end - 1)):
+                at_ends[x == old] = old if np.isin(new, partners) else new
+            if not np.array_equal(at_ends, x):
+                yield integers.change("indices", f"the ends of its range in {name}", name, at_ends)
 
 
 def _are_ragged_rows(x: Array) -> bool:

@@ -84,10 +84,12 @@ class Integers:
         return to_values(kind, words, self.given({name: new}), milder)
 
     def is_sorted(self, name: str) -> bool:
-        values = self.values[name]
-        line = neutral.glimpse(values.reshape(len(values), -1)[:256, 0])
-        is_long = len(line) > (3 if values.ndim == 1 else 5)  # fewer are in order by chance
-        return is_long and bool((line[1:] >= line[:-1]).all()) and line[0] != line[-1]
+        """Down its first column, or along a row if it has as few as a list of edges has."""
+        table = self.values[name].reshape(len(self.values[name]), -1)
+        lines = [table[:, 0], *(table if len(table) == 2 else ())]
+        least = 4 if table.shape[1] == 1 else 6  # fewer are in order by chance
+        seen = (neutral.glimpse(line[:256]) for line in lines if len(line) >= least)
+        return any((line[1:] >= line[:-1]).all() and line[0] != line[-1] for line in seen)
 
     def with_last(self, name: str, value: int) -> Problem | None:
         other = self.counts[name].copy()

@@ -49,14 +49,6 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
     if spaced:
         yield Rerun("with strided buffers", call=_with_strides(call, spaced), advice=advice)
 
-    inputs = {n: t for n, t in dense.items() if n in call.inputs and t.dtype not in PACKED}
-    layouts = _permuted_layouts(inputs) if first.allows("transposed") else []
-    for turned in first.affordable("transposed", layouts):
-        declining = first.kernel.how_to_decline("transposed") if first.kernel.is_undeclared else ""
-        listed = ", ".join(f"{name} {list(strides)}" for name, strides in turned.items())
-        label = f"with transposed inputs, of the strides {listed}"
-        yield Rerun(label, call=_with_strides(call, turned), advice=declining or advice)
-
     # Many kernels copy a tensor unless its last axis is dense, which hides their row strides.
     matrices = [name for name, tensor in dense.items() if tensor.size > tensor.shape[-1]]
     orders = dict.fromkeys([tuple(matrices), tuple(reversed(matrices))] if matrices else [])
@@ -68,6 +60,14 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         listed = ", ".join(f"{name} {list(gapped[name])}" for name in matrices)
         label = f"with gaps between rows, and the strides {listed}"
         yield Rerun(label, call=_with_strides(call, gapped), advice=advice)
+
+    inputs = {n: t for n, t in dense.items() if n in call.inputs and t.dtype not in PACKED}
+    layouts = _permuted_layouts(inputs) if first.allows("transposed") else []
+    for turned in first.affordable("transposed", layouts):
+        declining = first.kernel.how_to_decline("transposed") if first.kernel.is_undeclared else ""
+        listed = ", ".join(f"{name} {list(strides)}" for name, strides in turned.items())
+        label = f"with transposed inputs, of the strides {listed}"
+        yield Rerun(label, call=_with_strides(call, turned), advice=declining or advice)
 
 
 def _permuted_layouts(inputs: Mapping[str, TensorSpec]) -> list[dict[str, Shape]]:
