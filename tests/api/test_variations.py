@@ -69,6 +69,101 @@ def test_close_rows():
     told_apart(direct, direct, by_product, inputs, "nearly equal rows in a and b", "close-rows")
 
 
+def test_a_row_of_zeros():
+    def guarded(x):
+        return x / x.abs().amax(1, keepdim=True).clamp(min=1e-30)
+
+    def unguarded(x):
+        return x / x.abs().amax(1, keepdim=True)
+
+    told_apart(guarded, guarded, unguarded, [torch.randn(9, 40)], "only zeros", "small-values")
+
+
+def test_small_scales_of_integer_codes():
+    def scaled(codes, rows, columns):
+        return codes * rows.float()[:, None] * columns.float()
+
+    def underflows(codes, rows, columns):
+        return (codes * (rows[:, None] * columns).float()).to(torch.float32)
+
+    scales = ((torch.rand(n) / 128 + 1 / 128).half() for n in (9, 40))
+    inputs = torch.randint(-127, 128, (9, 40), dtype=torch.int8), *scales
+    options = {"extra_rtol": 1e-3}
+    told_apart(
+        scaled, scaled, underflows, inputs, "rows and columns divided", "small-values", **options
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32])
+def test_zero_points_that_are_zero(dtype):
+    def shifted(x, zero):
+        return x - zero[:, None]
+
+    inputs = torch.randn(9, 7), torch.zeros(9, dtype=dtype)
+    told_apart(shifted, shifted, lambda x, zero: x.clone(), inputs, "than 0 in zero", "indices")
+
+
+def test_counters_that_only_the_kernel_uses_stay_zero():
+    inputs = torch.randn(9, 7), torch.zeros(9, dtype=torch.int32)
+    opcase.assert_agrees(lambda x, locks: x + locks[:, None], lambda x, locks: x + 0, *inputs)
+
+
+def experts(x, weights, ids):
+    return torch.einsum("th,tho->to", x, weights[ids])
+
+
+def test_an_expert_without_tokens():
+    def renumbered(x, weights, ids):
+        return experts(x, weights, ids.unique(return_inverse=True)[1])
+
+    inputs = torch.randn(24, 5), torch.randn(4, 5, 7), torch.tensor([2, 0, 3, 1] * 6)
+    told_apart(experts, experts, renumbered, inputs, "every row of ids like its first", "indices")
+
+
+def test_the_last_index_of_a_table():
+    def short(table, ids):
+        return table[ids.clamp(max=len(table) - 2)]
+
+    inputs = torch.randn(50, 5), torch.tensor([[4, 17, 9], [30, 2, 11]])
+    told_apart(torch.Tensor.__getitem__, lambda t, i: t[i], short, inputs, "the ends of", "indices")
+
+
+def test_the_edges_of_a_graph_stay_distinct_and_sorted():
+    def dense(x, rows, columns):
+        assert (rows.diff() >= 0).all()
+        seen.append(len({*zip(rows.tolist(), columns.tolist(), strict=True)}))
+        return reference(x, rows, columns)
+
+    def reference(x, rows, columns):
+        return torch.zeros_like(x).index_add(0, rows, x[columns])
+
+    seen, (rows, columns) = [], (torch.rand(6, 6) < 0.7).nonzero().T
+    opcase.assert_agrees(
+        dense, reference, torch.randn(6, 5), rows, columns, unsupported=["lengths"]
+    )
+    assert set(seen) == {len(rows)}
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.uint8])
+def test_a_mask_that_hides_nothing(dtype):
+    inputs = torch.randn(4, 12), torch.ones(4, 12, dtype=dtype)
+    told_apart(torch.mul, torch.mul, lambda *x: x[0].clone(), inputs, "inverted", "indices")
+
+
+def test_short_rows_in_a_padding_mask_and_none_in_a_triangle():
+    def mean(x, mask):
+        return torch.where(mask, x, 0).sum(1) / mask.sum(1)
+
+    def at_least_two(x, mask):
+        return torch.where(mask, x, 0).sum(1) / mask.sum(1).clamp(min=2)
+
+    inputs = torch.randn(3, 20), torch.arange(20) < torch.tensor([20, 9, 14])[:, None]
+    told_apart(mean, mean, at_least_two, inputs, "rows of length 1, 2 in mask", "lengths")
+    causal = torch.ones(12, 12, dtype=torch.bool).tril()
+    ignores = lambda x, mask: mean(x, torch.ones_like(mask).tril())  # noqa: E731
+    opcase.assert_agrees(ignores, mean, torch.randn(12, 12), causal)
+
+
 def test_a_scale_of_one_that_is_ignored():
     inputs = torch.randn(9, 7), torch.ones(())
     words = "other values than 1 in x1"
@@ -160,6 +255,60 @@ def test_minus_one_only_where_the_reference_has_a_rule_for_it():
     opcase.assert_agrees(wraps, compares, *inputs)
 
 
+def test_minus_one_where_the_reference_wraps_only_the_values_below():
+    def stores(cache, new, slots):
+        for row, slot in zip(new, slots.tolist(), strict=True):
+            if slot != -1:
+                cache[slot] = row
+
+    def wraps(cache, new, slots):
+        cache[slots] = new
+
+    inputs = torch.randn(20, 5), torch.randn(3, 5), torch.tensor([7, 2, 12])
+    told_apart(stores, stores, wraps, inputs, "-1 in slots", "minus-one")
+
+
+def test_a_whole_row_of_minus_one():
+    def mean(table, ids, least=1):
+        return (table[ids.clamp(min=0)] * (ids >= 0)[..., None]).sum(1) / (ids >= 0).sum(
+            1, True
+        ).clamp(min=least)
+
+    inputs = torch.randn(30, 5), torch.randperm(30)[:24].reshape(6, 4)
+    told_apart(mean, mean, lambda *x: mean(*x, least=0), inputs, "-1 in ids", "minus-one")
+
+
+def test_the_label_that_a_setting_ignores():
+    def loss(x, target, ignored):
+        return F.cross_entropy(x, target, ignore_index=ignored)
+
+    def counts_all(x, target, ignored):
+        return F.cross_entropy(x, target, ignore_index=ignored, reduction="sum") / len(x)
+
+    inputs = torch.randn(8, 100), torch.randint(100, (8,)), -100
+    told_apart(loss, loss, counts_all, inputs, "-100 in target", "minus-one")
+
+
+def test_nan_past_a_length_that_the_example_has_at_its_most():
+    def sliced(x, lengths):
+        return torch.stack([row[:length].sum(0) for row, length in zip(x, lengths, strict=True)])
+
+    def multiplied(x, lengths):
+        return (x * (torch.arange(12) < lengths[:, None])[..., None]).sum(1)
+
+    inputs = torch.randn(3, 12, 5), torch.tensor([12, 12, 12])
+    told_apart(sliced, sliced, multiplied, inputs, "lengths, and NaN in the unread", "unread")
+
+
+def test_nan_stays_in_its_sequence():
+    def by_product(x, starts):
+        at, counts = torch.arange(len(x)), starts.diff().clamp(min=1)[:, None]
+        return ((starts[:-1, None] <= at) & (at < starts[1:, None])).float() @ x / counts
+
+    inputs = torch.randn(30, 5), torch.tensor([0, 9, 21, 30])
+    told_apart(segment_means, segment_means, by_product, inputs, "NaN in row 14", "non-finite")
+
+
 @pytest.mark.parametrize("array", [torch.tensor, np.array])
 def test_nan_where_the_reference_does_not_read(array):
     def sliced(x, lengths):
@@ -221,6 +370,34 @@ def test_a_transposed_input():
         return 2 * x
 
     told_apart(doubled, doubled, by_memory, [torch.randn(9, 7)], "transposed", "transposed")
+
+
+def is_dense(x):
+    return torch.empty_like(x).stride() == x.stride()
+
+
+def in_memory(x):
+    return x.as_strided([x.numel()], [1])
+
+
+def test_heads_and_tokens_swapped_in_memory():
+    def doubled(x):
+        x = x if is_dense(x) and x.stride(-1) == 1 else x.contiguous()
+        return 2 * in_memory(x).view(x.shape)
+
+    inputs, right = [torch.randn(2, 3, 5, 4)], lambda x: 2 * x
+    told_apart(right, right, doubled, inputs, "x [60, 4, 12, 1]", "transposed")
+
+
+def test_one_input_transposed_and_the_other_not():
+    def flat_sum(a, b):
+        y = torch.empty_like(a)
+        if not (is_dense(a) and is_dense(b)):
+            return a + b
+        in_memory(y).copy_(in_memory(a) + in_memory(b))
+        return y
+
+    told_apart(torch.add, torch.add, flat_sum, torch.randn(2, 9, 7), "transposed", "transposed")
 
 
 def test_a_large_example_gets_the_same_kinds_in_one_call():
@@ -326,6 +503,66 @@ def test_thorough_has_the_derived_tests(wrong, words):
     opcase.assert_agrees(wrong, lambda x: x.sum(1), torch.randn(3, 5))
     with pytest.raises(AssertionError) as caught:
         opcase.assert_agrees(wrong, lambda x: x.sum(1), torch.randn(3, 5), thorough=True)
+    assert words in str(caught.value)
+
+
+def dequantised(codes, scales):
+    return codes * scales.repeat_interleave(8, 1)
+
+
+def last_keys(q, k):
+    if len(q) > len(k):
+        raise ValueError("more queries than keys")
+    return (q @ k.T).tril(len(k) - len(q))
+
+
+@pytest.mark.parametrize(
+    ("reference", "wrong", "inputs", "words"),
+    [
+        (
+            dequantised,
+            lambda codes, scales: dequantised(codes, scales) * (scales.shape[1] % 2 == 0),
+            lambda: (torch.randn(3, 32), torch.randn(3, 4)),
+            "axis 1 of codes at 24, and axis 1 of scales at 3",
+        ),
+        (
+            last_keys,
+            lambda q, k: (q @ k.T).tril(),
+            lambda: (torch.randn(6, 4), torch.randn(6, 4)),
+            "axis 0 of q at 2",
+        ),
+        (
+            lambda x, up: F.max_pool1d(x, 4, ceil_mode=up),
+            lambda x, up: F.max_pool1d(F.pad(x, (0, -x.shape[1] % 4 * up)), 4),
+            lambda: (torch.randn(30, 9), False),
+            "up=True",
+        ),
+        (
+            torch.mul,
+            lambda a, b: (a.half().float() * b).bfloat16(),
+            lambda: (
+                (2 + torch.randn(2, 9, 7).abs()).bfloat16() * torch.randn(2, 9, 7).sign().bfloat16()
+            ),
+            "times 2^17",
+        ),
+        (
+            torch.floor_divide,
+            lambda a, b: torch.div(a, b, rounding_mode="trunc"),
+            lambda: (torch.randint(100, (40,)), torch.randint(1, 9, (40,))),
+            "both signs in",
+        ),
+        (
+            lambda x, mask: torch.where(mask, x, 0).sum(1) / mask.sum(1).clamp(min=1),
+            lambda x, mask: torch.where(mask, x, 0).sum(1) / mask.sum(1),
+            lambda: (torch.randn(8, 30), torch.rand(8, 30) < 0.6),
+            "a row of mask that is all False",
+        ),
+    ],
+)
+def test_thorough_leaves_the_examples_shapes_and_range(reference, wrong, inputs, words):
+    opcase.assert_agrees(wrong, reference, *inputs())
+    with pytest.raises(AssertionError) as caught:
+        opcase.assert_agrees(wrong, reference, *inputs(), thorough=True)
     assert words in str(caught.value)
 
 

@@ -100,7 +100,7 @@ class ExampleVariations(Generator):
         sizes = {n for t in call.inputs.values() for n in (*t.shape[-1:], t.size) if n > 3}
         settings = {n: x for n, x in call.params.items() if type(x) is not int or x not in sizes}
         for name, now in itertools.islice(settings.items(), _MOST_SETTINGS_TRIED):
-            for value in other_settings(now):
+            for value in _other_settings(now):
                 other = self._attempt({name: value})
                 if other and self._is_neighbour(other):
                     yield Neighbour(other, f"{name}={value!r}")
@@ -117,7 +117,7 @@ class ExampleVariations(Generator):
         return not is_random and other.oracle.written_inputs() <= {*self._written}
 
 
-def other_settings(now: Any) -> list[Any]:
+def _other_settings(now: Any) -> list[Any]:
     """Other values for a scalar. Never 0, which may mean "none" to only one of the callables."""
     if isinstance(now, bool):
         return [not now]

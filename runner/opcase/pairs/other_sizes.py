@@ -5,33 +5,25 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from opcase.arrays.dtypes import Array
 from opcase.arrays.neutral import to_host
-from opcase.errors import NotSupported, UsageError
 from opcase.faults import IfValid
-from opcase.findings import Stage
 from opcase.generate.sizes import LONE_SIZES, PAST_LIMITS_TOGETHER
 from opcase.generate.vary.resizing import longest_segment, resized, resized_offsets
-from opcase.judge.bound import GROSS
-from opcase.pairs.comparison import Comparison, Failed
-from opcase.pairs.example_variations import other_settings
 from opcase.pairs.pair import Pair
 
 # An input's name, and one of its axes.
 Axis = tuple[str, int]
-# Axes that change together.
+# Axes that change together. They are equal, or in proportion as values and their scales are.
 Group = frozenset[Axis]
 
-_UNCHECKED = frozenset({"reruns", "drift", "weak"})
 _MOST_GROUPS_TRIED = 48
 _MOST_AXES_COMBINED = 5
 _MOST_GROUPS = 8
 _MOST_ELEMENTS = 1 << 24
-_TINY = 3
 # Beside a size this large the other axes shrink, to keep the call cheap.
 _LARGE = 1024
 # To these lengths, for the outer axes and for rows, or else to the next two.
@@ -81,23 +73,6 @@ class OtherSizes:
         for two in (two for two in itertools.combinations(groups[:4], 2) if not two[0] & two[1]):
             ladder = [dict(zip(two, sizes, strict=True)) for sizes in PAST_LIMITS_TOGETHER]
             yield from self._climb(ladder, groups)
-        if not self._example.views:
-            yield from self._other_settings()
-
-    def _other_settings(self) -> Iterator[Resized]:
-        """Those that give the results other shapes. The `history` rerun has the others."""
-        example, shapes = self._example, _shapes_of(self._pair)
-        tensors = {name: example.as_given(example.values[name]) for name in self._values}
-        for name in example.marked & tensors.keys():
-            tensors[name].requires_grad_()
-        for name, (_, now) in example.settings.items():
-            for value in other_settings(now) if isinstance(now, int) else ():
-                pair = None
-                with IfValid():
-                    arguments = example.around(tensors | {name: value})[0]
-                    pair = self._pair.with_values(arguments, is_variant=True)
-                if pair and _shapes_of(pair) != shapes:
-                    yield Resized(pair, f"{name}={value!r}", {}, is_parted=True)
 
     def _climb(self, ladder: list[dict[Group, int]], groups: list[Group]) -> Iterator[Resized]:
         """From small to large, for as long as the check of the next is foreseen to be quick."""
@@ -128,15 +103,21 @@ class OtherSizes:
         return self._with(sizes)
 
     def _length(self, group: Group) -> int:
-        """The length of the group's axes. For offsets, that is the number of segments."""
-        name, axis = min(group)
-        return int(self._values[name].shape[axis]) - (name in self._offsets)
+        """That of the group's shortest axes. For offsets, it is the number of segments."""
+        return int(min(self._values[n].shape[axis] - (n in self._offsets) for n, axis in group))
+
+    def _lengths(self, sizes: Mapping[Group, int]) -> dict[Axis, int]:
+        return {
+            axis: size * self._length(frozenset([axis])) // self._length(group)
+            for group, size in sizes.items()
+            for axis in group
+        }
 
     def _in_words(self, sizes: Mapping[Group, int]) -> str:
-        return ", and ".join(
-            " and ".join(f"axis {axis} of {name}" for name, axis in sorted(group)) + f" at {size}"
-            for group, size in sizes.items()
-        )
+        by_size = defaultdict(list)
+        for (name, axis), size in sorted(self._lengths(sizes).items()):
+            by_size[size].append(f"axis {axis} of {name}")
+        return ", and ".join(f"{' and '.join(axes)} at {size}" for size, axes in by_size.items())
 
     def _groups(self) -> Iterator[Group]:
         by_length: dict[int, list[Axis]] = defaultdict(list)
@@ -146,9 +127,18 @@ class OtherSizes:
                 # Any other axis of length 1 is likely to be a broadcast.
                 if length > 1 or (length, axis, values.ndim) == (1, 0, rank):
                     by_length[self._length(frozenset([(name, axis)]))].append((name, axis))
+        free: set[Axis] = set()
         for length, axes in by_length.items():
             is_named = any(value == length for _, value in self._example.settings.values())
-            yield from self._least_groups(axes, len(axes) if is_named or length == 1 else 1)
+            for group in self._least_groups(axes, len(axes) if is_named or length == 1 else 1):
+                free |= group
+                yield group
+        fixed = {n: {*axes} - free for n, axes in sorted(by_length.items()) if {*axes} - free}
+        for short, long in itertools.combinations(fixed, 2):
+            group = frozenset(fixed[short] | fixed[long])
+            if not long % short and free.isdisjoint(group) and self._is_free(group, is_last=True):
+                free |= group
+                yield group
 
     def _least_groups(self, axes: list[Axis], fewest: int) -> Iterator[Group]:
         """And all of them together, for a kernel that refuses unequal lengths."""
@@ -216,14 +206,15 @@ class OtherSizes:
     def _arguments(self, sizes: Mapping[Group, int]) -> tuple[Any, ...] | None:
         """None if the structure of some input would be lost."""
         example = self._example
-        axes = {a: n + (a[0] in self._offsets) for group, n in sizes.items() for a in group}
+        wanted = self._lengths(sizes)
+        axes = {axis: length + (axis[0] in self._offsets) for axis, length in wanted.items()}
         shapes = {
             name: tuple(axes.get((name, axis), dim) for axis, dim in enumerate(values.shape))
             for name, values in self._values.items()
         }
         if sum(map(math.prod, shapes.values())) > _MOST_ELEMENTS:
             return None
-        lengths = {self._length(group): size for group, size in sizes.items()}
+        lengths = {self._length(frozenset([axis])): length for axis, length in wanted.items()}
         kept = {
             d for n, x in self._values.items() for a, d in enumerate(x.shape) if (n, a) not in axes
         }
@@ -249,36 +240,3 @@ class OtherSizes:
             if type(x) is int and x > 3 and x in follow
         }
         return example.around(given)[0]
-
-
-def _shapes_of(pair: Pair) -> list[object]:
-    return [output.spec.shape for output in pair.outputs.values()]
-
-
-def failure_at_other_sizes(comparison: Comparison) -> Failed | None:
-    """For a candidate that is right on the example. It may raise at any other size."""
-    for each in (each for each in comparison.pair.written.values() if each.result is None):
-        comparison.not_run["sizes"] = f"nothing says how large {each.label} must then be"
-        return None
-    others, taken = OtherSizes(comparison.pair), set[Group]()
-    for pair, words, sizes, is_parted in others:
-        least = min(sizes.values(), default=math.inf)
-        # An axis that it takes at no other length is only broadcast at a length of 1.
-        if least == 1 and not taken.issuperset(sizes):
-            continue
-        with suppress(UsageError, NotSupported):
-            other = Comparison(pair, comparison.request._replace(unchecked=_UNCHECKED))
-            failed = other.first_failure()
-            if failed is None:
-                taken.update(sizes)
-                continue
-            # Whoever counts on two axes being equal shows it at once, by the result's shape.
-            is_refused = failed.finding.cause in ("exception", "refused", *["shape"] * is_parted)
-            # Among rows of two or three values, some cancel as extreme ones do.
-            if not (is_refused or (least <= _TINY and 1 < other.margin <= GROSS)):
-                advice = failed.kernel.how_to_decline("sizes")
-                stage = Stage("sizes", f"on the variation with {words}", advice)
-                return failed._replace(finding=failed.finding._replace(stage=stage))
-    if others.left_out:
-        comparison.not_run["sizes"] = f"too slow: {'; '.join(others.left_out)}, and larger"
-    return None

@@ -21,7 +21,7 @@ from opcase.ops.keywords import KernelKeywords
 from opcase.pairs.arguments import read_arguments
 from opcase.pairs.comparison import Comparison, Failed, Request
 from opcase.pairs.finished import Finished
-from opcase.pairs.other_sizes import failure_at_other_sizes
+from opcase.pairs.other_calls import failure_at_other_sizes
 from opcase.pairs.pair import Pair
 
 _OWN_KEYWORDS = ("kwargs", "outputs", "grad", "random", "thorough", "save")

@@ -56,7 +56,7 @@ class Integers:
         for name, x in self.counts.items():
             if x.ndim == 1 and len(x) > 1 and x.min() >= 0:
                 steps = np.diff(x) if x[0] == 0 else np.diff(x, prepend=0)
-                if steps.min() >= 0 and len(steps) > 1 and x[-1] in self.axes:
+                if steps.min() >= 0 and len(steps) > 1 and x[0] < x[-1] and x[-1] in self.axes:
                     found[name] = steps
                 elif x.sum() in self.axes and not is_consecutive(x):
                     found[name] = x

@@ -44,9 +44,10 @@ def _places(x: Array, marker: int) -> Iterator[Array]:
     rows = x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1).copy()
     # Padding comes last in a row. In a list, an entry may be dropped anywhere.
     places: list[tuple[int, int | slice]] = [(-1, -1), (len(rows) // 3, -1)]
-    if len(rows) > 2:
-        is_padded = x.ndim > 1 and x.min() < 0
-        places += [(0, 0)] * (not is_padded) + [(len(rows) // 2, slice(None))]
+    if len(rows) > 3 and (x.ndim == 1 or x.min() >= 0):  # unless the example pads only at the end
+        places.append((0, 0))
+    if len(rows) > 2 and x.ndim > 1:
+        places.append((len(rows) // 2, slice(None)))
     for place in places:
         rows[place] = marker
         yield rows.copy()
