@@ -79,6 +79,15 @@ def test_a_row_of_zeros():
     told_apart(guarded, guarded, unguarded, [torch.randn(9, 40)], "only zeros", "small-values")
 
 
+def test_no_row_of_zeros_for_a_gradient_which_may_have_a_kink_there():
+    opcase.assert_agrees(
+        lambda x: x.maximum(-x) + x.clamp(min=0),
+        lambda x: x.abs() + x.relu(),
+        torch.randn(9, 7),
+        grad=True,
+    )
+
+
 def test_small_scales_of_integer_codes():
     def scaled(codes, rows, columns):
         return codes * rows.float()[:, None] * columns.float()

@@ -30,7 +30,7 @@ _LIMIT = 0.7
 _CALLS = 3
 # A few large errors must not outvote the others.
 _CLIP = 4
-_SAMPLE = 1 << 11
+_SAMPLE = 1 << 12
 
 
 class Recurrence(NamedTuple):
@@ -57,16 +57,18 @@ class _Errors:
 
     def __init__(self, bound: Bound, fit: Fit) -> None:
         self._name, flat = bound.allowance.name, bound.allowance.sizes.flat
-        self.index = np.arange(0, size(flat), sampling_step(size(flat), _SAMPLE))
+        self._step = sampling_step(size(flat), _SAMPLE)
+        self.index = np.arange(0, size(flat), self._step)
         found = bound.allowance.at(fit.level, fit.effort, like(self.index, flat))
         self._deviations, self._besides = map(_on_host, found)
-        self._count = max(int(np.count_nonzero(sample(flat, _SAMPLE))), self.index.size / 16)
+        self._count = max(int((flat[:: self._step] != 0).sum()), self.index.size / 16)
 
     def of(self, got: Placed | None, oracle: Oracle) -> Array:
         if got is None:
             return np.zeros(self.index.size)
-        values, exact = (as_floats(sample(x, _SAMPLE)) for x in (got, oracle.exact[self._name]))
-        errors = values - exact
+        exact = oracle.exact[self._name].reshape(-1)
+        values = like(got, exact).reshape(-1)
+        errors = to_host(as_floats(values[:: self._step]) - as_floats(exact[:: self._step]))
         sizes = np.maximum(np.abs(errors) - self._besides, 0) / self._deviations
         # An element that is further out has been excused.
         sizes = np.where(sizes <= MOST_WORST, np.minimum(sizes, _CLIP), 0)

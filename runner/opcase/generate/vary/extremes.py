@@ -28,7 +28,7 @@ _CLOSE = 2.0**-13
 _NEAR, _NEARER, _NEGATIVE, _LARGE, _SMALL, _ZERO = range(6)
 
 
-def hard_rows(values: Values, noise: Sequence[str]) -> Iterator[Change]:
+def hard_rows(values: Values, noise: Sequence[str], with_zeros: bool) -> Iterator[Change]:
     """Each in other rows, so that one call has them all. `noise` names inputs of no structure."""
     matrices = [name for name in noise if values[name].ndim > 1] or noise
     if not matrices:
@@ -42,7 +42,7 @@ def hard_rows(values: Values, noise: Sequence[str]) -> Iterator[Change]:
         ("small-values", "only zeros", _ZERO, alike, _by(0)),
     )
     for kind, what, role, names, design in designs:
-        if (at := _row_for(role, values[lead])) is not None:
+        if (at := _row_for(role, values[lead])) is not None and (with_zeros or role != _ZERO):
             words = f"{what} in row {at} of {' and '.join(names)}"
             yield Change(kind, words, partial(_with_row, names, at, design), is_extreme=True)
     as_long = [n for n in matrices if values[n].shape[-1] == shape[-1] and len(shape) > 1]

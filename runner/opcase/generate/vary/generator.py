@@ -132,7 +132,10 @@ class Generator(Variations):
         if self._integer_names and budget.takes("indices"):
             ordinary += indices.other_indices(self._integers)
             ordinary += masks.for_plain_masks(self._integers)
-        rows = among(extremes.hard_rows(self._values, self._noise)) if budget.is_wide else []
+        # At 0, a gradient may be that of either side of a kink.
+        with_zeros = not (self.problem.call.op.gradients_of or self.problem.call.op.forward)
+        hard_rows = extremes.hard_rows(self._values, self._noise, with_zeros)
+        rows = among(hard_rows) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
         if not budget.is_wide:
