@@ -205,6 +205,72 @@ def test_weights_of_one_and_zero_unless_the_candidate_has_folded_them():
     told_apart(nn.LayerNorm(12), Norm("folds"), Norm("no bias"), inputs, "0 in bias", "weights")
 
 
+def test_a_gain_may_be_negative_and_a_buffer_not():
+    class Scaled(nn.Module):
+        def __init__(self, change=lambda x: x):
+            super().__init__()
+            self.gain, self.change = nn.Parameter(torch.ones(7)), change
+            self.register_buffer("step", torch.ones(7))
+
+        def forward(self, x):
+            return x * self.change(self.gain) * self.step
+
+    inputs = [torch.randn(9, 7)]
+    told_apart(Scaled(), Scaled(), Scaled(torch.abs), inputs, "than 1 in gain", "weights")
+    positive = Scaled()
+    positive.forward = lambda x: x * positive.gain * positive.step.abs()
+    opcase.assert_agrees(positive, Scaled(), *inputs)
+
+
+def test_bfloat16_that_is_held_in_float16():
+    def narrows(a, b):
+        return (a.half().float() * b).bfloat16()
+
+    told_apart(
+        torch.mul, torch.mul, narrows, torch.randn(2, 9, 7).bfloat16(), "2^17", "large-values"
+    )
+
+
+def test_an_input_that_a_factor_of_zero_switches_off():
+    def adds(a, c, beta):
+        return a + beta * c if beta else a.clone()
+
+    def multiplies(a, c, beta):
+        return a + beta * c
+
+    inputs = *torch.randn(2, 9, 7), 0.0
+    told_apart(adds, adds, multiplies, inputs, "NaN in the unread part of c", "unread")
+    with pytest.raises(AssertionError, match=r"beta=0\.0, and NaN"):
+        opcase.assert_agrees(
+            multiplies, adds, *inputs[:2], 0.5, thorough=True, unsupported=["non-finite"]
+        )
+
+
+def test_segments_off_the_grid_for_a_reference_that_takes_no_short_ones():
+    def reference(x, starts):
+        assert starts.diff().min() >= 10
+        return segment_means(x, starts)
+
+    def by_chunks(x, starts):
+        return segment_means(x, starts // 16 * 16)
+
+    inputs = torch.randn(80, 5), torch.tensor([0, 16, 64, 80])
+    told_apart(reference, segment_means, by_chunks, inputs, "segments", "lengths")
+
+
+def test_offsets_past_2_to_the_31_are_tried_only_where_the_gaps_take_no_memory():
+    strides = set()
+
+    def doubled(x):
+        strides.add(x.stride())
+        return 2 * x
+
+    opcase.assert_agrees(
+        doubled, lambda x: 2 * x, torch.randn(3, 5000), thorough=True, unsupported=["sizes"]
+    )
+    assert max(rows for rows, _ in strides) > 1 << 29 and max(step for _, step in strides) < 100
+
+
 def test_a_page_table_that_counts_up():
     inputs = torch.randn(6, 4, 5), torch.arange(6).reshape(2, 3)
 
@@ -398,6 +464,16 @@ def test_heads_and_tokens_swapped_in_memory():
     told_apart(right, right, doubled, inputs, "x [60, 4, 12, 1]", "transposed")
 
 
+def test_some_channels_of_an_image():
+    def pooled(x):
+        if x.stride(1) == 1:
+            x = in_memory(x).view(2, 6, 6, 3).permute(0, 3, 1, 2)
+        return F.avg_pool2d(x, 2)
+
+    pool = nn.AvgPool2d(2)
+    told_apart(pool, pool, pooled, [torch.randn(2, 3, 6, 6)], "[144, 1, 24, 4]", "transposed")
+
+
 def test_one_input_transposed_and_the_other_not():
     def flat_sum(a, b):
         y = torch.empty_like(a)
@@ -545,14 +621,6 @@ def last_keys(q, k):
             lambda x, up: F.max_pool1d(F.pad(x, (0, -x.shape[1] % 4 * up)), 4),
             lambda: (torch.randn(30, 9), False),
             "up=True",
-        ),
-        (
-            torch.mul,
-            lambda a, b: (a.half().float() * b).bfloat16(),
-            lambda: (
-                (2 + torch.randn(2, 9, 7).abs()).bfloat16() * torch.randn(2, 9, 7).sign().bfloat16()
-            ),
-            "times 2^17",
         ),
         (
             torch.floor_divide,

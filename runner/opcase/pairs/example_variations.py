@@ -39,7 +39,11 @@ class ExampleVariations(Generator):
     def variants(self, budget: Budget) -> Iterator[Variant]:
         yield from super().variants(budget)
         if budget.is_thorough:
-            far = (*domains.far_floats(self._given), *domains.far_integers(self._integers))
+            far = itertools.chain(
+                domains.far_floats(self._given),
+                domains.far_integers(self._integers),
+                domains.factors_of_zero(self.problem.call.params),
+            )
             found = itertools.chain(
                 derived_variants(self.problem, self._noise, self._written, self._variant),
                 (self._variant([change]) for change in far),
@@ -57,13 +61,16 @@ class ExampleVariations(Generator):
         has_data = bool({*fractions} - self.problem.call.op.incoming_gradients)
         for name, each in given.items():
             if each.constant is not None:
-                yield _for_a_constant("placeholders", name, each, is_signed=not has_data)
+                is_signed = not (has_data or each.constant)
+                yield _for_a_constant("placeholders", name, each, is_signed=is_signed)
             elif not has_data and each.is_whole and not each.is_mask:
                 shrunk = partial(_one, name, partial(floats.shrunk, each))
                 yield Change("placeholders", f"fractions in {name}", shrunk)
         for name in self.movable_weights():
             if (each := Structure(self._values[name])).constant is not None:
-                yield _for_a_constant("weights", name, each, is_signed=True)
+                # Training may make a gain negative, and never a variance or a quantiser's scale.
+                is_signed = not each.constant or self._pair.is_trained(name)
+                yield _for_a_constant("weights", name, each, is_signed=is_signed)
 
     def _fresh(self, names: Collection[str], values: Values) -> Values:
         return {name: floats.fresh(self._structures[name]) for name in names}
@@ -127,10 +134,9 @@ def _other_settings(now: Any) -> list[Any]:
 
 
 def _for_a_constant(kind: str, name: str, given: Structure, *, is_signed: bool) -> Change:
-    """Zeros become positive where the reference takes nothing else, as for a variance."""
+    """They get no negative values where the reference takes none."""
     values = partial(floats.for_a_constant, given, is_signed=is_signed)
-    has_signs = is_signed and not given.constant
-    milder = _for_a_constant(kind, name, given, is_signed=False) if has_signs else None
+    milder = _for_a_constant(kind, name, given, is_signed=False) if is_signed else None
     words = f"other values than {given.constant:g} in {name}"
     return Change(kind, words, partial(_one, name, values), milder)
 

@@ -60,6 +60,10 @@ class Held(NamedTuple):
     # well be caches.
     is_lasting: bool
 
+    @property
+    def is_trained(self) -> bool:
+        return isinstance(self.value, nn.Parameter) and self.value.numel() > 1
+
 
 class Holdings:
     """Tensors go by their names in their modules, or else by those of their variables."""

@@ -192,6 +192,11 @@ class Pair:
         """The inputs that are no arguments, each with the reference's name for it."""
         return self.reference_side.weights
 
+    def is_trained(self, weight: str) -> bool:
+        """Whether one of those is a parameter with several values, as a gain is."""
+        assert self.reference_side.holdings
+        return self.reference_side.holdings.held[self.weights[weight]].is_trained
+
     def candidate_has_own_tensors(self) -> bool:
         """Whether it has, or has made by now, floats that may be its weights in another form."""
         now = _holdings(self.candidate_side.function, leaves(self.example.arguments).values(), None)

@@ -11,7 +11,7 @@ from opcase.arrays.dtypes import DTYPES, INTEGERS, narrowed, widened
 from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.arrays.neutral import like, to_host
 from opcase.arrays.resident import updated
-from opcase.arrays.spec import as_stored
+from opcase.arrays.spec import as_stored, is_sparse
 from opcase.generate import designs, placements
 from opcase.generate.vary.change import Change, Values
 from opcase.judge.problem import Problem
@@ -87,7 +87,9 @@ def _layouts(own: Problem, names: Sequence[str]) -> Iterator[Variant]:
     call = own.call
     for name in names:
         for kind, how, strides in placements.views_of(call.inputs[name].shape):
-            if kind != "long-strides" or own.device == HOST:
+            # Its gaps must take no memory, which they do along a long axis or on a device.
+            is_light = own.device == HOST and is_sparse(replace(call.inputs[name], strides=strides))
+            if kind != "long-strides" or is_light:
                 words = f"{name} {how}, by the strides {list(strides)}"
                 yield Variant(kind, words, partial(_strided, own, name, strides))
     for first, second in itertools.combinations(names, 2):

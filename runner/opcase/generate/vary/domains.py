@@ -7,14 +7,13 @@ import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS
 from opcase.generate.vary import floats
-from opcase.generate.vary.change import Change, Values
-from opcase.generate.vary.extremes import ladder
-from opcase.generate.vary.integers import Integers, have_same_results
+from opcase.generate.vary.change import Change, Values, to_values
+from opcase.generate.vary.extremes import PAST_FLOAT16, ladder
+from opcase.generate.vary.integers import Integers, have_same_results, leaving_unread
 from opcase.generate.vary.structure import Structure
 
 # Past the range of float16, past that of a square in float32, and near the end of float32's.
 _FAR_SMALLER = (2.0**-24, 2.0**-66, 2.0**-120)
-_FAR_LARGER = 2**17
 _SMALLER_IN_FLOAT16 = (2.0**-12, 2.0**-8)
 # Enough for the exponential of a gate to overflow, and for that of a sum of gates.
 _LARGER_GATES = (128, 8)
@@ -22,6 +21,7 @@ _LARGER_GATES = (128, 8)
 _INTEGER_OFFSETS = (1 << 16, 1 << 24, 1 << 32)
 # Bytes with fewer values than this are likely to hold a narrower type, such as int4.
 _WHOLE_BYTES = 100
+_LEAST_FACTOR = 1e-3
 
 
 def far_floats(structures: Mapping[str, Structure]) -> Iterator[Change]:
@@ -39,7 +39,7 @@ def far_floats(structures: Mapping[str, Structure]) -> Iterator[Change]:
         if not each.is_signed:
             yield ladder("large-values", [name], _LARGER_GATES)
         elif each.dtype != "float16":
-            yield ladder("large-values", [name], [_FAR_LARGER])
+            yield ladder("large-values", [name], [PAST_FLOAT16])
         if each.is_as_rand_gives:
             yield Change("signs", f"{name} lowered by 2", partial(_lowered, name))
 
@@ -77,3 +77,11 @@ def _as_numbers(integers: Integers, name: str) -> Iterator[Change]:
         if offset == _INTEGER_OFFSETS[0] and least < 0 <= x.min():
             signed = x * np.resize([1, -1, -1], x.shape)
             yield integers.change("signs", f"both signs in {name}", name, signed)
+
+
+def factors_of_zero(settings: Values) -> Iterator[Change]:
+    """Not an eps, which a kernel may need, and not 1, for which it may take 0 to stand."""
+    for name, value in settings.items():
+        if type(value) is float and _LEAST_FACTOR < abs(value) != 1:
+            change = to_values("history", f"{name}=0.0", {name: 0.0})
+            yield leaving_unread(change)

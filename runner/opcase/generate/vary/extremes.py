@@ -14,6 +14,8 @@ from opcase.judge.measure.oracle import Oracle
 
 # Past what float16 can square, past where exp overflows in float32, and where it does in float16.
 _LARGER = (1024, 64, 8)
+# A kernel that holds bfloat16 data in float16 loses no digits, and fails only here.
+PAST_FLOAT16 = 2**17
 # float16 data grows until it cannot be squared. Much further, any stored sum or score overflows.
 _LARGEST_HALF = 512
 _LARGER_TOGETHER = (32, 4)
@@ -98,7 +100,7 @@ def other_scales(
     The `sizes` only shrink, since a kernel may count on a gate or a step staying moderate.
     """
     if data:
-        yield ladder("large-values", data[:1], _LARGER if is_thorough else _larger(values[data[0]]))
+        yield ladder("large-values", data[:1], _larger(values[data[0]], is_thorough))
     if len(data) > 1:
         yield ladder("large-values", data, _LARGER_TOGETHER)
     if data:
@@ -107,10 +109,12 @@ def other_scales(
         yield ladder("small-values", [*data, *sizes], _SMALLER_SIZES)
 
 
-def _larger(values: Placed) -> Sequence[float]:
+def _larger(values: Placed, is_thorough: bool) -> Sequence[float]:
     """Witness: a_float16_sum_that_is_stored."""
     peak = neutral.largest_finite(values)
-    if neutral.dtype_name(values) != "float16" or not peak:
+    if neutral.dtype_name(values) == "bfloat16":
+        return (PAST_FLOAT16, *_LARGER)
+    if neutral.dtype_name(values) != "float16" or is_thorough or not peak:
         return _LARGER
     most = 2 ** math.floor(math.log2(_LARGEST_HALF / peak))
     return sorted({min(factor, max(most, _LARGER[-1])) for factor in _LARGER}, reverse=True)

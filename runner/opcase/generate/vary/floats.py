@@ -63,6 +63,7 @@ def for_a_constant(given: Structure, *, is_signed: bool) -> Placed:
         powers[0] = 1
         is_count = constant > 1 and constant.is_integer()
         draws = constant * 2.0 ** (powers % 2 if is_count else -powers)
+        draws[1::3] *= -1 if is_signed else 1
     return _spread(draws, values)
 
 

@@ -41,7 +41,11 @@ def other_indices(integers: Integers) -> Iterator[Change]:
 def hard_indices(integers: Integers) -> Iterator[Change]:
     """The ends of a range, and the uneven loads that random routing never has."""
     for name, x in integers.counts.items():
-        if name in integers.segments or x.size < 2 or x.min() == x.max() or is_consecutive(x):
+        if name in integers.segments or x.size < 2 or x.min() == x.max():
+            continue
+        if is_consecutive(x):
+            if x.min() > 1 and len(integers.counts) == 1:
+                yield integers.change("indices", f"{name} counting from 0", name, x - x.min())
             continue
         if x.min() < 0 or integers.is_sorted(name):
             continue

@@ -28,9 +28,11 @@ def other_lengths(integers: Integers) -> list[list[Change]]:
 
 
 def hard_lengths(integers: Integers, longest: int) -> list[int]:
-    """Blocks are powers of two, or the length of an axis, as a page's is."""
+    """Blocks are powers of two, or else a setting or an axis, as a window and a page are."""
     powers = [1 << bit for bit in range(longest.bit_length())][::-1]
-    blocks = [n for n in (*powers[:2], *sorted(integers.axes), *powers) if n >= _SMALLEST_BLOCK]
+    settings = [x for x in integers.values.values() if type(x) is int and x < longest]
+    sizes = (*settings, *powers[:2], *sorted(integers.axes), *powers)
+    blocks = [n for n in sizes if n >= _SMALLEST_BLOCK]
     near = [block + step for block in blocks for step in (1, 0, -1)]
     return [n for n in dict.fromkeys([1, 2, *near[:2], 3, *near]) if n <= longest]
 
@@ -76,10 +78,20 @@ def _other_segments(integers: Integers, name: str) -> Iterator[Change]:
     plans = [dict(enumerate(hard[at : at + count - 1])) for at in range(0, len(hard), count - 1)]
     # An empty one inside, and then at both ends.
     empty = [{count // 2: 0}, {0: 0, count - 1: 0} if count > 2 else {0: 0}]
+    # As long as before, for a reference that takes no short ones, and off any grid.
+    nudged = {at: length + 1 for at, length in enumerate(old) if at != old.argmax()}
+    words = f"segments in {name} that are a little longer or shorter"
+    others = _resized_segments(old, nudged)
+    milder = (
+        None
+        if others is None
+        else to_values("lengths", words, _with_segments(integers, old, others))
+    )
     for plan in (*plans[:1], empty[0], *plans[1:2], empty[1], *plans[2:]):
         if (new := _resized_segments(old, plan)) is not None:
             words = f"segments of length {listed(list(dict.fromkeys(plan.values())))} in {name}"
-            yield to_values("lengths", words, _with_segments(integers, old, new))
+            yield to_values("lengths", words, _with_segments(integers, old, new), milder)
+            milder = None
 
 
 def _resized_segments(old: Array, plan: Mapping[int, int]) -> Array | None:

@@ -18,15 +18,16 @@ _TAG_BITS = 29
 
 @remembered
 def unread_elements(oracle: Oracle, names: tuple[str, ...], outputs: tuple[str, ...]) -> Arrays:
-    """Masks for those inputs of which these outputs depend on some elements, and not on all."""
+    """Masks for those inputs of which these outputs do not depend on every element."""
     is_traced = neutral.is_on_host(oracle.placed_inputs[names[0]])
     masks = (_by_tags if is_traced else _by_gradients)(oracle, names, outputs)
-    return {name: mask for name, mask in masks.items() if mask.any() and not mask.all()}
+    return {name: mask for name, mask in masks.items() if mask.any()}
 
 
 def _by_gradients(oracle: Oracle, names: tuple[str, ...], outputs: tuple[str, ...]) -> Arrays:
     gradients = oracle.gradients(names, outputs)
-    return {name: gradient == 0 for name, gradient in gradients.items()}
+    unused = {n: x == x for n, x in oracle.placed_inputs.items() if gradients and n in names}
+    return unused | {name: gradient == 0 for name, gradient in gradients.items()}
 
 
 class _Tags(Disturbance):

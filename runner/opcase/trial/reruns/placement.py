@@ -3,8 +3,9 @@
 import itertools
 import math
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from opcase.arrays.dtypes import DTYPES, PACKED
 from opcase.arrays.spec import (
@@ -62,7 +63,9 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         yield Rerun(label, call=_with_strides(call, gapped), advice=advice)
 
     inputs = {n: t for n, t in dense.items() if n in call.inputs and t.dtype not in PACKED}
-    layouts = _permuted_layouts(inputs) if first.allows("transposed") else []
+    layouts = (
+        _permuted_layouts(inputs, partial(_gap_unit, first)) if first.allows("transposed") else []
+    )
     for turned in first.affordable("transposed", layouts):
         declining = first.kernel.how_to_decline("transposed") if first.kernel.is_undeclared else ""
         listed = ", ".join(f"{name} {list(strides)}" for name, strides in turned.items())
@@ -70,28 +73,31 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         yield Rerun(label, call=_with_strides(call, turned), advice=declining or advice)
 
 
-def _permuted_layouts(inputs: Mapping[str, TensorSpec]) -> list[dict[str, Shape]]:
-    """Strides with no gaps, which pass a kernel's test for being dense."""
+def _permuted_layouts(
+    inputs: Mapping[str, TensorSpec], gap_unit: Callable[[TensorSpec], int]
+) -> list[dict[str, Shape]]:
     axes = {n: [at for at, dim in enumerate(t.shape) if dim > 1] for n, t in inputs.items()}
     # Channels last for four axes or more, and else the last two swapped.
-    turned = {
-        name: _moved(inputs[name], own[1] if len(own) > 3 else own[-2], after=own[-1])
-        for name, own in axes.items()
-        if len(own) > 1
+    turns = {
+        n: (own[1 if len(own) > 3 else -2], own[-1]) for n, own in axes.items() if len(own) > 1
     }
+    turned = {name: _moved(inputs[name], *turn) for name, turn in turns.items()}
     # As heads and tokens are after a projection. Rows stay dense.
     outer = {n: _moved(inputs[n], own[-3], own[-2]) for n, own in axes.items() if len(own) > 2}
     # A kernel may take the first input's layout for that of all.
     alone = dict(itertools.islice(turned.items(), 1)) if len(turned) > 1 else {}
-    return [layout for layout in (turned, outer, alone) if layout]
+    # As some channels of an image are. A kernel may know such a layout by its order alone.
+    images = [name for name in turns if len(axes[name]) > 3]
+    sliced = {n: _moved(inputs[n], *turns[n], gap=gap_unit(inputs[n])) for n in images}
+    return [layout for layout in (turned, outer, alone, sliced) if layout]
 
 
-def _moved(tensor: TensorSpec, axis: int, after: int) -> Shape:
-    """Its strides if that axis came after the other in memory."""
+def _moved(tensor: TensorSpec, axis: int, after: int, gap: int = 0) -> Shape:
+    """Its strides if that axis came after the other in memory, and had a gap at its end."""
     order = [at for at in range(len(tensor.shape)) if at != axis]
     order.insert(order.index(after) + 1, axis)
-    strides = dense_strides(tuple(tensor.shape[axis] for axis in order))
-    return tuple(strides[order.index(axis)] for axis in range(len(order)))
+    strides = dense_strides(tuple(tensor.shape[at] + gap * (at == axis) for at in order))
+    return tuple(strides[order.index(at)] for at in range(len(order)))
 
 
 def _gap_unit(first: FirstCall, tensor: TensorSpec) -> int:

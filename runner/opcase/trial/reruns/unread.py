@@ -23,6 +23,7 @@ from opcase.trial.reruns.rerun import FirstCall, Rerun, Reruns
 _JUNK = Rng("unread").uniform(-20, 20, 4093)
 # The types of indices, lengths and masks.
 _SELECTORS = ("int32", "int64", "bool")
+_ON_IGNORED = Stage("unread", "on the rerun with other values in an input that is not read")
 
 
 def _unread(first: FirstCall) -> Iterator[Rerun]:
@@ -37,6 +38,8 @@ def _unread(first: FirstCall) -> Iterator[Rerun]:
 def check_found_parts(first: FirstCall, within: str = "") -> None:
     """Raises Failure. `within` has the words for a variant, if the call is one."""
     masks = _found_masks(first)
+    for name in [name for name, mask in masks.items() if mask.all()]:
+        _check_ignored(first, {name: masks.pop(name)}, within)
     # The reference may read some of them after all, and then each input is tried alone.
     for some in (masks, *({n: x} for n, x in masks.items() if len(masks) > 1)) if masks else ():
         unset = {n: x for n, x in some.items() if not _is_padded_batch(first.problem.call, n)}
@@ -44,6 +47,20 @@ def check_found_parts(first: FirstCall, within: str = "") -> None:
             _is_settled(first, unset, is_nan=True, within=within)
         if _is_settled(first, some, is_nan=False, within=within) and some is masks:
             break
+
+
+def _check_ignored(first: FirstCall, whole: Arrays, within: str) -> None:
+    """A kernel may count on an input that the reference ignores, as on a saved log-sum-exp.
+
+    One that gives the same on other values there only multiplies them by 0, as `beta` may.
+    """
+    problem = first.problem
+    if first.kernel.nan_safe and whole.keys().isdisjoint(problem.call.aliases.values()):
+        with first.caller.at(_ON_IGNORED):
+            inputs = updated(problem.inputs, _with_junk(problem, whole, is_nan=False))
+            outputs = first.caller.offer(first.frame, problem, inputs)
+        if outputs and not problem.differing(first.outputs, outputs):
+            _is_settled(first, whole, is_nan=True, within=within)
 
 
 def _is_padded_batch(call: Call, name: str) -> bool:
@@ -80,10 +97,11 @@ def _declared_masks(problem: Problem) -> Arrays:
 
 
 def _found_masks(first: FirstCall) -> Arrays:
-    """By default only where indices, lengths or a mask say what is read."""
+    """By default only where indices, lengths, a mask or a factor of 0 say what is read."""
     problem, call = first.problem, first.problem.call
     has_integers = any(t.dtype in _SELECTORS for t in call.inputs.values())
-    has_counts = first.kernel.is_undeclared and int in map(type, call.params.values())
+    settings = call.params.values() if first.kernel.is_undeclared else ()
+    has_counts = any(type(x) is int or (type(x) is float and not x) for x in settings)
     is_tried = has_integers or has_counts or (first.rules.thorough and first.kernel.is_undeclared)
     if not (is_tried and takes_poison(first, "unread")):
         return {}
