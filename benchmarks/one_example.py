@@ -2,8 +2,9 @@
 
     python benchmarks/one_example.py [NAME...]
 
-Each file of benchmarks/reports is a model-written re-creation of a public report. It has a wrong
+Each file under benchmarks/reports is a model-written re-creation of a public report. It has a wrong
 kernel, its right twin, an example on which both are right, and a trigger that shows the fault.
+Those of any_trigger were taken as they came. Those of same_shapes need no other shape or dtype.
 The kernels of right_kernels.py count the false alarms that the same search raises.
 """
 
@@ -40,9 +41,11 @@ def from_report(path, twin):
 def main(names):
     warnings.simplefilter("ignore")
     sets = {
-        f"{twin} kernels of the reports": {
-            path.stem: partial(from_report, path, twin) for path in sorted(REPORTS.glob("*.py"))
+        f"{twin} kernels of {folder}": {
+            path.stem: partial(from_report, path, twin)
+            for path in sorted((REPORTS / folder).glob("*.py"))
         }
+        for folder in ("any_trigger", "same_shapes")
         for twin in ("wrong", "right")
     }
     for (title, pairs), way in itertools.product((sets | {"right kernels": PAIRS}).items(), WAYS):
