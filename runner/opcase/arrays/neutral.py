@@ -100,6 +100,11 @@ def dense_copy(values: Placed) -> Placed:
     return np.array(values, order="C") if is_on_host(values) else _tensors().dense_copy(values)
 
 
+def is_dense(values: Placed) -> bool:
+    """Whether reshaping it gives a view."""
+    return bool(values.flags.c_contiguous if is_on_host(values) else values.is_contiguous())
+
+
 def typed_view(memory: Placed, spec: TensorSpec, offset: int) -> Placed:
     """A tensor's elements, laid over bytes from an offset."""
     if is_on_host(memory):

@@ -14,7 +14,7 @@ arithmetic behind it, and the levels apply to that arithmetic.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -181,8 +181,8 @@ class Bound:
         xp, fit = namespace(self._flat), Fit(level, effort)
         worst, squares, far_out = 0.0, 0.0, 0
         with np.errstate(all="ignore"):
-            for block in neutral.blocks(self._flat):
-                ratios = self._ratios(flat, fit, block, accepted)
+            for part in self._doubtful_parts(flat, level):
+                ratios = self._ratios(flat, fit, part, accepted)
                 if (most := neutral.largest(ratios)) > MOST_WORST:
                     if gives_up:
                         return fit._replace(worst=most)
@@ -195,6 +195,18 @@ class Bound:
         count = max(self._sizes.nonzero, squares / MOST_WORST**2, neutral.size(flat) / 16, 1)
         rms, is_far_out = math.sqrt(squares / count), far_out >= max(16, count / 16)
         return Fit(level, effort, worst, rms, self.most_rms(fit), self._chance(fit), is_far_out)
+
+    def _doubtful_parts(self, flat: Placed, level: str) -> Iterator[slice | Placed]:
+        """Blocks of the output. At `once`, only the few elements that are not the nearest value."""
+        dtype, xp = neutral.dtype_name(flat), namespace(flat)
+        is_filtered = level == ONCE and self.has_levels and dtype in ("float16", "bfloat16")
+        for block in neutral.blocks(self._flat):
+            if not is_filtered:
+                yield block
+                continue
+            (others,) = xp.nonzero(flat[block] != neutral.narrowed(self._flat[block], dtype))
+            if neutral.size(others):
+                yield others + block.start
 
     def overall_error(self, flat: Placed, fit: Fit) -> float:
         """In the standard error of the whole output, in which its small elements hardly count."""
@@ -222,13 +234,15 @@ class Bound:
     def _by_code(self, level: str) -> bool:
         return self.has_levels and (level == ONCE or self.allowance.is_code)
 
-    def _last_rounding(self, got: Placed, where: slice) -> Placed:
+    def _last_rounding(self, got: Placed, where: slice | Placed) -> Placed:
         """How far from `got` the value that was rounded to it may have been."""
         expected = self._flat[where]
         reach = self._grid.reach(got, expected, truncating=bool(self._declared.truncates))
         return reach + self._grid.reach(expected, got) if self.allowance.is_stored else reach
 
-    def _ratios(self, flat: Placed, fit: Fit, block: slice, accepted: Accepted | None) -> Placed:
+    def _ratios(
+        self, flat: Placed, fit: Fit, block: slice | Placed, accepted: Accepted | None
+    ) -> Placed:
         """Each element's error in standard errors; 0 where it is excused."""
         got, expected = neutral.as_floats(flat[block]), self._flat[block]
         xp = namespace(expected)
@@ -245,12 +259,13 @@ class Bound:
         if neutral.largest(ratios) <= MOST_RMS:
             return ratios
         if accepted is not None:
-            ratios = xp.where(neutral.like(accepted().reshape(-1)[block], ratios), 0.0, ratios)
+            mask = accepted().reshape(-1)[block if isinstance(block, slice) else to_host(block)]
+            ratios = xp.where(neutral.like(mask, ratios), 0.0, ratios)
         is_odd = ~xp.isfinite(ratios) | (xp.abs(expected) > self._grid.largest / 2)
         return self._excused(ratios, is_odd, got, fit, block) if xp.any(is_odd) else ratios
 
     def _excused(
-        self, ratios: Placed, is_odd: Placed, got: Placed, fit: Fit, block: slice
+        self, ratios: Placed, is_odd: Placed, got: Placed, fit: Fit, block: slice | Placed
     ) -> Placed:
         """The ratios, with the rules for NaN, infinities and the largest values applied."""
         xp, expected = namespace(ratios), self._flat[block]
@@ -258,7 +273,7 @@ class Bound:
         ratios = xp.where(is_same, 0.0, xp.where(xp.isnan(ratios), math.inf, ratios))
         (odd,) = xp.nonzero(is_odd & (ratios > 1))
         if neutral.size(odd):
-            index = odd + block.start
+            index = odd + block.start if isinstance(block, slice) else block[odd]
             found = (to_host(x) for x in (got[odd], expected[odd], index, self.allowed(fit, index)))
             ratios[odd[neutral.like(self.overflow.excuses(*found), odd)]] = 0.0
         return ratios

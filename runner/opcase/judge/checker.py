@@ -267,7 +267,7 @@ class Checker:
     ) -> list[Finding]:
         bound = self.bound(name)
         search = Search(bound, got, accepted)
-        fit = self._fits[name] = search.best_fit(self._guess(name))
+        fit = self._fits[name] = search.best_fit(partial(self._guess, name))
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
         if fit.passes:

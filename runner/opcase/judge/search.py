@@ -5,7 +5,7 @@ a few at a time, until the output passes or no more could help.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from opcase.arrays import neutral
@@ -22,6 +22,8 @@ _FEW_PAIRS, _MOST_PAIRS = 2, 8
 # More runs cannot help a root mean square of this, if those so far differ by less than that share.
 _SURELY_OUT, _STEADY = 4, 0.05
 
+Guess = Callable[[], Fit | None]
+
 
 class Search:
     """One output of a kernel, beside its bound."""
@@ -31,10 +33,10 @@ class Search:
         self._allowance = allowance = bound.allowance
         self._oracle, self._declared = allowance.oracle, allowance.declared
 
-    def best_fit(self, guess: Fit | None = None) -> Fit:
+    def best_fit(self, guess: Guess = lambda: None) -> Fit:
         """The first fit that passes, or else the likeliest, up to the level that is declared.
 
-        `guess` comes from `guess_for_like_values`. It can save runs, and never fails an output.
+        `guess` gives that of `guess_for_like_values`. It can save runs, and never fails an output.
         """
         if self._declared.is_plain:
             return self._compare(ONCE, Effort())
@@ -63,10 +65,10 @@ class Search:
     def _compare(self, level: str, effort: Effort, gives_up: bool = False) -> Fit:
         return self._bound.compare(self._flat, level, effort, self._accepted, gives_up)
 
-    def _first_tries(self, guess: Fit | None) -> Iterator[tuple[str, Effort]]:
+    def _first_tries(self, guess: Guess) -> Iterator[tuple[str, Effort]]:
         yield ONCE, Effort()
-        if guess and not self._bound.is_stored_narrow(self._flat):
-            yield guess.level, guess.effort
+        if (fit := guess()) and not self._bound.is_stored_narrow(self._flat):
+            yield fit.level, fit.effort
         allowance = self._allowance
         if allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference:
             yield NARROW_PRODUCTS, Effort(runs=1)

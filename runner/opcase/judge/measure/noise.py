@@ -15,7 +15,7 @@ from opcase.arrays.disturbance import Disturbance, Kind, Origin, Step
 from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.coordinates import Coordinates
-from opcase.judge.measure.noise_table import noise
+from opcase.judge.measure.noise_table import noise, shake, shaken
 from opcase.judge.measure.weak_steps import WeakSteps
 
 FLOAT32 = 2.0**-24
@@ -91,17 +91,18 @@ class Noise(Disturbance):
         """The narrow type to which the step's result is rounded, if any."""
         return self._grid if self._grid and is_rounded_step(step.origin) else None
 
-    def _wide_factors(self, values: Placed, step: Step) -> Placed:
-        deviation = self._gain * WIDE_ERROR * self._weakness(step)
-        return noise(self._generator, values, deviation, centre=1)
+    def _wide_error(self, step: Step) -> float:
+        return self._gain * WIDE_ERROR * self._weakness(step)
+
+    def _error(self, grid: Grid) -> float:
+        return self._gain * USUAL_ROUNDING * grid.roundoff
 
     def operand(self, values: Placed, at: int, step: Step) -> Placed:
         origin, roundings = step.origins[at], self._roundings
         if origin is None and self._coordinates:
             values = self._coordinates.moved(values, self._generator, self._gain * WIDE_ERROR)
         if step.kind is Kind.SUM and self._grid and step.origin.is_narrow:
-            partial = self._grid._replace(roundoff=_OF_PARTIAL_SUMS * self._grid.roundoff)
-            return values * self._factors(values, partial)
+            return shaken(self._generator, values, _OF_PARTIAL_SUMS * self._error(self._grid))
         if roundings.narrow and step.origin.is_narrow and self._is_rounded_operand(at, step):
             return self._rounded(values, roundings.narrow, roundings.truncates)
         if (grid := self._grid_of(step)) and not (origin and origin.is_narrow):
@@ -109,7 +110,7 @@ class Noise(Disturbance):
             error = grid.nearest(values) - values
             values = namespace(values).where(error == error, values + self._gain * error, values)
         elif not grid and (origin is None or origin.is_input or self._weakness(step) > 1):
-            return values * self._wide_factors(values, step)
+            return shaken(self._generator, values, self._wide_error(step))
         return values
 
     def _weakness(self, step: Step) -> float:
@@ -139,23 +140,20 @@ class Noise(Disturbance):
     def change(self, result: Placed, step: Step) -> None:
         grid = self._grid_of(step)
         if grid is None or _is_exact(step):
-            result *= self._wide_factors(result, step)
+            shake(self._generator, result, self._wide_error(step))
         else:
             self._round(result, grid)
 
     def _rounded(self, values: Placed, grid: Grid, truncates: bool = False) -> Placed:
-        rounded = values * self._factors(values, grid, truncates)
+        error = self._error(grid)
+        rounded = shaken(self._generator, values, error, centre=1 - truncates * 3**0.5 * error)
         return rounded + self._underflow(values, grid) if _underflows(grid) else rounded
 
     def _round(self, values: Placed, grid: Grid) -> None:
         """The same in place."""
-        values *= self._factors(values, grid)
+        shake(self._generator, values, self._error(grid))
         if _underflows(grid):
             values += self._underflow(values, grid)
-
-    def _factors(self, values: Placed, grid: Grid, truncates: bool = False) -> Placed:
-        deviation = self._gain * USUAL_ROUNDING * grid.roundoff
-        return noise(self._generator, values, deviation, 1 - truncates * 3**0.5 * deviation)
 
     def _underflow(self, values: Placed, grid: Grid) -> Placed:
         """A subnormal number errs by up to half the smallest one."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from opcase.arrays.neutral import (
     Placed,
+    dense_copy,
     is_complex,
+    is_dense,
     is_on_host,
     like,
     repeated,
@@ -48,3 +50,25 @@ def _stretch(generator: random.Random, table: Placed, values: Placed) -> Placed:
     if count <= _PERIOD:
         return window(table, start, values.shape)
     return repeated(table[start : start + _PERIOD], values.shape)
+
+
+def shake(generator: random.Random, values: Placed, deviation: float, centre: float = 1) -> None:
+    """Multiplies the values by noise, in place."""
+    count = size(values)
+    if count <= _PERIOD or is_complex(values) or not is_dense(values):
+        values *= noise(generator, values, deviation, centre)
+        return
+    # By periods, since spelling out the noise of a large array takes longer than applying it.
+    flat, whole = values.reshape(-1), count - count % _PERIOD
+    factors = noise(generator, flat[:_PERIOD], deviation, centre)
+    periods, rest = flat[:whole].reshape(-1, _PERIOD), flat[whole:]
+    periods *= factors
+    rest *= factors[: count - whole]
+
+
+def shaken(generator: random.Random, values: Placed, deviation: float, centre: float = 1) -> Placed:
+    if size(values) <= _PERIOD or not is_dense(values):
+        return values * noise(generator, values, deviation, centre)
+    copy = dense_copy(values)
+    shake(generator, copy, deviation, centre)
+    return copy

@@ -15,7 +15,7 @@ from opcase.arrays.dtypes import DTYPES, INTEGERS, PACKED, Array
 from opcase.arrays.neutral import Placed, as_floats, largest_finite, namespace, to_host
 from opcase.errors import DeclarationError
 from opcase.faults import IfValid
-from opcase.judge.measure.noise_table import noise
+from opcase.judge.measure.noise_table import shake
 
 # Arrays by name, which lie where the reference runs.
 Arrays = dict[str, Placed]
@@ -68,7 +68,7 @@ class Oracle:
         with np.errstate(all="ignore"):
             for name in self.floats:
                 if only is None or name in only:
-                    inputs[name] *= noise(generator, inputs[name], step, centre=1)
+                    shake(generator, inputs[name], step)
         return inputs
 
     @cached_property
