@@ -142,7 +142,8 @@ def kernel(op: str, backend: str, **keywords: Any) -> Callable[[F], F]:
             or accumulation in "float16", "bfloat16" or "float32".
         rtol, atol: a plain tolerance instead of the derived bound.
         rounding: the loosest level at which a 16-bit output passes: "once" (only the result is
-            rounded), "fused" (a few operands too) or the default, "stepwise" (any intermediate).
+            rounded), "fused" (a few operands too) or "stepwise" (any intermediate). The default is
+            "stepwise", but with few lost digits where the reference casts up to float32.
         truncates: it cuts its result to the output's type on purpose, instead of rounding it.
         extra_rtol, extra_atol: the error of an approximate function, added to the derived bound.
             Each is a number, or numbers by output or by the output's dtype: {"float32": 1e-3}.
