@@ -125,8 +125,17 @@ def test_an_expert_without_tokens():
     def renumbered(x, weights, ids):
         return experts(x, weights, ids.unique(return_inverse=True)[1])
 
-    inputs = torch.randn(24, 5), torch.randn(4, 5, 7), torch.tensor([2, 0, 3, 1] * 6)
+    inputs = torch.randn(24, 5), torch.randn(4, 5, 7), torch.tensor([2, 0, 3, 1, 1] * 5)[:24]
     told_apart(experts, experts, renumbered, inputs, "every row of ids like its first", "indices")
+
+
+@pytest.mark.parametrize("blocks", [[0, 0, 1, 2, 3, 3], [2, 0, 3, 1, 1, 2]])
+def test_ids_in_whole_blocks_stay_so(blocks):
+    def by_blocks(x, weights, ids):
+        return experts(x, weights, ids[::4].repeat_interleave(4))
+
+    ids = torch.tensor(blocks).repeat_interleave(4)
+    opcase.assert_agrees(by_blocks, experts, torch.randn(24, 5), torch.randn(4, 5, 7), ids)
 
 
 def test_the_last_index_of_a_table():
@@ -502,6 +511,16 @@ def test_the_gradients_are_varied_too():
 
     with pytest.raises(AssertionError, match=r"other values than 1 in .*\ndx"):
         opcase.assert_agrees(ForgetsWeight, torch.mul, torch.randn(9, 7), torch.ones(7), grad=[0])
+
+
+def test_a_gradient_that_was_not_asked_for_says_how_to_leave_it_out():
+    def halves(x, table):
+        return x * (table + table.detach()) / 2
+
+    inputs = torch.randn(9, 7, requires_grad=True), torch.randn(7)
+    with pytest.raises(AssertionError, match=r"as in grad=\['x'\]"):
+        opcase.assert_agrees(halves, lambda x, table: x * table, *inputs, grad=True)
+    opcase.assert_agrees(halves, lambda x, table: x * table, *inputs, grad=["x"])
 
 
 def test_what_the_author_built_in_is_kept():

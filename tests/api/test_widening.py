@@ -180,3 +180,28 @@ def test_tf32_passes_where_the_settings_give_it_to_the_reference(asked_for_tf32,
         assert_only_first_agrees(product_in_tf32, lambda a, b: a @ b * 1.003, reference, a, b)
     assert seen == {"ieee"} and torch.backends.mkldnn.matmul.fp32_precision == "tf32"
     assert_only_first_agrees(torch.exp, lambda x: in_tf32(x.exp()), torch.exp, a)
+
+
+def test_a_reference_may_store_codes_in_an_8_bit_cache():
+    def store(new, cache, slots, scale=4):
+        cache[slots] = (new.float() * scale).to(torch.float8_e4m3fn)
+
+    generator = torch.Generator().manual_seed(0)
+    new, cache = (torch.randn(rows, 16, generator=generator) / 64 for rows in (3, 9))
+    inputs = new, cache.to(torch.float8_e4m3fn), torch.tensor([7, 1, 4])
+    options = {"unsupported": ["large-values"]}
+    opcase.assert_agrees(lambda *x: store(*x), lambda *x: store(*x), *inputs, **options)
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        opcase.assert_agrees(lambda *x: store(*x, 5), lambda *x: store(*x), *inputs, **options)
+
+
+def test_a_complement_that_is_written_out():
+    def reference(mean, x):
+        return 0.999 * mean + 0.001 * x
+
+    def by_floats(mean, x):
+        beta = torch.tensor(0.999)
+        return beta * mean + (1 - beta) * x
+
+    x = torch.randn(300, generator=torch.Generator().manual_seed(0))
+    opcase.assert_agrees(by_floats, reference, torch.zeros(300), x)

@@ -166,7 +166,7 @@ def test_betas_as_floats(needs):
         return F32(0.9999) * mean + (1 - F32(0.9999)) * g
 
     inputs = normal(500) * F32(1e-5), normal(500, seed=1)
-    off = noise, "_is_complement", lambda value: False
+    off = noise, "_is_complement", lambda *arguments: False
     needs(lambda mean, g: 0.9999 * mean + (1 - 0.9999) * g, inputs, kernel, off)
 
 

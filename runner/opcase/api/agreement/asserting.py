@@ -197,6 +197,9 @@ def _report(comparison: Comparison, failed: Failed, save: Path | None) -> Iterat
     if op.gradients_of:
         incoming = " and ".join(op.gradients_of[1].incoming.values())
         yield f"in the backward pass, for a random {incoming}; dNAME is NAME's gradient"
+        marked = sorted(pair.example.marked)
+        if comparison.request.grad is True and 0 < len(marked) < len(comparison.differentiable()):
+            yield f"to check only some gradients, list them, as in grad={marked}"
     if save is None:
         yield 'to shrink this call or sweep it, add save="cases/NAME.prototxt"'
     else:

@@ -21,6 +21,14 @@ from opcase.options import byte_size
 
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _VIEW_AS_DTYPE = torch.ops.aten.view.dtype
+# These take values only in the dtype of the tensor that they write to.
+_STORES = frozenset({"index_put", "_index_put_impl", "index_copy", "scatter", "masked_scatter"})
+
+
+def _widened_code(value: Any, dtype: torch.dtype) -> Any:
+    """An 8-bit cache has been widened, and so must be the codes that are stored in it."""
+    is_code = isinstance(value, torch.Tensor) and value.is_floating_point() and value.itemsize == 1
+    return value.to(dtype) if is_code else value
 
 
 def _check_room(size: int) -> None:
@@ -71,6 +79,8 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
             return self._cast(op, traits, args[0], kwargs)
         args = [self._widened(value) for value in args]
         kwargs = kwargs and self._widened(kwargs)
+        if traits.name in _STORES and args[0].is_floating_point():
+            args = [_widened_code(value, args[0].dtype) for value in args]
         if self._how.vets:
             vet(op, traits.name, args, kwargs)
         if traits.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
@@ -103,7 +113,10 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if op is not _VIEW_AS_DTYPE:
             return op(self._widened(viewed), *args[1:], **kwargs)
         if self._wide and viewed.is_floating_point() and viewed.itemsize > max(args[1].itemsize, 2):
-            raise DeclarationError("the reference reads the bits of a float, with .view(dtype)")
+            raise DeclarationError(
+                "the reference reads the bits of a float, with .view(dtype), but it runs in "
+                "float64\n  take an exponent with torch.frexp, and index 8-bit floats as they are"
+            )
         return op(*args)
 
     def _cast(self, op: Any, traits: Traits, source: torch.Tensor, kwargs: dict[str, Any]) -> Any:

@@ -27,7 +27,7 @@ def other_indices(integers: Integers) -> Iterator[Change]:
             yield integers.change(
                 "indices", f"other indices in {name}", name, _scattered(integers, name)
             )
-        elif x.ndim and len(x) > 1:
+        elif x.ndim and len(x) > 1 and not integers.has_even_groups(name):
             movable.append(name)
     for name in (name for name, x in integers.codes.items() if not x.any()):
         yield from _for_zeros(integers, name, None)
@@ -47,7 +47,7 @@ def hard_indices(integers: Integers) -> Iterator[Change]:
             if x.min() > 1 and len(integers.counts) == 1:
                 yield integers.change("indices", f"{name} counting from 0", name, x - x.min())
             continue
-        if x.min() < 0 or integers.is_sorted(name):
+        if x.min() < 0 or integers.is_sorted(name) or integers.has_even_groups(name):
             continue
         # With these it may make distinct slots, or the distinct pairs of a graph's edges.
         partners = [

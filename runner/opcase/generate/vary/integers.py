@@ -22,6 +22,7 @@ _MOST_READ = 1 << 16
 # Larger values are data, such as packed codes or a seed.
 _LARGEST_INDEX = 1 << 24
 _MOST_ENDS_TRIED = 4
+_SMALLEST_GROUP = 4
 
 # The problem with these changes, if the reference takes them.
 Attempt = Callable[[Values], Problem | None]
@@ -90,6 +91,12 @@ class Integers:
         least = 4 if table.shape[1] == 1 else 6  # fewer are in order by chance
         seen = (neutral.glimpse(line[:256]) for line in lines if len(line) >= least)
         return any((line[1:] >= line[:-1]).all() and line[0] != line[-1] for line in seen)
+
+    def has_even_groups(self, name: str) -> bool:
+        """Whether a list has each value a multiple of a block's size, as padded experts do."""
+        counts = np.unique(self.counts[name], return_counts=True)[1]
+        is_list = self.counts[name].ndim == 1 and len(counts) > 1
+        return is_list and bool(np.gcd.reduce(counts) >= _SMALLEST_GROUP)
 
     def with_last(self, name: str, value: int) -> Problem | None:
         other = self.counts[name].copy()

@@ -22,9 +22,13 @@ def other_lengths(integers: Integers) -> list[list[Change]]:
         seen.append(key)
         if name in integers.segments:
             found.append(list(_other_segments(integers, name)))
-        elif x.size == max(x.shape, default=1) and x.min() >= 0 and not is_consecutive(x):
+        elif _may_be_lengths(x) and not integers.has_even_groups(name):
             found.append(list(_other_list(integers, name)))
     return [changes for changes in found if changes]
+
+
+def _may_be_lengths(x: Array) -> bool:
+    return bool(x.size == max(x.shape, default=1) and x.min() >= 0 and not is_consecutive(x))
 
 
 def hard_lengths(integers: Integers, longest: int) -> list[int]:
