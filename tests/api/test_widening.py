@@ -205,3 +205,11 @@ def test_a_complement_that_is_written_out():
 
     x = torch.randn(300, generator=torch.Generator().manual_seed(0))
     opcase.assert_agrees(by_floats, reference, torch.zeros(300), x)
+
+    def with_rate(mean, x, rate=0.001):
+        return (0.999 * mean + x / 3) * rate
+
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        opcase.assert_agrees(
+            lambda *x: with_rate(*x, 0.00100003), lambda *x: with_rate(*x), x, x + 1
+        )

@@ -93,14 +93,14 @@ def _with_close_rows(names: Sequence[str], values: Values) -> Values:
 
 
 def other_scales(
-    values: Values, data: Sequence[str], sizes: Sequence[str], is_thorough: bool
+    values: Values, data: Sequence[str], sizes: Sequence[str], is_thorough: bool, is_gradient: bool
 ) -> Iterator[Change]:
     """Whole tensors made larger and smaller, which a result that sums over all the rows needs.
 
     The `sizes` only shrink, since a kernel may count on a gate or a step staying moderate.
     """
     if data:
-        yield ladder("large-values", data[:1], _larger(values[data[0]], is_thorough))
+        yield ladder("large-values", data[:1], _larger(values[data[0]], is_thorough, is_gradient))
     if len(data) > 1:
         yield ladder("large-values", data, _LARGER_TOGETHER)
     if data:
@@ -109,10 +109,10 @@ def other_scales(
         yield ladder("small-values", [*data, *sizes], _SMALLER_SIZES)
 
 
-def _larger(values: Placed, is_thorough: bool) -> Sequence[float]:
+def _larger(values: Placed, is_thorough: bool, is_gradient: bool) -> Sequence[float]:
     """Witness: a_float16_sum_that_is_stored."""
     peak = neutral.largest_finite(values)
-    if neutral.dtype_name(values) == "bfloat16":
+    if neutral.dtype_name(values) == "bfloat16" and not is_gradient:
         return (PAST_FLOAT16, *_LARGER)
     if neutral.dtype_name(values) != "float16" or is_thorough or not peak:
         return _LARGER

@@ -132,9 +132,9 @@ class Generator(Variations):
         if self._integer_names and budget.takes("indices"):
             ordinary += indices.other_indices(self._integers)
             ordinary += masks.for_plain_masks(self._integers)
+        is_gradient = bool(self.problem.call.op.gradients_of or self.problem.call.op.forward)
         # At 0, a gradient may be that of either side of a kink.
-        with_zeros = not (self.problem.call.op.gradients_of or self.problem.call.op.forward)
-        hard_rows = extremes.hard_rows(self._values, self._noise, with_zeros)
+        hard_rows = extremes.hard_rows(self._values, self._noise, with_zeros=not is_gradient)
         rows = among(hard_rows) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
@@ -146,7 +146,7 @@ class Generator(Variations):
             yield from (self._variant([change]) for change in found)
         if budget.is_small:
             scales = extremes.other_scales(
-                self._values, self._data, self._sizes, budget.is_thorough
+                self._values, self._data, self._sizes, budget.is_thorough, is_gradient
             )
             yield from (self._variant([change]) for change in among(scales))
         if self._integer_names:

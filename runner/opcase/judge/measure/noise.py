@@ -7,7 +7,6 @@ verdict without the rule.
 
 import math
 import random
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +63,10 @@ def held_constant(value: float, form: str, grid: Grid) -> float:
     return 1 / reciprocal if reciprocal else value
 
 
-def _is_complement(value: float, earlier: Collection[float]) -> bool:
-    """Whether a small constant is 1 - b: for an earlier b, or by the few bits that this leaves."""
+def _is_complement(value: float, previous: float) -> bool:
+    """Whether a small constant is 1 - b, by the bits that it lacks or by the constant before."""
     is_short = (value * 2.0**53).is_integer() and float(np.float32(value)) != value
-    return 0 < abs(value) < 1 / 8 and (is_short or (1 - value < 1 and 1 - value in earlier))
+    return 0 < abs(value) < 1 / 8 and (is_short or (value > FLOAT32 and 1 - value == previous))
 
 
 class Noise(Disturbance):
@@ -83,7 +82,7 @@ class Noise(Disturbance):
     ) -> None:
         self._roundings, self._gain, self._coordinates = roundings, gain, coordinates
         self._weak_steps = weak_steps
-        self._generator, self._constants = random.Random(seed), set[float]()
+        self._generator, self._previous_constant = random.Random(seed), 0.0
         self._form = CONSTANT_FORMS[seed % len(CONSTANT_FORMS)]
         # That of the steps, if they are rounded.
         self._grid = roundings.narrow if roundings.steps else None
@@ -132,8 +131,8 @@ class Noise(Disturbance):
         error = 0.0
         if grid := self._grid_of(step):
             error = held_constant(value, self._form, grid) - value if math.isfinite(value) else 0
-        self._constants.add(value)
-        if _is_complement(value, self._constants):  # witness: betas_as_floats
+        previous, self._previous_constant = self._previous_constant, value
+        if _is_complement(value, previous):  # witness: betas_as_floats
             error += self._generator.choice((-FLOAT32, FLOAT32))
         if self._coordinates:
             error += self._coordinates.error_of(value, self._generator) * WIDE_ERROR
