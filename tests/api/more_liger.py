@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import pytest
 import torch
 from liger_kernel.transformers import functional as liger
 from torch.nn import functional as F
@@ -36,7 +37,11 @@ def test_rope(randn):
         return [x * cos + torch.cat([-x[..., 8:], x[..., :8]], -1) * sin for x in (q, k)]
 
     (q, k), angles = randn(2, 1, 2, 5, 16), randn(1, 5, 8).repeat(1, 1, 2)
-    assert_agrees(liger.liger_rope, reference, q, k, angles.cos(), angles.sin(), grad=["q", "k"])
+    arguments = liger.liger_rope, reference, q, k, angles.cos(), angles.sin()
+    # It works in place if tokens come before heads in memory, and on a copy if not.
+    with pytest.raises(AssertionError, match=r"transposed inputs.*\nthe input q was modified"):
+        assert_agrees(*arguments)
+    assert_agrees(*arguments, grad=["q", "k"], clobbers=["q", "k", "dy"])
 
 
 def test_kl_div(randn):
