@@ -5,6 +5,7 @@ verdict that asks which it has.
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib import import_module
@@ -112,10 +113,17 @@ def typed_view(memory: Placed, spec: TensorSpec, offset: int) -> Placed:
     return _tensors().typed_view(memory, spec, offset)
 
 
-def fill(memory: Placed, word: "np.unsignedinteger[Any]") -> None:
-    """Repeats the word over some bytes."""
-    words = memory.view(getattr(namespace(memory), f"int{8 * word.itemsize}"))
-    words[...] = int(word.view(f"i{word.itemsize}"))
+def as_words(memory: Placed) -> Placed:
+    """Aligned bytes as int64, if they fill those, since words are copied and compared faster."""
+    return memory if memory.nbytes % 8 else memory.view(namespace(memory).int64)
+
+
+def fill(memory: Placed, pattern: bytes) -> None:
+    """Repeats one, two, four or eight bytes over a flat array of integers."""
+    if len(pattern) > memory.itemsize or memory.itemsize == 1:
+        memory = memory.view(getattr(namespace(memory), f"int{8 * len(pattern)}"))
+    word = pattern * (memory.itemsize // len(pattern))
+    memory[...] = int.from_bytes(word, sys.byteorder, signed=True)
 
 
 def same_bits(first: Placed, second: Placed) -> bool:

@@ -1,9 +1,10 @@
 """One tensor's memory: guard bands and poison before a call, and what changed after it."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,8 @@ from opcase.errors import counted
 from opcase.findings import MODIFIED, Failure, Finding
 
 _WITHOUT_OFFSET = "from the allocation's first byte, as if the tensor's offset in it were ignored"
+# Below so many bytes, poison for all of a buffer is quicker than poison for each band.
+_FILLED_WHOLE = 1 << 16
 # Takes a size, an alignment and the side of a fence.
 Allocate = Callable[[int, int, str], Memory]
 
@@ -55,6 +58,10 @@ class Placement(NamedTuple):
     dirty_scratch: bool = False
     # Whether what the kernel allocates gets guard bands too, which takes some of the call's time.
     guards_allocations: bool = True
+
+    def of(self, name: str) -> tuple[bool, str, int]:
+        """All that it says of where one buffer lies."""
+        return name in self.misaligned, self.fence, self.alignment
 
 
 def poison_byte(dtype: str, second: bool = False) -> int:
@@ -76,14 +83,19 @@ def poison_values(spec: TensorSpec, second: bool) -> Array:
 
 
 @cache
-def _input_poison(dtype: str, byte: int) -> np.unsignedinteger[Any]:
+def _input_poison(dtype: str, byte: int) -> bytes:
     """One bit off an output's poison, so that a stray read does not look like a missing write."""
     size = DTYPES[dtype].part.bytes_for(1)
     has_room = size > 1 or dtype in INTEGERS  # a float8 may have only that one NaN
-    word: np.unsignedinteger[Any] = np.dtype(f"u{size}").type(
-        int.from_bytes(bytes([byte]) * size) ^ has_room
-    )
-    return word
+    return (int.from_bytes(bytes([byte]) * size) ^ has_room).to_bytes(size, sys.byteorder)
+
+
+class _Part(NamedTuple):
+    """A stretch of a buffer's memory that is poisoned and checked."""
+
+    start: int
+    now: Placed
+    before: Placed
 
 
 class Buffer:
@@ -99,7 +111,10 @@ class Buffer:
     ) -> None:
         """`allocate` takes the place of the device's own."""
         # The tensor as the call has it, and as it lies in memory. They differ if it is packed.
-        self.name, self.tensor = name, spec
+        self.name, self.tensor, self.place = name, spec, placement.of(name)
+        # What was last loaded, and whether a check has since found all of it as it was.
+        self._loaded: tuple[Placed | None, bool] = None, False
+        self._is_intact = False
         self.spec = spec = in_bytes(spec)
         self._element, self._is_on_device = DTYPES[spec.dtype].bytes_for(1), not device.is_host
         self.length = self._element * storage_length(spec)
@@ -121,13 +136,15 @@ class Buffer:
         if device.is_host and is_sparse(self.spec):
             self.memory: Memory = SparseMemory(size)
             self._before: Placed = SparseMemory(size).image
-            # The parts of the memory that are poisoned and checked.
-            self._watched = list(map(self._with_bands, occupied(self.spec)))
+            parts = map(self._with_bands, occupied(self.spec))
+            self._watched = [
+                _Part(at.start, self.memory.image[at], self._before[at]) for at in parts
+            ]
         else:
             alignment = math.lcm(placement.alignment or 1, ALIGNMENT)
             self.memory = (allocate or device.allocate)(size, alignment, placement.fence)
             self._before = namespace(self.memory.image).empty_like(self.memory.image)
-            self._watched = [slice(0, size)]
+            self._watched = [_Part(0, *map(neutral.as_words, (self.memory.image, self._before)))]
         self.view = typed_view(self.memory.image, self.spec, self.start)
 
     def _with_bands(self, stretch: range) -> slice:
@@ -141,28 +158,35 @@ class Buffer:
 
     def load(self, values: Placed | None, second_poison: bool, like: str = "") -> None:
         """Poison all of it, as its own dtype or `like` that one, then put the values in place."""
-        image = self.memory.image
+        is_same = values is self._loaded[0] and second_poison == self._loaded[1]
+        is_ready, self._is_intact = is_same and self._is_intact, False
+        if is_ready:
+            return
+        self._loaded, image = (values, second_poison), self.memory.image
         byte = poison_byte(like or self.spec.dtype, second_poison)
-        word = np.uint8(byte) if values is None else _input_poison(self.spec.dtype, byte)
-        is_covered = values is not None and not self.spec.strides and len(self._watched) == 1
-        bands = [slice(0, self.start), slice(self.start + self.length, None)]
-        for part in bands if is_covered else self._watched:
-            neutral.fill(image[part], word)
+        word = bytes([byte]) if values is None else _input_poison(self.spec.dtype, byte)
+        if values is None or self.spec.strides or self.length < _FILLED_WHOLE:
+            poisoned = [now for _, now, _ in self._watched]
+        else:
+            poisoned = [image[: self.start], image[self.start + self.length :]]
+        for part in poisoned:
+            neutral.fill(part, word)
         if values is not None:
             stored = values if is_plain(self.tensor) else to_storage(self.tensor, to_host(values))
             self.view[...] = neutral.like(stored, image)
-        for part in self._watched:
-            self._before[part] = image[part]
+        for _, now, before in self._watched:
+            before[...] = now
         self.memory.upload()
 
     def restore(self) -> None:
-        for part in self._watched:
-            self.memory.image[part] = self._before[part]
+        for _, now, before in self._watched:
+            now[...] = before
         self.memory.upload()
 
     def check_untouched(self, role: str) -> None:
         self.memory.download()
         self._check_unchanged(role)
+        self._is_intact = True
 
     def take(self) -> Placed:
         self.memory.download()
@@ -175,11 +199,11 @@ class Buffer:
         self._check_unchanged(role)
 
     def _check_unchanged(self, role: str) -> None:
-        for part in self._watched:
-            now, before = self.memory.image[part], self._before[part]
+        for start, now, before in self._watched:
             if not neutral.same_bits(now, before):
-                (changed,) = namespace(now).nonzero(now != before)
-                first, last = (int(changed[at]) + part.start - self.start for at in (0, -1))
+                xp = namespace(now)
+                (changed,) = xp.nonzero(now.view(xp.uint8) != before.view(xp.uint8))
+                first, last = (int(changed[at]) + start - self.start for at in (0, -1))
                 raise Failure(self._damage(role, first, last))
 
     def _damage(self, role: str, first: int, last: int) -> Finding:

@@ -62,9 +62,12 @@ class Frame:
         device: str,
         placement: Placement,
         unchecked: frozenset[str],
+        earlier: "Frame | None" = None,
     ) -> None:
+        """It shares those buffers of an `earlier` frame that lie as its own would."""
         if kernel.alignment:
             placement = placement._replace(alignment=kernel.alignment)
+        self._shareable = {buffer.name: buffer for buffer in earlier._buffers} if earlier else {}
         self.kernel, self.call, self.placement = kernel, call, placement
         self.device, self._adapter = self._open(device), adapter_for(kernel.framework)
         self._unchecked = unchecked
@@ -98,9 +101,12 @@ class Frame:
         }
         self._written = list((self.outputs | self._by_keyword).values())
         self._clobbered = [self.inputs[name] for name in kernel.clobbered if name in self.inputs]
-        self._buffers = list(dict.fromkeys([*self._written, *self.inputs.values()]))
+        self._buffers: list[Buffer] = list(dict.fromkeys([*self._written, *self.inputs.values()]))
 
     def _buffer(self, name: str, tensor: TensorSpec) -> Buffer:
+        old = self._shareable.get(name)
+        if old and (old.tensor, old.place) == (tensor, self.placement.of(name)):
+            return old
         kind = HollowBuffer if name in self.call.hollow else Buffer
         return kind(name, tensor, self.placement, self.device, self._allocator(tensor))
 

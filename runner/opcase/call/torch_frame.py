@@ -50,8 +50,8 @@ def _set_matmul_precision(precision: str | None) -> None:
 
 # Past these limits torch.compile runs a function uncompiled, and a sweep passes them at once.
 _NO_RECOMPILE_LIMITS = {
-    _compiler_switch("cache_size_limit"): 1 << 30,
-    _compiler_switch("accumulated_cache_size_limit"): 1 << 30,
+    _compiler_switch("recompile_limit"): 1 << 30,
+    _compiler_switch("accumulated_recompile_limit"): 1 << 30,
 }
 
 

@@ -92,6 +92,8 @@ class Kernel(KernelKeywords):
     is_undeclared: bool = False
     # Keywords by which it gets memory to write. One that is named as an output holds that output.
     buffers: Mapping[str, TensorSpec] = field(default_factory=dict)
+    # The inputs that it holds as a module does, and to which no caller gives another layout.
+    weights: Collection[str] = ()
 
     def __post_init__(self) -> None:
         op = self.op

@@ -196,7 +196,13 @@ class Comparison:
         kernel = make_kernel(op, "candidate", pair.candidate, declared)
         buffers = {name: each.spec for name, each in pair.written.items() if each.spec}
         may_refuse = self.request.variations.may_refuse
-        return replace(kernel, may_return_views=True, is_undeclared=may_refuse, buffers=buffers)
+        return replace(
+            kernel,
+            may_return_views=True,
+            is_undeclared=may_refuse,
+            buffers=buffers,
+            weights=list(pair.weights),
+        )
 
     def _run(self, problem: Problem, kernel: Kernel) -> Result:
         try:

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
@@ -18,12 +18,12 @@ _PLAIN_VALUES = (int, float, complex, str, bytes, type(None), Enum)
 
 def branches(node: Any) -> dict[Any, Any] | None:
     """What a container holds, by key. None for a leaf."""
-    if isinstance(node, _PLAIN_VALUES) or framework_of(node):
+    if isinstance(node, (tuple, list, deque)) and not isinstance(node, Enum):
+        return dict(enumerate(node))
+    if framework_of(node) or isinstance(node, _PLAIN_VALUES):
         return None
     if isinstance(node, Mapping):
         return dict(node)
-    if isinstance(node, tuple | list | deque):
-        return dict(enumerate(node))
     return attributes(node) if _is_record(node) else None
 
 
@@ -47,17 +47,19 @@ def _is_record(node: Any) -> bool:
 
 def leaves(tree: Any) -> dict[Place, Any]:
     """All that is no container, by its place. None counts as nothing."""
-    return dict(_leaves(tree, (), frozenset()))
+    found: dict[Place, Any] = {}
+    _add_leaves(found, tree, (), ())
+    return found
 
 
-def _leaves(node: Any, place: Place, above: frozenset[int]) -> Iterator[tuple[Place, Any]]:
-    """Each leaf with its place. Not a closure, whose reference cycle would keep tensors alive."""
+def _add_leaves(found: dict[Place, Any], node: Any, place: Place, above: tuple[int, ...]) -> None:
+    """Not a closure, whose reference cycle would keep tensors alive."""
     if (inside := branches(node)) is None:
         if node is not None:
-            yield place, node
+            found[place] = node
     elif id(node) not in above:
         for key, branch in inside.items():
-            yield from _leaves(branch, (*place, key), above | {id(node)})
+            _add_leaves(found, branch, (*place, key), (*above, id(node)))
 
 
 def rebuilt(tree: Any, change: Callable[[Any, Place], Any]) -> Any:

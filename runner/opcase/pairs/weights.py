@@ -60,7 +60,7 @@ def _is_constant(tensor: torch.Tensor) -> bool:
 
 
 def laid_out_as(held: Held, given: Any) -> Any:
-    """No caller gives a weight other strides or a misaligned start, so a rerun's are undone."""
+    """With the strides of the tensor that it stands in for."""
     own = held.value
     if not held.is_in_module and own.itemsize > given.itemsize:  # the reference's wider copy
         given = given.to(own.dtype)

@@ -42,11 +42,17 @@ class Observer:
         """There are no outputs after a refusal or a failure."""
 
 
-def frame_for(kernel: Kernel, call: Call, rules: Rules, placement: Placement = _PLAIN) -> Frame:
+def frame_for(
+    kernel: Kernel,
+    call: Call,
+    rules: Rules,
+    placement: Placement = _PLAIN,
+    earlier: Frame | None = None,
+) -> Frame:
     if reason := kernel.cannot_run_on(rules.device):
         raise Skip(reason)
     device = rules.device if kernel.uses_device else HOST
-    return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked)
+    return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked, earlier)
 
 
 class Caller:
@@ -62,13 +68,15 @@ class Caller:
         self.has_raised = False
         self._guards_allocations = rules.checks("allocations")
 
-    def frame(self, call: Call, placement: Placement = _PLAIN) -> Frame:
+    def frame(
+        self, call: Call, placement: Placement = _PLAIN, earlier: Frame | None = None
+    ) -> Frame:
         placement = placement._replace(guards_allocations=self._guards_allocations)
-        return frame_for(self.kernel, call, self.rules, placement)
+        return frame_for(self.kernel, call, self.rules, placement, earlier)
 
     def stop_guarding_unless_needed(self, frame: Frame) -> None:
-        """Watching each op takes time, which is lost on a kernel that has allocated nothing."""
-        if not frame.allocations.count:
+        """Watching each op takes time, and not every kernel allocates."""
+        if not frame.allocations.are_worth_watching:
             self._guards_allocations = frame.guards_allocations = False
 
     @contextmanager

@@ -193,8 +193,8 @@ class _Trial:
         ):
             try:
                 with self._caller.at(stage):
-                    own = self._caller.frame(rerun.call, rerun.placement) if rerun.call else frame
-                    make(rerun, own, first)
+                    own = rerun.call and self._caller.frame(rerun.call, rerun.placement, frame)
+                    make(rerun, own or frame, first)
             except Failure as error:
                 if not (self._caller.kernel.is_undeclared and error.finding.cause == "exception"):
                     raise

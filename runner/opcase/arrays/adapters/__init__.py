@@ -13,7 +13,9 @@ from opcase.arrays.frameworks import FRAMEWORKS
 from opcase.errors import missing_extra
 from opcase.options import HOST
 
-_owners: dict[type, str | None] = dict.fromkeys((tuple, list, dict))
+_owners: dict[type, str | None] = dict.fromkeys(
+    (tuple, list, dict, int, float, bool, str, type(None))
+)
 
 
 @cache

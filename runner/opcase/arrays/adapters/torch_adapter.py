@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -148,7 +148,7 @@ class TorchAdapter(Adapter):
         return dense_copy(self.strided(mode.unrounded(output))).to(device)
 
     def allowing_gradients(self) -> AbstractContextManager[Any]:
-        return torch.inference_mode(False)
+        return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
     def differentiate(
         self,

@@ -1,5 +1,6 @@
 """Between PyTorch's tensors and NumPy's arrays, in every dtype, bit for bit."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -71,8 +72,8 @@ def can_stay(name: str) -> bool:
 
 
 def dense_copy(tensor: torch.Tensor) -> torch.Tensor:
-    values = tensor.detach().resolve_conj().resolve_neg()
-    return values.clone(memory_format=torch.contiguous_format)
+    """A copy has no lazy conjugation or negation, either."""
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def typed_view(memory: torch.Tensor, spec: TensorSpec, offset: int) -> torch.Tensor:
@@ -84,8 +85,10 @@ def typed_view(memory: torch.Tensor, spec: TensorSpec, offset: int) -> torch.Ten
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.shape != second.shape or not first.numel():
         return first.numel() == second.numel() == 0
-    first, second = (each.reshape(-1).contiguous().view(torch.uint8) for each in (first, second))
-    # Words are compared several times as fast as bytes.
-    is_aligned = not (len(first) % 8 or first.storage_offset() % 8 or second.storage_offset() % 8)
-    word = torch.int64 if is_aligned else torch.uint8
-    return torch.equal(first.view(word), second.to(first.device).view(word))
+    if first.dtype is not torch.int64:
+        first, second = (each.contiguous().view(-1) for each in (first, second))
+        # Words are compared several times as fast as bytes.
+        offsets = (each.storage_offset() * each.itemsize for each in (first, second))
+        word = torch.uint8 if math.gcd(first.nbytes, *offsets) % 8 else torch.int64
+        first, second = first.view(word), second.view(word)
+    return torch.equal(first, placed(second, first.device))

@@ -7,8 +7,10 @@ from typing import Any, Self
 class Allocations:
     """Is entered around one call. This one sees nothing."""
 
-    # How many it has guarded.
-    count = 0
+    @property
+    def are_worth_watching(self) -> bool:
+        """After the call: whether later calls of the same kernel should get guard bands too."""
+        return False
 
     def __enter__(self) -> Self:
         return self

@@ -68,7 +68,10 @@ class _NumpyAllocations(Allocations):
     def __exit__(self, *error: Any) -> None:
         self._allocator.install(self._before)
         self._allocator.library.end_call(c.byref(self._damage))
-        self.count = self._damage.count
+
+    @property
+    def are_worth_watching(self) -> bool:
+        return bool(self._damage.count)
 
     def guards(self, array: Any) -> bool:
         """A scalar has no memory that a kernel could write."""

@@ -28,6 +28,8 @@ _FILLED = frozenset({"zeros", "zeros_like", "ones", "ones_like", "full", "full_l
 _RESIZING, _CUSTOM = "resizing", "custom"
 # After so many more allocations or bytes, those that the kernel has dropped are checked and freed.
 _MOST_KEPT, _MOST_KEPT_BYTES = 256, 1 << 26
+# Watching so many ops takes longer than all the other checks of a call.
+_LONG_CHAIN = 64
 # The storage of every guarded tensor that lives, by its address. A kernel may keep a workspace
 # from one call, and enlarge it in another.
 _GUARDED = WeakValueDictionary[int, torch.UntypedStorage]()
@@ -78,7 +80,15 @@ class TorchAllocations(TorchDispatchMode, Allocations):  # type: ignore[no-untyp
         # By the address of their storage.
         self._allocations: dict[int, _Allocation] = {}
         self._damaged: tuple[_Allocation, torch.Tensor] | None = None
-        self._new = self._new_bytes = 0
+        self._new = self._new_bytes = self._ops = 0
+        # The names of the ops whose tensors it has guarded, and _CUSTOM if it has entered one.
+        self._makers: set[str] = set()
+
+    @property
+    def are_worth_watching(self) -> bool:
+        """Not in a long chain of PyTorch's own ops, with no `empty` for other code to fill."""
+        is_chain = self._ops >= _LONG_CHAIN and self._makers <= _FILLED
+        return bool(self._makers - {_CUSTOM}) and not is_chain
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -92,6 +102,7 @@ class TorchAllocations(TorchDispatchMode, Allocations):  # type: ignore[no-untyp
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         role, kwargs = _role_of(op), kwargs or {}
+        self._ops += 1
         if not role:
             return self._call_with_out(op, args, kwargs) if kwargs else op(*args)
         if role == _CUSTOM:
@@ -107,6 +118,7 @@ class TorchAllocations(TorchDispatchMode, Allocations):  # type: ignore[no-untyp
         tensors = [x for x in flat([args, kwargs]) if isinstance(x, torch.Tensor)]
         if not tensors or not all(map(self._is_plain, tensors)):
             return op(*args, **kwargs)
+        self._makers.add(_CUSTOM)
         key = torch._C._dispatch_key_for_device(self._device.type)
         with self:
             return op.redispatch(
@@ -156,11 +168,8 @@ class TorchAllocations(TorchDispatchMode, Allocations):  # type: ignore[no-untyp
         self._allocations[storage.data_ptr()] = _Allocation(
             raw, list(made.shape), made.element_size(), maker, byte
         )
-        self.count, self._new, self._new_bytes = (
-            self.count + 1,
-            self._new + 1,
-            self._new_bytes + size,
-        )
+        self._makers.add(maker)
+        self._new, self._new_bytes = self._new + 1, self._new_bytes + size
         return tensor
 
     def _drop_unused(self) -> None:

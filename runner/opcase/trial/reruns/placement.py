@@ -37,6 +37,7 @@ def _strided(first: FirstCall) -> Iterator[Rerun]:
         name: tensor
         for name, tensor in call.buffers.items()
         if tensor.size and tensor.shape and not tensor.strides and not block_of(tensor)
+        if name not in first.kernel.weights
     }
     advice = f"if the kernel takes dense tensors only, {first.framework.dense_only}"
     if call.op.gradients_of and first.kernel.is_derived:
@@ -120,8 +121,9 @@ def _misaligned(first: FirstCall) -> Iterator[Rerun]:
     if alignment := first.frame.device.alignment:
         raise CannotRun(f"the device needs tensors aligned to {alignment} bytes")
     first.needs_spare_memory()
-    call, names = first.problem.call, first.frame.buffer_names
-    choices = {"with misaligned buffers": names}
+    call = first.problem.call
+    names = [name for name in first.frame.buffer_names if name not in first.kernel.weights]
+    choices = {"with misaligned buffers": names} if names else {}
     if len(names) > 1:
         # A kernel may look at one pointer, and take the others to be as aligned.
         groups = [names[at::_MOST_GROUPS] for at in range(min(len(names), _MOST_GROUPS))]
