@@ -10,6 +10,8 @@ _T = TypeVar("_T")
 
 # The kind of finding for a change to an input's own elements.
 MODIFIED = "modified"
+# That for wrong values at the places which a mask calls padding.
+IN_PADDING = "padding"
 
 
 class Blame(Enum):

@@ -10,7 +10,7 @@ from collections import OrderedDict, namedtuple
 import numpy as np
 import pytest
 
-from opcase import assert_agrees
+from opcase import assert_agrees, assert_close
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -370,3 +370,31 @@ def test_a_taken_name_gets_a_number_and_the_same_call_does_not(tmp_path):
     x = torch.randn(9)
     assert "a.prototxt;" in saved(x) and "a.prototxt;" in saved(x)
     assert "a_2.prototxt;" in saved(x + 1)
+
+
+def test_what_only_describes_a_returned_cache_is_not_compared():
+    @dataclasses.dataclass
+    class Returned:
+        keys: torch.Tensor
+        dtype: torch.dtype
+        device: torch.device
+        kind: str = "full"
+
+    def layer(x, shift=1):
+        return {"hidden": x * 2, "cache": Returned(x + shift, x.dtype, x.device)}
+
+    x = torch.randn(4, 8)
+    assert_agrees(layer, layer, x)
+    assert_close(layer(x), layer, x)
+    assert "keys: 32 of 32" in objection(functools.partial(layer, shift=2), layer, x)
+
+
+def test_weights_get_no_reruns_of_their_own():
+    def calls_of(layers):
+        reference = nn.Sequential(*(nn.Linear(8, 8) for _ in range(layers)))
+        candidate, calls = copy.deepcopy(reference), []
+        candidate.register_forward_hook(lambda *_: calls.append(1))
+        assert_agrees(candidate, reference, torch.randn(4, 8), unsupported=["fresh-data"])
+        return len(calls)
+
+    assert calls_of(1) == calls_of(6)

@@ -677,3 +677,39 @@ def test_a_random_op_is_judged_whole_and_on_other_data():
     for wrong, x in ((spoilt, torch.randn(300, 70)), (stale, torch.randn(9, 7))):
         with pytest.raises(AssertionError, match="not distributed as the reference's"):
             opcase.assert_agrees(wrong, noisy, x, random=True)
+
+
+def test_a_label_that_the_candidate_ignores_by_default():
+    def loss(x, labels, ignore_index=-100, is_right=True):
+        total = F.cross_entropy(x, labels, ignore_index=ignore_index, reduction="sum")
+        return total / ((labels != ignore_index).sum() if is_right else len(labels))
+
+    def by_all_rows(x, labels, ignore_index=-100):
+        return loss(x, labels, ignore_index, is_right=False)
+
+    inputs = [torch.randn(24, 50), torch.randint(50, (24,))]
+    told_apart(F.cross_entropy, loss, by_all_rows, inputs, "-100 in target", "minus-one")
+
+
+def test_padding_that_a_shorter_row_leaves_nothing_to_see_may_hold_anything_finite():
+    def visible(mask):
+        distances = torch.arange(12)[:, None] - torch.arange(12)
+        return (distances >= 0) & (distances < 8) & mask.bool()[:, None]
+
+    def eager(q, k, v, mask):
+        hidden = torch.where(visible(mask), 0.0, torch.finfo(q.dtype).min).to(q.dtype)
+        return (q @ k.mT / 4 + hidden).softmax(-1) @ v
+
+    def fused(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, visible(mask))
+
+    def plain(q, k, v, mask):
+        return (q @ k.mT / 4).masked_fill(~visible(mask), -math.inf).softmax(-1) @ v
+
+    qkv = torch.randn(3, 2, 12, 16).clone()
+    mask = (torch.arange(12) < torch.tensor([[12], [7]])).long()
+    opcase.assert_agrees(fused, eager, *qkv, mask)
+    with pytest.raises(AssertionError, match="rows of length 1"):
+        opcase.assert_agrees(plain, eager, *qkv, mask)
+    with pytest.raises(AssertionError, match="all lie where mask is 0"):
+        opcase.assert_agrees(fused, eager, *qkv, mask.flip(1))

@@ -213,3 +213,10 @@ def test_a_complement_that_is_written_out():
         opcase.assert_agrees(
             lambda *x: with_rate(*x, 0.00100003), lambda *x: with_rate(*x), x, x + 1
         )
+
+
+def test_a_cast_that_only_other_values_reach_is_widened_too():
+    def reference(x):
+        return x * 3 if x.abs().max() < 100 else (x.float() + 2**30 - 2**30) * 3
+
+    opcase.assert_agrees(lambda x: x * 3, reference, torch.linspace(-2, 2, 64).view(8, 8).sin())

@@ -1,6 +1,7 @@
 """The rules of the verdict whose witnesses need PyTorch or JAX; see judge/test_witnesses.py."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -277,3 +278,49 @@ def test_float16_inside_a_mean():
     inputs = randn(8, 2400, 32, dtype=torch.float32).sigmoid(), randn(32, 10, seed=1).float() / 8
     assert cause(mean, mean, *inputs) == "" and cause(wrong, mean, *inputs) == "values"
     assert cause(wrong, mean, *inputs, unsupported=["low-bits"]) == ""
+
+
+@pytest.mark.filterwarnings("ignore:opcase")
+def test_a_threshold_that_masks_with_infinity(monkeypatch):
+    def top_p(x, share=0.9):
+        ordered, order = x.sort(descending=True, stable=True)
+        chances = ordered.softmax(-1)
+        is_dropped = chances.cumsum(-1) - chances >= share
+        return x.masked_fill(is_dropped.scatter(1, order, is_dropped), -math.inf)
+
+    calls = [randn(8, 50, seed=seed) * 2 for seed in range(3)]
+    assert [cause(top_p, top_p, x) for x in calls] == [""] * 3
+    assert cause(lambda x: top_p(x, 0.8), top_p, calls[0]) == "values"
+    monkeypatch.setattr(jumps, "math", SimpleNamespace(inf=0.0))
+    assert any(cause(top_p, top_p, x) for x in calls)
+
+
+def test_a_scale_from_weights_alone(monkeypatch):
+    """As weight normalisation has. It is rounded once, and so leans the same way in every call."""
+
+    def causes():
+        for seed in range(6):
+            w = randn(64, seed=seed + 1)
+            yield cause(
+                lambda x, w=w: x * w.square().sum().rsqrt(),
+                lambda x, w=w: (x.float() / w.float().norm()).to(x.dtype),
+                randn(64, 64),
+            )
+
+    assert not any(causes())
+    monkeypatch.setattr(ExampleVariations, "movable_weights", lambda self: [])
+    assert "drift" in causes()
+
+
+def test_a_filter_on_a_row_of_zeros(monkeypatch):
+    def gates(x):
+        kept = x.topk(3).indices
+        return torch.zeros_like(x).scatter(1, kept, x.sigmoid().gather(1, kept))
+
+    def from_the_middle(x):
+        return gates(x.roll(7, 1)).roll(-7, 1)
+
+    x = randn(16, 24, dtype=torch.float32)
+    assert cause(from_the_middle, gates, x) == ""
+    monkeypatch.setattr(extremes, "_hides_its_ties", lambda *_: False)
+    assert cause(from_the_middle, gates, x) == "values"

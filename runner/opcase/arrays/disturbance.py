@@ -36,6 +36,10 @@ class Kind(Enum):
     ROUTINE = auto()
 
 
+# The steps that tensor cores compute.
+PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
+
+
 class Origin(NamedTuple):
     """What is known of how a traced array came about."""
 
@@ -148,6 +152,17 @@ class Notes:
     asked_limits: dict[Any, Any] = field(default_factory=dict)
     # It knows which runs do not fit in memory, and how to cut them.
     slicer: Slicer = field(default_factory=Slicer)
+    # False once it has computed in float64 as it stands, in steps that no float could change.
+    needs_watching: bool | None = None
+
+    def for_other_floats(self) -> "Notes":
+        """What holds for the same call on other float values, and need not be learnt again."""
+        return Notes(
+            reduced_products=self.reduced_products,
+            asked_limits=self.asked_limits,
+            slicer=self.slicer,
+            needs_watching=self.needs_watching,
+        )
 
     @property
     def has_left_the_trace(self) -> bool:

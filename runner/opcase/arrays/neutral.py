@@ -151,7 +151,7 @@ def checksum(values: Placed) -> Placed:
     """It stays on the device, so that taking it is no wait."""
     if is_complex(values) and dtype_name(values) != "complex32":
         return checksum(values.real) + checksum(values.imag)
-    return namespace(values).sum(bits(values))
+    return bits(values).sum()
 
 
 def is_whole(values: Placed) -> bool:
@@ -225,7 +225,7 @@ def has_nan(values: Placed) -> bool:
 
 def largest(values: Placed) -> float:
     """0 if there are none, and NaN if one is."""
-    return float(namespace(values).max(values)) if size(values) else 0.0
+    return float(values.max()) if size(values) else 0.0
 
 
 def largest_finite(values: Placed, ceiling: float = math.inf) -> float:

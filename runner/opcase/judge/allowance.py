@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from opcase.arrays import neutral
+from opcase.arrays.disturbance import PRODUCTS
 from opcase.arrays.dtypes import PARTS, Array, widened
 from opcase.arrays.grid import Grid, narrow_type_among
 from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.declared import Facts, declared_error, declares_error, needs_slopes
 from opcase.judge.measure import jumps, own_runs
 from opcase.judge.measure.growth import Growth, alike_share, growth
-from opcase.judge.measure.noise import FLOAT32, PRODUCTS, USUAL_ROUNDING, WIDE_ERROR, Roundings
+from opcase.judge.measure.noise import FLOAT32, USUAL_ROUNDING, WIDE_ERROR, Roundings
 from opcase.judge.measure.oracle import Oracle
 from opcase.judge.measure.samples import Sample, float32_errors, rounding_errors, sampled
 from opcase.judge.measure.sizes import Sizes
@@ -175,7 +176,9 @@ class Allowance:
         else:
             deviations, chance = self._sample(roundings, effort)
             if effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
-                wide = self._wide_sample(sums, effort._replace(runs=min(effort.runs, 4)))
+                wide = self._wide_sample(sums, effort._replace(runs=1))
+                if xp.any(wide.deviations > deviations / 8):  # else more runs would add nothing
+                    wide = self._wide_sample(sums, effort._replace(runs=min(effort.runs, 4)))
                 deviations = xp.hypot(deviations, wide.deviations)
         has_untraced_steps = roundings.steps and oracle.notes.has_left_the_trace
         if roundings.narrow and has_untraced_steps and effort.sums:

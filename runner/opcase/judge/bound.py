@@ -270,6 +270,8 @@ class Bound:
         """The ratios, with the rules for NaN, infinities and the largest values applied."""
         xp, expected = namespace(ratios), self._flat[block]
         is_same = neutral.are_same_special(got, expected)
+        if (jumps := self.allowance.measured(fit.level, fit.effort).jumps) is not None:
+            is_same |= xp.isinf(jumps[block]) & ~xp.isnan(got)
         ratios = xp.where(is_same, 0.0, xp.where(xp.isnan(ratios), math.inf, ratios))
         (odd,) = xp.nonzero(is_odd & (ratios > 1))
         if neutral.size(odd):

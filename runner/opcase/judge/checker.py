@@ -13,7 +13,7 @@ from opcase.arrays.dtypes import INTEGERS, Array, are_equal, bits, name_of, narr
 from opcase.arrays.grid import narrow_type_among
 from opcase.arrays.neutral import Placed
 from opcase.arrays.resident import placed_arrays
-from opcase.findings import Failure, Finding
+from opcase.findings import IN_PADDING, Failure, Finding
 from opcase.judge import doubts
 from opcase.judge.allowance import REDUCED_PRODUCTS
 from opcase.judge.answers.forms import Answers, has_many_forms
@@ -45,6 +45,7 @@ _AT_A_JUMP = (
     "each lies exactly where the reference jumps, as a ReLU's gradient does at 0, "
     "and the kernel takes the other side"
 )
+_MASKED = "all lie where {} is 0; if results there do not matter, mask them on both sides"
 _STORED_NARROW = "all its values fit in 16 bits: was it stored in 16 bits on the way?"
 _ROUNDED_STEPS = (
     "the errors are those of a 16-bit intermediate where the reference computes in float32; "
@@ -285,6 +286,9 @@ class Checker:
             lines.append(_STORED_NARROW)
         if doubts.are_at_jumps(bound, errors, ratios > 1):
             lines.append(_AT_A_JUMP)
+        if mask := doubts.padding_around(self.problem.oracle, got, expected, ratios > 1):
+            finding = finding._replace(kind=IN_PADDING)
+            lines.append(_MASKED.format(mask))
         if looser := search.looser_level(fit):
             pinned = self.tolerance(name).rounding
             lines.append(

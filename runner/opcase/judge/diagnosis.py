@@ -13,6 +13,7 @@ from opcase.arrays.dtypes import Array, widened
 from opcase.arrays.neutral import Placed, namespace, to_host
 from opcase.judge.patterns import kinds_of_error
 
+NEVER_WRITTEN = "never written"
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 # The elements that are brought from a device to look for a pattern in.
 _EXCERPT = 1 << 13
@@ -89,7 +90,7 @@ class Mismatch:
         if self._was_never_written:
             # Arithmetic keeps a NaN's bits.
             is_nan = self._among_wrong(got != got) == self._count
-            yield "never written, or only added to" if is_nan else "never written"
+            yield f"{NEVER_WRITTEN}, or only added to" if is_nan else NEVER_WRITTEN
         if not self._among_wrong(got != 0):
             yield "all zero" if self.unwritten is not None else "all zero, or never written"
         if self._among_wrong(self._xp.isinf(got)) == self._count:

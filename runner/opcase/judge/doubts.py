@@ -1,5 +1,6 @@
 """Reasons to doubt a verdict: a bound so wide that a pass says little, or a lossy reference."""
 
+import itertools
 import math
 
 import numpy as np
@@ -26,6 +27,7 @@ _MOSTLY_ALIKE = 0.25
 _LOSSY_ERROR = 2.0**-10
 # In a larger case, a hint is not worth more runs of the reference.
 _MOST_PROBED = 1 << 20
+_TOUCHES = 2
 _SAMPLE = 1 << 9
 
 
@@ -81,8 +83,22 @@ def are_at_jumps(bound: Bound, errors: Placed, wrong: Placed) -> bool:
         return False
     if allowance.sizes.distinct > _FEWEST and neutral.size(errors) > neutral.size(wrong) / 2:
         return False
-    ties = jumps.jumps(oracle, jumps.on_touched_inputs, 2).get(allowance.name)
-    if ties is None:
-        return False
-    with np.errstate(all="ignore"):
-        return bool(xp.all(xp.abs(ties[wrong.reshape(-1)] - errors) < errors / 16))
+    is_explained = xp.zeros_like(errors) != 0
+    for pair, sign in itertools.product(range(_TOUCHES), (1, -1)):
+        moves = oracle.distances(jumps.on_touched_inputs(oracle, pair, sign)).get(allowance.name)
+        if moves is not None:
+            is_explained |= xp.abs(moves[wrong.reshape(-1)] - errors) < errors / 16
+    return bool(xp.all(is_explained))
+
+
+def padding_around(oracle: Oracle, got: Placed, expected: Placed, wrong: Placed) -> str:
+    """The mask that calls every wrong element padding, if the reference does not clear those."""
+    xp = namespace(wrong)
+    for name, mask in oracle.placed_inputs.items():
+        if name in oracle.floats or mask.ndim < 2 or mask.shape != wrong.shape[: mask.ndim]:
+            continue
+        is_hit = xp.any(wrong.reshape(*mask.shape, -1), axis=-1)
+        if neutral.largest(neutral.as_floats(mask)) == 1 and not xp.any(is_hit & (mask != 0)):
+            is_arbitrary = (expected[wrong] != 0) & xp.isfinite(neutral.as_floats(got)[wrong])
+            return name if xp.all(is_arbitrary) else ""
+    return ""

@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.disturbance import Disturbance, Step
+from opcase.arrays.disturbance import PRODUCTS, Disturbance, Step
 from opcase.arrays.grid import Grid, narrow_type_among
 from opcase.arrays.neutral import Placed, namespace
 from opcase.findings import Finding
 from opcase.judge.allowance import Effort
+from opcase.judge.answers.free_order import with_other_ties
 from opcase.judge.bound import GROSS
 from opcase.judge.checker import Checker
 from opcase.judge.measure import own_runs
-from opcase.judge.measure.noise import PRODUCTS
 from opcase.judge.measure.oracle import Arrays, Oracle
 from opcase.judge.measure.rounded import run_rounded
 from opcase.judge.measure.sizes import sizes_of
@@ -32,13 +32,24 @@ def is_gross(checker: Checker, own: Checker, outputs: Tensors, finding: Finding)
     """`checker` has just failed the outputs, and `own` is that of the call that was varied."""
     oracle = checker.problem.oracle
     narrow = narrow_type_among(oracle.dtypes.values())
-    if _overflows_honestly(oracle, narrow):
+    if _overflows_honestly(oracle, narrow) or _hides_its_ties(checker, outputs, finding):
         return False
     runs = [oracle.in_float32, oracle.in_own_dtypes]
     runs += [run_rounded(oracle, narrow, with_steps=True)] if narrow else []
     names = {each.tensor for each in (finding, *finding.others)} & {*checker.problem.compared}
     with np.errstate(all="ignore"):
         return not names or any(_stands_out(checker, own, n, outputs, runs) for n in names)
+
+
+def _hides_its_ties(checker: Checker, outputs: Tensors, finding: Finding) -> bool:
+    """Whether a sort may order equal values at will, and no index tells how the kernel did.
+
+    Witness: a_filter_on_a_row_of_zeros.
+    """
+    problem = checker.problem
+    if finding.stray_nan or any(map(checker.is_exact, problem.compared)):
+        return False
+    return any(with_other_ties(problem, outputs, may_round=True))
 
 
 def _stands_out(

@@ -9,6 +9,10 @@ from opcase.arrays.dtypes import INTEGERS, Array, float_limits
 
 # Fewer wrong elements could fit a pattern by chance.
 _FEWEST_FOR_A_RULE = 4
+_SYSTEMATIC = (
+    "but the errors come back on other data, as rounding's do not: look for a wrong constant or "
+    "formula. Only an approximation that is meant needs extra_rtol or extra_atol"
+)
 
 
 def kinds_of_error(
@@ -66,6 +70,12 @@ def accuracy_named_in(patterns: Sequence[str]) -> str:
     """The narrow type whose rounding a mismatch looks like, or ""."""
     found = (re.match(r"(?:TF32 or )?(\w+) accuracy", pattern) for pattern in patterns)
     return next((match[1] for match in found if match), "")
+
+
+def as_systematic(pattern: str) -> str:
+    """For errors that are as small as a narrow type's rounding, and have turned out to be none."""
+    named, is_accuracy, _ = pattern.partition(" accuracy; ")
+    return f"{named} accuracy, {_SYSTEMATIC}" if is_accuracy else pattern
 
 
 def _declaration(dtype: str, narrow: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from opcase.arrays.adapters import own_random_state
 from opcase.arrays.adapters.base import Arithmetic
 from opcase.arrays.disturbance import Disturbance, TieBreak
-from opcase.arrays.dtypes import Array
+from opcase.arrays.dtypes import INTEGERS, Array
 from opcase.arrays.neutral import Placed, dtype_name, has_nan, like, same_bits, to_host
 from opcase.arrays.resident import Resident, placed_arrays, updated
 from opcase.arrays.slicing import Cut
@@ -80,7 +80,15 @@ class Problem:
         op, inputs = self.call.op, placed_arrays(self.inputs)
         is_exact = op.is_exact_in_float32(map(dtype_name, inputs.values()))
         place = partial(adapter_for_reference(op, self.device).placed, device=self.device)
-        return Oracle(reference, self.call.params, inputs, place, op.is_as_written, is_exact)
+        oracle = Oracle(reference, self.call.params, inputs, place, op.is_as_written, is_exact)
+        if self.sibling and self._differs_only_in_floats(self.sibling):
+            oracle.notes = self.sibling.oracle.notes.for_other_floats()
+        return oracle
+
+    def _differs_only_in_floats(self, other: "Problem") -> bool:
+        ours, theirs = placed_arrays(self.inputs), placed_arrays(other.inputs)
+        integers = (name for name, tensor in self.call.inputs.items() if tensor.dtype in INTEGERS)
+        return self.call is other.call and all(ours[name] is theirs[name] for name in integers)
 
     def run_reference(self) -> None:
         """Raises if it refuses the inputs. It is not run where all that counts is stored."""

@@ -31,6 +31,8 @@ _CALLS = 3
 # A few large errors must not outvote the others.
 _CLIP = 4
 _SAMPLE = 1 << 12
+# Products that truncate their operands, as TF32 may, have errors that are correlated by less.
+_CORRELATED = 0.9
 
 
 class Recurrence(NamedTuple):
@@ -103,6 +105,16 @@ def find_recurrence(
             if len(calls) == _CALLS:
                 return _confirmed(bound, fit, got, calls)
     return None
+
+
+def are_the_same_errors(name: str, calls: Iterable[tuple[Oracle, Placed]]) -> bool:
+    """For an output that has failed, in two calls on nearly the same data."""
+    first, second = (
+        np.nan_to_num(as_floats(sample(got, _SAMPLE)) - sample(oracle.exact[name], _SAMPLE))
+        for oracle, got in calls
+    )
+    sizes = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool(np.vdot(first, second).real > _CORRELATED * sizes)
 
 
 def _confirmed(

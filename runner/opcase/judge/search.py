@@ -66,8 +66,10 @@ class Search:
         return self._bound.compare(self._flat, level, effort, self._accepted, gives_up)
 
     def _first_tries(self, guess: Guess) -> Iterator[tuple[str, Effort]]:
-        yield ONCE, Effort()
-        if (fit := guess()) and not self._bound.is_stored_narrow(self._flat):
+        fit = guess()
+        if fit is None or fit.level == ONCE or fit.effort.lent > 1:
+            yield ONCE, Effort()
+        if fit and not self._bound.is_stored_narrow(self._flat):
             yield fit.level, fit.effort
         allowance = self._allowance
         if allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference:
@@ -138,7 +140,9 @@ class Search:
         for runs, most_worst in _FURTHER_RUNS:
             if fit.is_near_miss and fit.worst < most_worst and passes_with(runs=runs):
                 return fit
-        may_be_jumps = oracle.notes.has_thresholds and math.isfinite(fit.worst)
+        may_be_jumps = oracle.notes.has_thresholds and (
+            math.isfinite(fit.worst) or not neutral.has_nan(self._flat)
+        )
         if may_be_jumps and not passes_with(pairs=_FEW_PAIRS):
             found = self._allowance.measured(level, fit.effort).jumps
             if fit.is_near_miss or neutral.largest(found) > 0:

@@ -85,7 +85,7 @@ def _key_of(wanted: Any, candidate: Any, labels: list[str], given: Mapping[Key, 
         return wanted
     if wanted and wanted in labels:
         return labels.index(wanted)
-    parameters = _parameters(candidate)
+    parameters = parameters_of(candidate)
     is_open = not parameters or any(each.kind is each.VAR_KEYWORD for each in parameters)
     known = [each.name for each in parameters]
     if isinstance(wanted, str) and (wanted in known or is_open):
@@ -108,16 +108,16 @@ def _spec(label: str, value: Any) -> TensorSpec | None:
 
 
 def _is_required(name: str, function: Any) -> bool:
-    return any(each.name == name and each.default is each.empty for each in _parameters(function))
+    return any(each.name == name and each.default is each.empty for each in parameters_of(function))
 
 
 def _labels(function: Any, count: int) -> list[str]:
     kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    named = [each.name for each in _parameters(function) if each.kind in kinds]
+    named = [each.name for each in parameters_of(function) if each.kind in kinds]
     return (named + [""] * count)[:count]
 
 
-def _parameters(function: Any) -> list[inspect.Parameter]:
+def parameters_of(function: Any) -> list[inspect.Parameter]:
     try:
         return list(inspect.signature(getattr(function, "forward", function)).parameters.values())
     except (TypeError, ValueError):  # a builtin

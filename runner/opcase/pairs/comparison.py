@@ -239,7 +239,10 @@ def blaming_the_reference(how: str) -> Iterator[None]:
         is_references = blame_for_error(error) is Blame.OP and not machine_fault(error)
         if isinstance(error, UsageError) or not is_references:
             raise
-        raise UsageError(f"the reference cannot run {how}: {user_traceback(error)}") from error
+        message = f"the reference cannot run {how}: {user_traceback(error)}"
+        if isinstance(error, AssertionError | ValueError | TypeError) and "float64" in str(error):
+            message += "\n  if it only checks its inputs' dtype, let that check take float64 too"
+        raise UsageError(message) from error
 
 
 def example_problem(pair: Pair, request: Request) -> Problem:

@@ -1,7 +1,7 @@
 """What may be varied in an example, of which nothing is known but its values."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from opcase.generate.vary.structure import Structure
 from opcase.judge.problem import Problem
 from opcase.judge.variations import Budget, Neighbour, Variant
 from opcase.ops.kernel import Kernel
+from opcase.pairs.arguments import parameters_of
 from opcase.pairs.pair import Pair
 
 _MOST_SETTINGS_TRIED = 12
@@ -74,6 +75,11 @@ class ExampleVariations(Generator):
 
     def _fresh(self, names: Collection[str], values: Values) -> Values:
         return {name: floats.fresh(self._structures[name]) for name in names}
+
+    def _defaults(self) -> Iterable[object]:
+        side = self._pair.candidate_side
+        held = side.holdings.values().values() if side.holdings else ()
+        return [*(each.default for each in parameters_of(side.function)), *held]
 
     def _is_owed(self, kind: str) -> bool:
         if kind == "weights":

@@ -19,7 +19,7 @@ from opcase.pairs.comparison import Request, blaming_the_reference, doubts_about
 from opcase.pairs.pair import Pair
 from opcase.pairs.results import by_structure
 from opcase.pairs.sides import RESULT
-from opcase.pairs.structure import in_words, leaves
+from opcase.pairs.structure import in_words, results_in
 from opcase.trial.confirm import check_drift
 from opcase.trial.rules import Rules
 
@@ -61,7 +61,7 @@ class Finished:
 
     def _outputs(self, got: Any) -> dict[str, Placed]:
         """A reference that returns nothing is compared by the inputs that it changes, in order."""
-        pair, returned = self.pair, leaves(got)
+        pair, returned = self.pair, results_in(got)
         places = [each.place[1:] for each in pair.outputs.values() if each.place[0] == RESULT]
         changed = [(at,) for at in range(len(pair.outputs))] if len(pair.outputs) > 1 else [()]
         paired = by_structure(returned, places or changed, "the kernel")

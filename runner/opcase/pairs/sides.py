@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opcase.pairs.arguments import Key
 from opcase.pairs.example import Example
-from opcase.pairs.structure import Place, leaves
+from opcase.pairs.structure import Place, leaves, results_in
 
 if TYPE_CHECKING:
     from opcase.pairs.holdings import Holdings, Snapshot
@@ -69,7 +69,7 @@ class Side:
         """Within `holding`, and with its modules as the last call left them."""
         arguments, tensors = self._example.around(inputs)
         before = self._state(arguments, tensors)
-        returned = leaves(self._example.given.call(self.function, arguments, buffers, keywords))
+        returned = results_in(self._example.given.call(self.function, arguments, buffers, keywords))
         results = {(RESULT, *place): value for place, value in returned.items()}
         return Aftermath(before, results | self._state(arguments, tensors))
 

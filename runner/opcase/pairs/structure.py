@@ -9,6 +9,8 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from opcase.arrays.adapters import framework_of
 
 # The keys that lead to a leaf, from the outside in. An attribute's key is its name.
@@ -60,6 +62,17 @@ def _add_leaves(found: dict[Place, Any], node: Any, place: Place, above: tuple[i
     elif id(node) not in above:
         for key, branch in inside.items():
             _add_leaves(found, branch, (*place, key), (*above, id(node)))
+
+
+def results_in(tree: Any) -> dict[Place, Any]:
+    """Its leaves, less the named ones that only describe tensors, as a cache's dtype does."""
+    found = leaves(tree).items()
+    return {at: x for at, x in found if not (at and isinstance(at[-1], str) and _is_label(x))}
+
+
+def _is_label(value: Any) -> bool:
+    is_torchs = type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device")
+    return is_torchs or isinstance(value, (np.dtype, str, Enum))
 
 
 def rebuilt(tree: Any, change: Callable[[Any, Place], Any]) -> Any:

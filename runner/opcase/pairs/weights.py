@@ -48,7 +48,10 @@ def uncopied(reference: Holdings, candidate: Holdings, pairs: dict[str, str]) ->
         return []
     ours, theirs = reference.tensors, candidate.tensors
     names = [n for n in ours if n in theirs and n not in pairs and reference.held[n].is_in_module]
-    return names if all(ours[name].shape == theirs[name].shape for name in names) else []
+    # What a state_dict does not hold, such as a table of frequencies, is the candidate's own work.
+    names.sort(key=lambda name: not reference.held[name].is_lasting)
+    are_alike = all(ours[name].shape == theirs[name].shape for name in names)
+    return names if names and are_alike and reference.held[names[0]].is_lasting else []
 
 
 def _parameters(holdings: Holdings) -> set[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,16 @@ def frame_for(
         raise Skip(reason)
     device = rules.device if kernel.uses_device else HOST
     return frame_class(kernel.framework)(kernel, call, device, placement, rules.unchecked, earlier)
+
+
+def _run(run: Replay, inputs: Tensors) -> Tensors:
+    return run(inputs)
+
+
+def _under_its_name(stage: Stage) -> Callable[[Replay, Tensors], Tensors]:
+    """A crash in the user's own process leaves only faulthandler's stack, which then says this."""
+    name = "; ".join(filter(None, [f"the call {stage.words}".strip(), *stage.advice.splitlines()]))
+    return FunctionType(_run.__code__.replace(co_name=name), {})
 
 
 class Caller:
@@ -128,7 +139,7 @@ class Caller:
         if self.kernel.framework == "torch":
             inputs = problem.beside_reference(inputs)
         try:
-            outputs = run(inputs)
+            outputs = _under_its_name(stage)(run, inputs)
         finally:
             self._observer.call_ends(outputs)
         return outputs

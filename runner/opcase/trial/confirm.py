@@ -1,21 +1,27 @@
 """Calling a kernel on fresh data, to confirm that its error is systematic before failing it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
+from typing import TypeVar
+
+import numpy as np
 
 from opcase.arrays.dtypes import DTYPES
-from opcase.arrays.neutral import Placed, is_whole, like, narrowed, repeated, to_host, widened
+from opcase.arrays.neutral import is_whole, like, narrowed, repeated, to_host, widened
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import as_stored, overlaps
-from opcase.findings import Failure, Stage, failure
+from opcase.findings import Failure, Finding, Stage, failure
 from opcase.judge.checker import Checker
-from opcase.judge.drift import Errors, can_drift, find_drift
-from opcase.judge.measure.oracle import Oracle
+from opcase.judge.drift import Drift, Errors, can_drift, find_drift
+from opcase.judge.patterns import accuracy_named_in, as_systematic
 from opcase.judge.problem import Problem
-from opcase.judge.recurrence import Recurrence, find_recurrence
+from opcase.judge.recurrence import Recurrence, are_the_same_errors, find_recurrence
 from opcase.judge.variations import Variations
 from opcase.ops.reference import Tensors
+
+_Found = TypeVar("_Found")
 
 CONFIRMING = Stage("drift", "on a call with other data, to confirm a drift")
 # Each input shrinks as a whole by up to this share, which gives even a long sum other low bits,
@@ -47,27 +53,26 @@ def check_drift(
         return
     fresh_call = cache(partial(_fresh_call, checker, call_again, variations))
 
-    def fresh_errors(name: str) -> Iterator[Errors]:
-        for number in range(_MOST_CALLS):
-            if found := fresh_call(number, False):
-                yield _errors(*found, name)
+    def fresh_calls(with_weights: bool) -> Iterator[tuple[Checker, Tensors]]:
+        return filter(None, (fresh_call(number, with_weights) for number in range(_MOST_CALLS)))
 
-    def fresh_outputs(name: str, with_weights: bool) -> Iterator[tuple[Oracle, Placed]]:
-        for number in range(_MOST_CALLS):
-            if found := fresh_call(number, with_weights):
-                yield found[0].problem.oracle, found[0].placed(found[1], name)
+    def lean_in(errors: Errors, with_weights: bool) -> Drift | None:
+        name = errors.bound.allowance.name
+        return find_drift(errors, (_errors(*call, name) for call in fresh_calls(with_weights)))
 
-    def recurrence_in(name: str) -> Recurrence | None:
-        """The rounding of a transformed weight comes back too, until the weight moves as well.
+    def recurrence_in(name: str, with_weights: bool) -> Recurrence | None:
+        calls = ((c.problem.oracle, c.placed(x, name)) for c, x in fresh_calls(with_weights))
+        got = checker.placed(outputs, name)
+        return find_recurrence(checker.bound(name), checker.fit(name), got, calls)
 
-        Witness: weights_that_are_transformed.
+    def beyond_weights(find: Callable[[bool], _Found | None]) -> _Found | None:
+        """What is computed from weights alone rounds the same each time, until they move as well.
+
+        Witnesses: weights_that_are_transformed, a_scale_from_weights_alone.
         """
-        find = partial(
-            find_recurrence, checker.bound(name), checker.fit(name), checker.placed(outputs, name)
-        )
-        found = find(fresh_outputs(name, with_weights=False))
+        found = find(False)
         if found and variations.movable_weights() and _is_right(fresh_call(0, True)):
-            return find(fresh_outputs(name, with_weights=True))
+            return find(True)
         return found
 
     floats = checker.fitted
@@ -75,15 +80,36 @@ def check_drift(
         errors = _errors(checker, outputs, name)
         if errors.count:
             note(name, _mean(errors))
-        drift = find_drift(errors, fresh_errors(name))
+        drift = beyond_weights(partial(lean_in, errors))
         if drift and drift.calls > 1 and variations.are_other_values_owed():
             raise failure("drift", f"{name}: {drift.describe()}", tensor=name, kind=drift.direction)
         if drift:
             checker.warn(f"{name}: {drift.describe()}; no other call could confirm it")
     for name in floats:
-        if (recurrence := recurrence_in(name)) and variations.are_other_values_owed():
+        if (
+            recurrence := beyond_weights(partial(recurrence_in, name))
+        ) and variations.are_other_values_owed():
             note(name, _mean(_errors(checker, outputs, name)))
             raise failure("drift", f"{name}: {recurrence.describe()}", tensor=name)
+
+
+def explained(
+    finding: Finding,
+    checker: Checker,
+    outputs: Tensors,
+    call_again: CallAgain | None,
+    variations: Variations,
+) -> Finding:
+    """A failure that looks like low precision, with what one more call shows of that."""
+    name = finding.tensor
+    if not accuracy_named_in(finding.patterns) or checker.problem.stored:
+        return finding
+    with suppress(Failure), np.errstate(all="ignore"):
+        if other := _fresh_call(checker, call_again, variations, 0, with_weights=True):
+            calls = [(checker, outputs), other]
+            if are_the_same_errors(name, ((c.problem.oracle, c.placed(x, name)) for c, x in calls)):
+                return finding._replace(patterns=tuple(map(as_systematic, finding.patterns)))
+    return finding
 
 
 def _is_right(call: tuple[Checker, Tensors] | None) -> bool:

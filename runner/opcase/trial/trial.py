@@ -23,7 +23,7 @@ from opcase.ops.reference import Tensors
 from opcase.options import HOST
 from opcase.records import Result
 from opcase.trial.caller import Caller, Observer
-from opcase.trial.confirm import CONFIRMING, check_drift
+from opcase.trial.confirm import CONFIRMING, check_drift, explained
 from opcase.trial.reruns import REPEAT, RERUNS, reruns
 from opcase.trial.reruns.rerun import FRESH, FirstCall, Rerun
 from opcase.trial.reruns.variants import KINDS
@@ -112,7 +112,13 @@ class _Trial:
     def _expect_values(self, frame: Frame, first: Tensors) -> None:
         problem, rules, extras = self._problem, self._rules, self._result.extras
         checker = self._caller.checker
-        self._caller.judge(frame, problem, first, self._result.scores)
+        probe = partial(self._probe, frame) if self._takes_other_data() else None
+        try:
+            self._caller.judge(frame, problem, first, self._result.scores)
+        except Failure as error:
+            raise Failure(
+                explained(error.finding, checker, first, probe, self._variations)
+            ) from None
         # The statistics of rounding need every element to count.
         is_whole = self._is_whole()
         if is_whole:
@@ -120,13 +126,12 @@ class _Trial:
             if rules.reports_levels and (levels := checker.levels(first)):
                 extras["rounding"] = levels
         if rules.checks("reruns"):
+            self._caller.stop_guarding_unless_needed(frame)
             if rules.checks(REPEAT.rerun):
                 with self._caller.at(REPEAT):
                     self._repeat(frame, first)
-            self._caller.stop_guarding_unless_needed(frame)
             self._make_reruns(frame, first, self._rerun)
         if is_whole:
-            probe = partial(self._probe, frame) if self._takes_other_data() else None
             check_drift(checker, first, probe, self._variations, self._note_drift)
         if rules.checks("gradient") and problem.call.op.forward:
             extras["gradient_checked"] = check_gradient(self._variations)

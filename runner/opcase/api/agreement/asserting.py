@@ -15,6 +15,7 @@ from opcase.api.agreement import margins
 from opcase.arrays.adapters import own_random_state
 from opcase.errors import UsageError, suggestion
 from opcase.findings import Finding, as_assertion
+from opcase.judge.diagnosis import NEVER_WRITTEN
 from opcase.native import float_state
 from opcase.ops.accuracy import ACCURACY_FIELDS
 from opcase.ops.keywords import KernelKeywords
@@ -186,7 +187,8 @@ def _report(comparison: Comparison, failed: Failed, save: Path | None) -> Iterat
     yield failed.finding.describe(first="the example itself")
     if (written := pair.written.get(failed.finding.tensor)) and written.result is not None:
         yield f"{failed.finding.tensor} is the candidate's {written.label}"
-    if (output := pair.outputs.get(failed.finding.tensor)) and output.source:
+    output = pair.outputs.get(failed.finding.tensor)
+    if output and output.source and NEVER_WRITTEN in failed.finding.patterns:
         yield (
             f"the reference updates {output.source}; if the candidate need not, "
             f'declare clobbers=["{output.source}"]'

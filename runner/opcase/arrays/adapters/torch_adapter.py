@@ -133,9 +133,7 @@ class TorchAdapter(Adapter):
             mode = Reference(how, tensors, working)
             with ExitStack() as stack:
                 _set_up(stack, how, device, working)
-                is_watched = how.disturbance or how.tie_break or how.vets or not how.as_written
-                if is_watched or any(map(_is_slow_in_products, tensors.values())):
-                    stack.enter_context(mode)
+                stack.enter_context(_watching(mode, how, tensors, working))
                 outputs = compute(tensors)
             if mode.products and not how.disturbance and "float32" in how.input_dtypes:
                 how.notes.reduced_products = reduced_products(device, mode.products)
@@ -172,6 +170,27 @@ class TorchAdapter(Adapter):
         # The backward pass may overwrite what it saved.
         values = [y.detach().clone() if isinstance(y, torch.Tensor) else y for y in outputs]
         return values, list(torch.autograd.grad([loss], sources, allow_unused=True))
+
+
+@contextmanager
+def _watching(
+    mode: Reference, how: Arithmetic, tensors: Mapping[str, torch.Tensor], working: str
+) -> Iterator[None]:
+    """The mode takes longer than a small op does, so a run that has no need of it goes without."""
+    notes, is_traced = how.notes, how.disturbance or how.tie_break or how.differentiate
+    if how.as_written and not (is_traced or how.vets):
+        with mode if any(map(_is_slow_in_products, tensors.values())) else nullcontext():
+            yield
+    elif how.as_written or is_traced or working != "float64" or notes.needs_watching:
+        with mode:
+            yield
+    elif notes.needs_watching is None:
+        notes.needs_watching = True  # which stands if it raises, as for lack of memory
+        with mode:
+            yield
+        notes.needs_watching = mode.was_needed
+    else:
+        yield
 
 
 def _is_slow_in_products(tensor: torch.Tensor) -> bool:

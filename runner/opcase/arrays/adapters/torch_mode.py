@@ -12,7 +12,7 @@ from opcase.arrays.adapters.torch_steps import Steps
 from opcase.arrays.adapters.torch_tensors import dtype_name, from_host, to_host
 from opcase.arrays.adapters.torch_vetting import vet
 from opcase.arrays.adapters.torch_wide_forms import WIDE_FORMS
-from opcase.arrays.disturbance import Kind, Ranking
+from opcase.arrays.disturbance import PRODUCTS, Kind, Ranking
 from opcase.arrays.trees import mapped
 from opcase.errors import DeclarationError
 from opcase.faults import machine_fault
@@ -64,6 +64,8 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
         self._sources: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         # The kinds of product that it has computed.
         self.products: set[Kind] = set()
+        # Whether the run would not have been the same, or as safe, without it.
+        self.was_needed = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -75,35 +77,46 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if traits.is_view:
             is_plain = args[0].dtype not in self._wide and op is not _VIEW_AS_DTYPE
             return op(*args, **kwargs) if is_plain else self._view(op, args, kwargs)
+        if traits.name == "promote_types":  # it is the cast to that type that is widened
+            return op(*args)
         if traits.name == "_to_copy":
             return self._cast(op, traits, args[0], kwargs)
-        args = [self._widened(value) for value in args]
-        kwargs = kwargs and self._widened(kwargs)
+        args, kwargs = list(map(self._widened, args)), kwargs and self._widened(kwargs)
+        call = self._in_widest_form if traits.is_ordinary else self._with_care
+        return call(op, traits, args, kwargs)
+
+    def _with_care(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        self.was_needed = True
         if traits.name in _STORES and args[0].is_floating_point():
             args = [_widened_code(value, args[0].dtype) for value in args]
-        if self._how.vets:
+        if self._how.vets and traits.may_assert:
             vet(op, traits.name, args, kwargs)
-        if traits.kind in (Kind.PRODUCT, Kind.CONVOLUTION):
-            self.products.add(traits.kind)
-            if traits.name in ("mm", "bmm") and args[0].is_cpu:
-                _check_room(args[0].shape[:-1].numel() * args[1].shape[-1] * args[0].itemsize)
         if self._wide and traits.name in WIDE_FORMS:
             with self:
                 return WIDE_FORMS[traits.name](*args, **kwargs)
-        try:
-            result = self._computed(op, traits, args, kwargs)
-        except (RuntimeError, NotImplementedError) as error:
-            if not self._wide or traits.is_in_place or machine_fault(error):
-                raise
-            result = self._in_float32(op, args, kwargs, error)
+        result = self._in_widest_form(op, traits, args, kwargs)
         if traits.name == "topk" or (traits.name == "sort" and not kwargs.get("stable")):
             self._break_ties(op, args, kwargs, result)
         return result
 
+    def _in_widest_form(
+        self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if traits.kind in PRODUCTS:
+            self.products.add(traits.kind)
+            if traits.name in ("mm", "bmm") and args[0].is_cpu:
+                _check_room(args[0].shape[:-1].numel() * args[1].shape[-1] * args[0].itemsize)
+        try:
+            return self._computed(op, traits, args, kwargs)
+        except (RuntimeError, NotImplementedError) as error:
+            if not self._wide or traits.is_in_place or machine_fault(error):
+                raise
+            return self._in_float32(op, args, kwargs, error)
+
     def _computed(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self._steps:
             return self._steps.call(op, traits, args, kwargs)
-        is_product = self._how.as_written and traits.kind in (Kind.PRODUCT, Kind.CONVOLUTION)
+        is_product = self._how.as_written and traits.kind in PRODUCTS
         if is_product and not (traits.is_in_place or kwargs.get("out") is not None):
             return _product_as_written(op, args, kwargs)
         return op(*args, **kwargs)
@@ -128,7 +141,7 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
             self._notes.kept_casts.add(dtype_name(asked))
             result = self._computed(op, traits, [result], {"dtype": self._wide[asked]})
         if self._wide and (is_kept or dtype_name(result.dtype).startswith("float8")):
-            self._sources[id(result)] = result, source.clone()
+            self._sources[id(result)], self.was_needed = (result, source.clone()), True
         return result
 
     def _in_float32(self, op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:
@@ -144,7 +157,7 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
             result = op(*mapped(single, args), **mapped(single, kwargs))
         except (RuntimeError, NotImplementedError):
             raise error from None
-        self._notes.is_opaque = True
+        self._notes.is_opaque = self.was_needed = True
         return self._widened(result)
 
     def _break_ties(self, op: Any, args: list[Any], kwargs: dict[str, Any], result: Any) -> None:
@@ -166,11 +179,13 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if isinstance(value, torch.Tensor):
             if value.dtype not in self._wide:
                 return value
+            self.was_needed = True
             # One copy for the whole run, since the reference may write to it.
             if id(value) not in self._copies:
                 self._copies[id(value)] = value, value.detach().to(self._wide[value.dtype])
             return self._copies[id(value)][1]
         if isinstance(value, torch.dtype):
+            self.was_needed |= value in self._wide
             return self._wide.get(value, value)
         if type(value) in (list, tuple):
             return type(value)(map(self._widened, value))

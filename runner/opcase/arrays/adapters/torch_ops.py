@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opcase.arrays.adapters.torch_vetting import may_assert
+from opcase.arrays.adapters.torch_wide_forms import WIDE_FORMS
 from opcase.arrays.disturbance import Kind
 
 # The ops at which a small change of a float can make a large change of the result.
@@ -16,7 +18,7 @@ _THRESHOLDS = frozenset(
 # Those that only choose values, move them or change their sign, and so never round.
 _EXACT = _THRESHOLDS | (
     {"clone", "copy", "_to_copy", "cat", "stack", "repeat", "flip", "roll", "tril", "triu"}
-    | {"_unsafe_view", "constant_pad_nd", "reflection_pad2d", "replication_pad2d", "im2col"}
+    | {"constant_pad_nd", "reflection_pad2d", "replication_pad2d", "im2col"}
     | {"index", "index_select", "gather", "embedding", "masked_select", "masked_fill", "where"}
     | {"amax", "amin", "maximum", "minimum", "clamp", "clamp_min", "isnan", "isinf"}
     | {"relu", "hardtanh", "abs", "neg", "fill", "zero", "scatter", "index_copy", "index_put"}
@@ -51,6 +53,8 @@ _SMOOTH = frozenset(
     {"pow", "sqrt", "rsqrt", "reciprocal", "log", "log2", "log1p", "expm1", "erf", "sin", "cos"}
     | {"tanh", "sigmoid", "nll_loss_forward"}
 )
+_SPECIAL = frozenset({"sort", "topk", *WIDE_FORMS})
+_DECIDING = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 
 
 class Traits(NamedTuple):
@@ -64,6 +68,10 @@ class Traits(NamedTuple):
     is_in_place: bool
     is_fused: bool
     may_jump: bool
+    # Whether an operand's values can make it stop its device.
+    may_assert: bool
+    # Whether, given wide tensors, it needs nothing but to be called, and decides nothing.
+    is_ordinary: bool
 
 
 @cache
@@ -74,11 +82,14 @@ def traits_of(op: Any) -> Traits:
     is_exact = name in _EXACT or torch.Tag.inplace_view in tags
     other = Kind.FUNCTION if torch.Tag.pointwise in tags else Kind.ROUTINE
     is_continuous = name in (_EXACT - _THRESHOLDS) | _FUSED | _SMOOTH | _KINDS.keys()
+    asserts = may_assert(op, name)
     return Traits(
         name,
         kind=None if is_exact else _KINDS.get(name, other),
-        is_view=getattr(op, "is_view", False),
+        is_view=getattr(op, "is_view", False) or name == "_unsafe_view",
         is_in_place=written != name,
         is_fused=name in _FUSED,
         may_jump=not is_continuous or "mode" in str(op.__name__),  # as div.Tensor_mode
+        may_assert=asserts,
+        is_ordinary=not (asserts or name in _SPECIAL or _DECIDING.intersection(tags)),
     )

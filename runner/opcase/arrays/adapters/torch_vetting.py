@@ -24,17 +24,22 @@ _VETTED = _ALONG_AN_AXIS | _BY_A_LIST | _TRIED_ON_THE_HOST
 _VETTED |= {"embedding", "nll_loss_forward", "nll_loss2d_forward"}
 
 
+def may_assert(op: Any, name: str) -> bool:
+    return name in _VETTED or _is_foreign(op)
+
+
+def _is_foreign(op: Any) -> bool:
+    return getattr(op, "namespace", "aten") not in ("aten", "prims", "higher_order")
+
+
 def vet(op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> None:
     """Raises what the op would on the host. One that the host lacks raises too."""
-    is_foreign = getattr(op, "namespace", "aten") not in ("aten", "prims", "higher_order")
-    if not (name in _VETTED or is_foreign):
-        return
     for indices, least, end in _ranges(name, args):
         if indices.numel() and bool(((indices < least) | (indices >= end)).any()):
             raise IndexError(f"an index of {name} is outside [{least}, {end})")
     tensors = [x for x in flat([args, kwargs]) if isinstance(x, torch.Tensor)]
     has_indices = any(x.dtype in (torch.int32, torch.int64) for x in tensors)
-    is_tried = name in _TRIED_ON_THE_HOST or (is_foreign and has_indices)
+    is_tried = name in _TRIED_ON_THE_HOST or (_is_foreign(op) and has_indices)
     if is_tried and not all(x.is_cpu for x in tensors):
         op(*mapped(_on_host, args), **mapped(_on_host, kwargs))
 

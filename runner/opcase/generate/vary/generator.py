@@ -1,6 +1,6 @@
 """Putting changes together into the calls that a kernel gets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -10,7 +10,7 @@ from opcase.arrays.neutral import to_host
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.spec import as_stored, overlaps
 from opcase.faults import IfValid
-from opcase.findings import MODIFIED, Finding
+from opcase.findings import IN_PADDING, MODIFIED, Finding
 from opcase.generate.choices import by_turns
 from opcase.generate.vary import extremes, floats, indices, lengths, markers, masks
 from opcase.generate.vary.change import Change, Values
@@ -59,6 +59,10 @@ class Generator(Variations):
     def _is_owed(self, kind: str) -> bool:
         """Whether a failure on this kind of change is the kernel's fault."""
         return True
+
+    def _defaults(self) -> Iterable[object]:
+        """The settings that the kernel has of its own, and that the call does not give."""
+        return ()
 
     def _may_have_gates(self) -> bool:
         """Whether an input from `rand` may be a gate, of which a kernel takes the logarithm."""
@@ -157,7 +161,7 @@ class Generator(Variations):
             yield from self._lengths(budget)
             yield from masks.hard_masks(self._integers, budget.is_thorough)
         if budget.takes("minus-one"):
-            yield from markers.with_markers(self._integers, budget.is_thorough)
+            yield from markers.with_markers(self._integers, self._defaults(), budget.is_thorough)
         if budget.takes("indices") and budget.is_small:
             yield from indices.hard_indices(self._integers)
 
@@ -188,6 +192,11 @@ class Generator(Variations):
         if finding.stray_nan and leaves_range and self._may_have_gates():
             return False
         if finding.kind == MODIFIED and finding.tensor in other.oracle.written_inputs():
+            return False
+        # A shorter row can leave its padding nothing to attend to, which has no agreed result.
+        # Any gradient may follow from that.
+        others = () if self.problem.call.op.gradients_of else finding.others
+        if "lengths" in kinds and all(each.kind == IN_PADDING for each in (finding, *others)):
             return False
         # Zeros that the reference only overwrites may be what a kernel adds into.
         if "placeholders" in kinds and have_same_results(other, self.problem):

@@ -1,7 +1,8 @@
 """Indices that stand for "none", where the reference has a rule for them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,11 @@ _FAR_OUT = 1 << 20
 _MOST_AXES_TRIED = 3
 
 
-def with_markers(integers: Integers, is_thorough: bool) -> Iterator[Change]:
-    """Those are -1, any negative setting, such as `ignore_index`, and what the example has."""
-    settings = [x for x in integers.values.values() if type(x) is int and x < 0]
+def with_markers(
+    integers: Integers, defaults: Iterable[Any], is_thorough: bool
+) -> Iterator[Change]:
+    """Those are -1, a negative setting or default such as `ignore_index`, and the example's."""
+    settings = [x for x in (*integers.values.values(), *defaults) if type(x) is int and x < 0]
     markers = dict.fromkeys([-1, *settings, *[_IGNORE_INDEX] * is_thorough])
     for name, x in integers.counts.items():
         if integers.limits(name)[0] >= 0 or name in integers.segments:

@@ -13,11 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
+from opcase.arrays.disturbance import PRODUCTS
 from opcase.arrays.dtypes import INTEGERS, Array, bits, name_of, narrowed
 from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import to_host
 from opcase.judge.measure.jumps import TOUCH_STEP
-from opcase.judge.measure.noise import PRODUCTS, Roundings, Tipping
+from opcase.judge.measure.noise import Roundings, Tipping
 from opcase.judge.measure.oracle import Arrays, Oracle
 
 # A few roundings of float32, and the runs in which to find an element's other value.

@@ -4,6 +4,7 @@ Two runs get the same noise with opposite signs. In the sum of their errors all 
 cancels, and the jumps remain.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,8 @@ def jumps(oracle: Oracle, run: Callable[..., Arrays], pairs: int, *arguments: An
         for name in ahead.keys() & behind.keys():
             xp = namespace(ahead[name])
             jump = finite_or_zero(xp.abs(ahead[name] + behind[name]))
+            # Witness: a_threshold_that_masks_with_infinity.
+            jump = xp.where(xp.isinf(ahead[name]) | xp.isinf(behind[name]), math.inf, jump)
             found[name] = xp.maximum(found[name], jump) if name in found else jump
     return found
 

@@ -23,7 +23,6 @@ FLOAT32 = 2.0**-24
 USUAL_ROUNDING = 0.42
 # Of a step in float32. It is generous, since a kernel's steps are not the reference's.
 WIDE_ERROR = 8 * USUAL_ROUNDING * FLOAT32
-PRODUCTS = frozenset({Kind.PRODUCT, Kind.CONVOLUTION})
 # How a kernel may hold a constant: as it is, rounded, or as the rounded reciprocal.
 CONSTANT_FORMS = ("wide", "rounded", "reciprocal")
 # After more additions in a row a value is an accumulator, which a kernel must keep wide.
