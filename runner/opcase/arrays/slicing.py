@@ -68,17 +68,21 @@ class Slicer:
     def __init__(self) -> None:
         # By the shapes of inputs that did not fit.
         self._cuts: dict[Any, Cut] = {}
+        # Whether a whole run has been seen to leave its inputs as they were.
+        self._only_reads = False
 
     def run(self, run: Run, run_wide: Run, inputs: Arrays) -> Arrays:
         """`run_wide` is the same reference in float64 and undisturbed, for the experiment."""
         if sum(map(neutral.size, inputs.values())) < _FEWEST:
             return run(inputs)
         if _shapes(inputs) not in self._cuts:
-            before = {name: neutral.checksum(values) for name, values in inputs.items()}
+            before = {} if self._only_reads else {n: neutral.checksum(x) for n, x in inputs.items()}
             outputs, fault = _attempt(run, inputs)
+            has_written = any(neutral.checksum(inputs[name]) != before[name] for name in before)
             if outputs is not None:
+                self._only_reads = not has_written
                 return outputs
-            if any(neutral.checksum(values) != before[name] for name, values in inputs.items()):
+            if has_written:
                 raise _with_reason(fault, "it had already written to its inputs")
             self._learn_cut(run_wide, inputs, fault)
         return self._in_halves(run, run_wide, inputs)

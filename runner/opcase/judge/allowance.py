@@ -38,6 +38,8 @@ _LAST_ROUNDINGS = {NARROW_PRODUCTS: 2.0, FUSED: 2.0, STEPWISE: 1.0}
 _TYPICAL_ROUNDING = 0.25
 # A movement of fewer standard errors is the formula's curvature, and no jump.
 _LEAST_JUMP = 3
+# The factor of weak_steps.py for scores of 128, which 16 bits would already have made meaningless.
+_WEAKEST_SCORE = 32
 _TF32 = Grid.of("float32")._replace(roundoff=2.0**-11)
 
 
@@ -176,10 +178,7 @@ class Allowance:
         else:
             deviations, chance = self._sample(roundings, effort)
             if effort.sums and self._may_show_wide_errors(sums, roundings.narrow):
-                wide = self._wide_sample(sums, effort._replace(runs=1))
-                if xp.any(wide.deviations > deviations / 8):  # else more runs would add nothing
-                    wide = self._wide_sample(sums, effort._replace(runs=min(effort.runs, 4)))
-                deviations = xp.hypot(deviations, wide.deviations)
+                deviations = self._with_wide_errors(deviations, sums, effort)
         has_untraced_steps = roundings.steps and oracle.notes.has_left_the_trace
         if roundings.narrow and has_untraced_steps and effort.sums:
             deviations = xp.maximum(deviations, self._untraced(roundings.narrow, sums, effort))
@@ -194,6 +193,17 @@ class Allowance:
             slopes = self._sample(Roundings(), effort).deviations * (2 / WIDE_ERROR)
             slopes = clipped(slopes, None, self.sizes.peak)
         return Measured(deviations, found, slopes, chance, sums)
+
+    def _with_wide_errors(self, narrow: Placed, sums: Growth, effort: Effort) -> Placed:
+        """Most are far below the narrow ones, even if every step is weak, and need no more runs."""
+        xp, notes = namespace(narrow), self.oracle.notes
+        # Coordinates and untraced steps are first moved in the second run.
+        runs = min(effort.runs, 2 if notes.has_outsiders or notes.is_opaque else 1)
+        usual = self._sample(Roundings(), effort._replace(runs=runs)).deviations
+        if not xp.any(usual * max(sums.of_a_step, _WEAKEST_SCORE) > narrow / 4):
+            return narrow
+        wide = self._wide_sample(sums, effort._replace(runs=min(effort.runs, 4)))
+        return xp.hypot(narrow, wide.deviations)
 
     def _may_grow(self, roundings: Roundings) -> bool:
         """Whether the length of the sums could matter, even if all the inputs were in one."""

@@ -73,6 +73,8 @@ class Checker:
         self._bounds: dict[str, Bound] = {}
         # How each float output fitted, the last time that it was judged.
         self._fits: dict[str, Fit] = {}
+        # How its variants are likely to fit, by the output, its own fit and the slack.
+        self._guesses: dict[tuple[str, Fit, int], Fit | None] = {}
         # The checker of the same call on like values, if there is one.
         self._sibling: Checker | None = None
 
@@ -301,8 +303,11 @@ class Checker:
     def _guess(self, name: str) -> Fit | None:
         if self._sibling is None or name not in self._sibling.fitted:
             return None
-        bound, fit = self._sibling.bound(name), self._sibling.fit(name)
-        return guess_for_like_values(bound, fit, GROSS if self.problem.is_extreme else 1)
+        fit, guesses = self._sibling.fit(name), self._sibling._guesses
+        key = name, fit, GROSS if self.problem.is_extreme else 1
+        if key not in guesses:
+            guesses[key] = guess_for_like_values(self._sibling.bound(name), *key[1:])
+        return guesses[key]
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

@@ -3,7 +3,6 @@
 It may be a module, or reach one or a tensor through a partial, a method, a closure or a global.
 """
 
-import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -186,7 +185,7 @@ class Snapshot:
     """The contents of some containers and tensors, to be put back later."""
 
     def __init__(self, containers: Collection[Any], tensors: Collection[torch.Tensor]) -> None:
-        self._contents = [(container, copy.copy(container)) for container in containers]
+        self._contents = [(container, container.copy()) for container in containers]
         self._values = [(tensor, tensor.detach().clone()) for tensor in tensors]
 
     def again(self) -> "Snapshot":
@@ -195,7 +194,7 @@ class Snapshot:
 
     def restore(self) -> bool:
         """Returns whether anything had changed."""
-        changed = [(now, then) for now, then in self._contents if _ids(now) != _ids(then)]
+        changed = [pair for pair in self._contents if any(pair) and _ids(pair[0]) != _ids(pair[1])]
         for container, contents in changed:
             container.clear()
             (container.extend if isinstance(container, list) else container.update)(contents)

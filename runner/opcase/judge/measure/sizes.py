@@ -75,7 +75,7 @@ class Sizes:
     def usual_share(self, deviations: Placed) -> float:
         """The standard error of most elements, in those units."""
         shares = (neutral.sample(x, _SAMPLE // 8) for x in (deviations, self._scales))
-        return float(np.median(np.divide(*shares)))
+        return _middle(np.divide(*shares))
 
     def scaled(self, share: float) -> Placed:
         """Standard errors that are this share everywhere."""
@@ -91,11 +91,17 @@ class Sizes:
         xp = self._xp
         live = clipped(xp.count_nonzero(squares, axis=1, keepdims=True), 1, None)
         means = xp.sum(xp.sqrt(squares), axis=1, keepdims=True) / live
-        means = clipped(means, float(np.median(neutral.sample(means, _SAMPLE // 8))), None)
+        means = clipped(means, _middle(neutral.sample(means, _SAMPLE // 8)), None)
         # The mean of few normal errors falls short of their root mean square by this factor.
         pooled = means * means * ((1 + 0.57 / runs) / runs)
         variances = (squares + _WEIGHT_OF_THE_ROW * pooled) / (runs + _WEIGHT_OF_THE_ROW)
         return (xp.sqrt(variances) * self._scales).reshape(-1)
+
+
+def _middle(values: np.ndarray) -> float:
+    """The median, on which NumPy's own function spends ten times as long."""
+    ordered = np.sort(values)
+    return float(ordered[(ordered.size - 1) // 2] + ordered[ordered.size // 2]) / 2
 
 
 @remembered
