@@ -3,6 +3,7 @@
 import errno
 import re
 from types import TracebackType
+from typing import NamedTuple
 
 from opcase.findings import Failure
 
@@ -13,7 +14,8 @@ _OUT_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _DEVICE = re.compile(
-    r"\b(CUDA|HIP|XPU|MPS|NPU|MLU)\b|AcceleratorError|CU(BLAS|DNN|DA_ERROR)_", re.IGNORECASE
+    r"\b(CUDA|HIP|XPU|MPS|NPU|MLU)\b|(Accelerator|OutOfMemory)Error|CU(BLAS|DNN|DA_ERROR)_",
+    re.IGNORECASE,
 )
 _DEVICE_ERROR = re.compile(
     r"AcceleratorError|\b(CUDA|HIP)( driver| runtime)? error|CUDA_ERROR_|device-side assert"
@@ -46,6 +48,14 @@ def is_out_of_memory(error: BaseException) -> str:
     return "host" if fault == "out-of-memory" else ""
 
 
+class Raised(NamedTuple):
+    """What an exception said. Keeping it would keep the tensors of every frame, in a cycle."""
+
+    kind: type[Exception]
+    words: str
+    kind_of_cause: type
+
+
 class IfValid:
     """Surrounds a run of an op's code on values that may be outside the op's domain.
 
@@ -53,7 +63,7 @@ class IfValid:
     nothing about the values, and passes through: without that run a bound could be too narrow.
     """
 
-    error: Exception | None = None
+    error: Raised | None = None
 
     def __enter__(self) -> "IfValid":
         return self
@@ -63,5 +73,5 @@ class IfValid:
     ) -> bool:
         if not isinstance(error, Exception) or machine_fault(error):
             return False
-        self.error = error
+        self.error = Raised(type(error), str(error), type(error.__cause__))
         return True

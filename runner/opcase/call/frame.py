@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Frame:
     # Its own numbers of threads.
     thread_counts: ClassVar[tuple[Switch, ...]] = ()
     # What the last call in this process returned. Holding it keeps its memory from being reused.
-    _earlier: ClassVar[tuple[Kernel | None, list[Any]]] = (None, [])
+    _earlier: ClassVar[WeakKeyDictionary[Kernel, list[Any]]] = WeakKeyDictionary()
 
     def __init__(
         self,
@@ -361,12 +362,11 @@ class Frame:
         return self._adapter.kept(value)
 
     def _warn_of_aliases(self, named: dict[str, Any]) -> None:
-        last_kernel, last_results = Frame._earlier
         # By the allocation that each lies in, so that hundreds of tensors need few comparisons.
         inputs, results = defaultdict(list), defaultdict(list)
         for name, argument in self._given.items():
             inputs[self._allocation_of(argument)].append(name)
-        for old in last_results if last_kernel is self.kernel else ():
+        for old in Frame._earlier.get(self.kernel, ()):
             results[self._allocation_of(old)].append(old)
         kept: list[Any] = []
         for name, value in named.items():
@@ -384,7 +384,7 @@ class Frame:
                 kept.append(value)
                 if not self.kernel.may_return_views:
                     results[allocation].append(value)
-        Frame._earlier = (self.kernel, kept)
+        Frame._earlier = WeakKeyDictionary({self.kernel: kept})
 
     def _running(self) -> AbstractContextManager[None]:
         """Surrounds the call of a kernel that may queue its work on a device."""

@@ -57,10 +57,10 @@ def vetted(space: Space, variation: Variation, seed: int = 0) -> Recipe:
             problem.expected()
     except MemoryError:
         raise Unsuitable("its reference would need more memory than there is") from None
-    if isinstance(error := attempt.error, Unsuitable):
-        raise error
+    if (error := attempt.error) and error.kind is Unsuitable:
+        raise Unsuitable(error.words)
     if error:
-        raise Unsuitable(f"the op does not take it ({type(error).__name__}: {error})")
+        raise Unsuitable(f"the op does not take it ({error.kind.__name__}: {error.words})")
     _check_outputs(problem, variation)
     return recipe
 

@@ -45,8 +45,9 @@ def backward_op(forward: Op, *, with_outputs: bool = False) -> Op:
         **{keyword: getattr(stated, keyword) for keyword in _INHERITED},
     )
     backward.doc = f"The gradients of {forward.name}, from {forward.framework}'s differentiation."
-    forward.backward = backward
     backward.gradients_of = forward, names
+    backward.names_in_other_direction = forward.in_both_directions()
+    forward.names_in_other_direction = backward.in_both_directions()
     return backward
 
 

@@ -94,7 +94,7 @@ def op(**keywords: Any) -> Callable[[F], F]:
             message = usual_message(stated.name or reference.__name__)
         fields = message_fields(message) if message else ()
         declared = Op(reference, fields, **(keywords | {"message": message}))
-        backward = backward_op(declared) if stated.differentiable else None
+        backward = declared.backward = backward_op(declared) if stated.differentiable else None
         for each in filter(None, (declared, backward)):
             registry.add_op(each)
         return reference

@@ -44,6 +44,7 @@ class Op:
         self.gradients = dict(stated.gradients or {})
         # The op that is derived from this one's `differentiable` inputs.
         self.backward: Op | None = None
+        self.names_in_other_direction: tuple[list[str], list[str]] = [], []
         # For a backward op that was derived: its forward op, and what it adds.
         self.gradients_of: tuple[Op, Gradients] | None = None
         self.is_for_one_call = any(
@@ -216,10 +217,9 @@ class Op:
 
     def in_both_directions(self) -> tuple[list[str], list[str]]:
         """The names of its inputs and outputs, with those of its derived backward or forward."""
-        forward = self.gradients_of[0] if self.gradients_of else self
-        ops = [self, forward, *filter(None, [forward.backward])]
-        inputs = [name for op in ops for name in (*op.stated.inputs, *op.inputs)]
-        return inputs, [name for op in ops for name in (*op.stated.outputs, *op.outputs)]
+        inputs, outputs = self.names_in_other_direction
+        own_inputs = [*self.stated.inputs, *self.inputs]
+        return own_inputs + inputs, [*self.stated.outputs, *self.outputs, *outputs]
 
     def misspelling(self, expression: Expression) -> str:
         """What is wrong with a comparison such as F == 'half', which would never hold."""

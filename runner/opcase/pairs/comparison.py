@@ -190,7 +190,7 @@ class Comparison:
         written = dict.fromkeys([*self.clobbered, *sorted(pair.changed), *clobbered])
         declared["clobbers"] = [name for name in written if name not in op.outputs]
         for keyword in ("extra_rtol", "extra_atol"):
-            if isinstance(extra := declared.get(keyword), dict) and not op.backward:
+            if isinstance(extra := declared.get(keyword), dict) and not op.stated.differentiable:
                 gradients = {f"d{name}" for name in example.specs} if self.request.grad else ()
                 declared[keyword] = {k: v for k, v in extra.items() if k not in gradients}
         kernel = make_kernel(op, "candidate", pair.candidate, declared)

@@ -188,8 +188,8 @@ class OtherSizes:
         with IfValid() as attempt:
             if arguments := self._arguments(sizes):
                 self._pair.with_values(arguments, is_variant=True)
-        cause = attempt.error and attempt.error.__cause__
-        return self._example.framework == "torch" and type(cause) in (ValueError, AssertionError)
+        cause = attempt.error and attempt.error.kind_of_cause
+        return self._example.framework == "torch" and cause in (ValueError, AssertionError)
 
     @cached_property
     def _digest(self) -> object:

@@ -12,11 +12,12 @@ from opcase.arrays.dtypes import DTYPES, INTEGERS, NAMES
 from opcase.arrays.neutral import Placed, checksum, dense_copy, dtype_name, same_bits, widened
 from opcase.arrays.spec import TensorSpec
 from opcase.errors import UsageError, user_traceback
-from opcase.faults import IfValid
+from opcase.faults import IfValid, machine_fault
 from opcase.pairs.example import Example
 from opcase.pairs.sides import ARGUMENT, HELD, MEMORY, RESULT, Aftermath, Side
 from opcase.pairs.structure import Place, in_words
 
+_ONLY_THE_KERNELS = "an argument that only the kernel takes, and writes, goes in outputs=[...]"
 _NO_TENSORS = "opcase compares tensors, or tuples, lists and dicts of them"
 
 
@@ -55,20 +56,18 @@ class Survey:
 
     def _first_run(self) -> "_Run":
         """PyTorch lacks some ops in 16 bits, and a reference need not run in those."""
-        with IfValid() as narrow:
+        try:
             return _Run(self._example, self._reference, as_written=True)
-        assert narrow.error
-        if isinstance(narrow.error, UsageError):
-            raise narrow.error
-        with IfValid():
-            self._as_written = False
-            return _Run(self._example, self._reference, as_written=False)
-        message = f"the reference raised {user_traceback(narrow.error)}"
-        if isinstance(narrow.error, TypeError) and re.search("keyword|positional", message):
-            message += (
-                "\n  an argument that only the kernel takes, and writes, goes in outputs=[...]"
-            )
-        raise UsageError(message) from narrow.error
+        except Exception as error:
+            if isinstance(error, UsageError) or machine_fault(error):
+                raise
+            with IfValid():
+                self._as_written = False
+                return _Run(self._example, self._reference, as_written=False)
+            message = f"the reference raised {user_traceback(error)}"
+            if isinstance(error, TypeError) and re.search("keyword|positional", message):
+                message += f"\n  {_ONLY_THE_KERNELS}"
+            raise UsageError(message) from error
 
     def _without_caches(self, first: "_Run") -> dict[Place, Placed]:
         """What the run gave, less its caches: held values that a second equal call leaves alone."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opcase.api.agreement import margins
 from opcase.arrays.adapters import own_random_state
@@ -39,6 +39,16 @@ class Agreement:
     margin: float
     # The checks that could not be made, each with the reason.
     not_run: tuple[str, ...] = ()
+
+
+class _Outcome(NamedTuple):
+    """All that outlasts a check. It has no tensor, which an error's traceback would keep."""
+
+    finding: Finding | None
+    message: str
+    margin: float
+    doubts: Iterable[str]
+    not_run: Mapping[str, str]
 
 
 def assert_agrees(
@@ -80,23 +90,30 @@ def assert_agrees(
         arguments, in_place = read_arguments(candidate, reference, inputs, kwargs, outputs)
         if in_place:
             declared["clobbers"] = [*in_place, *declared.get("clobbers", ())]
-        pair = Pair(candidate, reference, arguments)
-        for label in (x for x in in_place if pair.changed.intersection(pair.example.named(x, []))):
-            raise UsageError(
-                f"outputs names {label}, so the reference must return that result and not take it"
-            )
-        comparison = Comparison(pair, Request(grad, random, thorough, declared))
-        failed = comparison.first_failure()
-        if failed:
-            _check_weights_were_copied(comparison, failed)
-        elif thorough and not {"sizes", "fresh-data"} & {*declared.get("unsupported", ())}:
-            failed = failure_at_other_sizes(comparison)
-        message = ""
-        if failed:
-            comparison = failed.comparison
-            message = "\n".join(_report(comparison, failed, None if save is None else Path(save)))
-    finding = failed.finding if failed else None
-    return _conclude(finding, message, comparison.margin, comparison.warnings, comparison.not_run)
+        request = Request(grad, random, thorough, declared)
+        outcome = _compared(Pair(candidate, reference, arguments), in_place, request, save)
+    return _conclude(outcome)
+
+
+def _compared(
+    pair: Pair, in_place: Sequence[str], request: Request, save: str | os.PathLike[str] | None
+) -> _Outcome:
+    """`in_place` are the outputs that the reference takes as well."""
+    for label in (x for x in in_place if pair.changed.intersection(pair.example.named(x, []))):
+        raise UsageError(
+            f"outputs names {label}, so the reference must return that result and not take it"
+        )
+    comparison, unsupported = Comparison(pair, request), request.declared.get("unsupported", ())
+    failed = comparison.first_failure()
+    if failed:
+        _check_weights_were_copied(comparison, failed)
+    elif request.thorough and not {"sizes", "fresh-data"}.intersection(unsupported):
+        failed = failure_at_other_sizes(comparison)
+    finding, message = None, ""
+    if failed:
+        comparison, finding = failed.comparison, failed.finding
+        message = "\n".join(_report(comparison, failed, None if save is None else Path(save)))
+    return _Outcome(finding, message, comparison.margin, comparison.warnings, comparison.not_run)
 
 
 def assert_close(
@@ -121,13 +138,17 @@ def assert_close(
         raise UsageError("assert_close takes a kernel's output; for the kernel, use assert_agrees")
     with _ONE_AT_A_TIME, own_random_state(), float_state.default_modes():
         arguments, _ = read_arguments(None, reference, inputs, kwargs, ())
-        finished = Finished(reference, arguments, declared)
-        finding, message = finished.finding(got), ""
+        outcome = _judged(got, Finished(reference, arguments, declared))
+    return _conclude(outcome)
+
+
+def _judged(got: Any, finished: Finished) -> _Outcome:
+    finding, message, pair = finished.finding(got), "", finished.pair
     if finding:
-        title, call = _title_or(reference, "the reference"), finished.pair.example.in_words()
+        title, call = _title_or(pair.as_given[1], "the reference"), pair.example.in_words()
         message = f"the output does not agree with {title}{call and f' on {call}'}\n"
         message += finding.describe()
-    return _conclude(finding, message, finished.margin, finished.warnings)
+    return _Outcome(finding, message, finished.margin, finished.warnings, {})
 
 
 def _check_keywords(function: str, given: Iterable[str], known: Collection[str]) -> None:
@@ -138,14 +159,9 @@ def _check_keywords(function: str, given: Iterable[str], known: Collection[str])
         )
 
 
-def _conclude(
-    finding: Finding | None,
-    message: str,
-    margin: float,
-    doubts: Iterable[str],
-    not_run: Mapping[str, str] = {},
-) -> Agreement:
+def _conclude(outcome: _Outcome) -> Agreement:
     __tracebackhide__ = True
+    finding, message, margin, doubts, not_run = outcome
     for doubt in doubts:
         warnings.warn(f"opcase: {doubt}", stacklevel=3)
     # A failure that is not about an element's error, such as a wrong shape, is out of all bounds.

@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, NoGradient, working_type
 from opcase.arrays.adapters.limits import limits_as_written, replaced
+from opcase.arrays.adapters.torch_fused import rms_norm
 from opcase.arrays.adapters.torch_mode import Reference
 from opcase.arrays.adapters.torch_precision import full_precision, reduced_products
 from opcase.arrays.adapters.torch_tensors import (
@@ -216,16 +217,17 @@ def _set_up(stack: ExitStack, how: Arithmetic, device: str, working: str) -> Non
     stack.callback(torch.set_default_dtype, torch.get_default_dtype())
     torch.set_default_dtype(getattr(torch, working))
     if "float64" not in how.input_dtypes:
-        stack.enter_context(replaced(torch, "rms_norm", partial(_rms_norm, torch.rms_norm)))
+        norm = rms_norm if how.disturbance else torch.rms_norm
+        stack.enter_context(replaced(torch, "rms_norm", partial(_with_single_eps, norm)))
     if how.disturbance:  # the fused attention would be a single step
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
 
 
-def _rms_norm(
-    rms_norm: Any, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None
+def _with_single_eps(
+    norm: Any, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None
 ) -> Any:
     """Its default is the eps of the type that it computes in, and that is asked for in C++."""
-    return rms_norm(input, normalized_shape, weight, 2.0**-23 if eps is None else eps)
+    return norm(input, normalized_shape, weight, 2.0**-23 if eps is None else eps)
 
 
 def _tracked(tensor: torch.Tensor) -> Any:

@@ -1,6 +1,7 @@
 """The dispatch mode under which a PyTorch reference runs. It sees a backward pass too."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -108,10 +109,12 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 _check_room(args[0].shape[:-1].numel() * args[1].shape[-1] * args[0].itemsize)
         try:
             return self._computed(op, traits, args, kwargs)
-        except (RuntimeError, NotImplementedError) as error:
-            if not self._wide or traits.is_in_place or machine_fault(error):
-                raise
-            return self._in_float32(op, args, kwargs, error)
+        except RuntimeError as error:
+            is_mutable = getattr(getattr(op, "_schema", None), "is_mutable", True)
+            if self._wide and not (is_mutable or machine_fault(error)):
+                with suppress(RuntimeError):
+                    return self._in_float32(op, args, kwargs)
+            raise
 
     def _computed(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if self._steps:
@@ -144,19 +147,14 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
             self._sources[id(result)], self.was_needed = (result, source.clone()), True
         return result
 
-    def _in_float32(self, op: Any, args: Any, kwargs: dict[str, Any], error: Exception) -> Any:
+    def _in_float32(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """For an op that has no float64 form, as many extensions do not."""
 
         def single(value: Any) -> Any:
             is_double = isinstance(value, torch.Tensor) and value.dtype in _SINGLE
             return value.to(_SINGLE[value.dtype]) if is_double else value
 
-        if getattr(getattr(op, "_schema", None), "is_mutable", True):
-            raise error
-        try:
-            result = op(*mapped(single, args), **mapped(single, kwargs))
-        except (RuntimeError, NotImplementedError):
-            raise error from None
+        result = op(*mapped(single, args), **mapped(single, kwargs))
         self._notes.is_opaque = self.was_needed = True
         return self._widened(result)
 

@@ -34,6 +34,7 @@ _FUSED = frozenset(
     | {"_softmax_backward_data", "_log_softmax_backward_data"}
     | {"native_layer_norm", "native_group_norm", "native_batch_norm"}
     | {"native_layer_norm_backward", "native_group_norm_backward", "native_batch_norm_backward"}
+    | {"cudnn_batch_norm", "cudnn_batch_norm_backward"}
     | {"mse_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits"}
 )
 # These add to some elements of their first argument, and leave the others as they are.

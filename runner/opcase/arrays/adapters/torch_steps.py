@@ -1,15 +1,14 @@
 """Handing the steps of a PyTorch reference to a disturbance, on the reference's own device."""
 
-import inspect
+import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 
 from opcase.arrays.adapters.base import Arithmetic
+from opcase.arrays.adapters.torch_fused import in_steps
 from opcase.arrays.adapters.torch_ops import SCATTERS, Traits
 from opcase.arrays.disturbance import Kind, Origin, Step, merged
 from opcase.arrays.trees import flat, mapped
@@ -32,7 +31,8 @@ class Steps:
     ) -> None:
         """`mode` is the one that calls this, and that a decomposition has to run under."""
         assert how.disturbance
-        self._disturbance, self._notes, self._mode = how.disturbance, how.notes, mode
+        self._disturbance, self._notes = how.disturbance, how.notes
+        self._mode = weakref.ref(mode)  # a cycle would keep the run's tensors long after it
         # A storage may outlive the run, as a module's cache does.
         self._run = object()
         for name, tensor in inputs.items():
@@ -59,7 +59,7 @@ class Steps:
                 return op(*args, **kwargs)
         if traits.kind is None:
             return self._exact(op, traits, args, kwargs, origins)
-        has_steps = traits.is_fused and op in decomposition_table and args[0].dtype is torch.float64
+        has_steps = traits.is_fused and args[0].dtype is torch.float64
         if has_steps and (result := self._in_steps(op, args, kwargs)) is not None:
             return result
         self._notes.has_thresholds |= traits.may_jump and any(map(_is_float, args))
@@ -82,11 +82,13 @@ class Steps:
     def _in_steps(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The values come from the steps, and all else about the result from the op itself."""
         stepwise, had_thresholds = None, self._notes.has_thresholds
+        if not ((steps := in_steps(op)) and (mode := self._mode())):
+            return None
         is_written = "batch_norm" in op.__name__ or op._schema.is_mutable
-        with self._mode, IfValid():  # a decomposition need not take all that its op does
+        with mode, IfValid():  # a decomposition need not take all that its op does
             # Copies, or a running mean would be updated twice.
             given = mapped(_copy, args) if is_written else args
-            stepwise = _decomposition(op)(*given, **kwargs)
+            stepwise = steps(*given, **kwargs)
         self._notes.has_thresholds = had_thresholds  # all these ops are continuous
         if stepwise is None:
             return None
@@ -129,12 +131,6 @@ class Steps:
         if before is not None and is_untouched is not None:
             result.data.copy_(torch.where(is_untouched, before, result))
         return result
-
-
-@cache
-def _decomposition(op: Any) -> Any:
-    """Without its wrappers, which promote types and import the compiler. Here all is float64."""
-    return inspect.unwrap(decomposition_table[op])
 
 
 def _tensors(result: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Putting changes together into the calls that a kernel gets."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -120,7 +121,9 @@ class Generator(Variations):
 
     @cached_property
     def _integers(self) -> Integers:
-        return Integers(self.problem, self._values, self._integer_names, self._attempt)
+        # A cycle would keep the tensors long after the check.
+        attempt = partial(Generator._attempt, weakref.proxy(self))
+        return Integers(self.problem, self._values, self._integer_names, attempt)
 
     # The calls.
 

@@ -1,6 +1,7 @@
 """How large the values of an output are, and how errors are pooled over its rows."""
 
 import math
+import weakref
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +23,9 @@ class Sizes:
 
     def __init__(self, oracle: Oracle, expected: Placed, ceiling: float) -> None:
         """Values above the ceiling overflow, and say nothing about the others."""
-        self._oracle, self._ceiling, self.shape = oracle, ceiling, tuple(expected.shape)
+        self._ceiling, self.shape = ceiling, tuple(expected.shape)
+        # The oracle may keep this, and a cycle would keep their tensors long after the check.
+        self._oracle: Oracle = weakref.proxy(oracle)
         self.flat = neutral.as_floats(expected).reshape(-1)
         self._xp = namespace(self.flat)
 
