@@ -21,12 +21,16 @@ from opcase.arrays.spec import TensorSpec, view_of
 Placed: TypeAlias = Any
 
 # Each block ends in a wait for the device, so a device takes far larger ones than a cache holds.
-_BLOCK_ON_A_DEVICE = 1 << 26
+# Its few float64 temporaries are still small beside a model's tensors.
+_BLOCK_ON_A_DEVICE = 1 << 24
 # PyTorch spends a few microseconds on every call, which a block must outweigh.
 _BLOCK_OF_A_TENSOR = 1 << 17
 # Two runs in float64 may add in different orders, and differ by this share of the largest value.
 _REORDERING = 2.0**-36
 _NUMPYS = (np.ndarray, np.generic)
+# The types in which extremes are found faster than a wide copy is made.
+_QUICK_ON_HOST = ("float32",)
+_QUICK_IN_A_TENSOR = ("float32", "float16", "bfloat16")
 
 
 def is_on_host(values: Placed) -> bool:
@@ -228,13 +232,21 @@ def largest(values: Placed) -> float:
     return float(values.max()) if size(values) else 0.0
 
 
+def peak(values: Placed) -> float:
+    """The largest absolute value; 0 if there are none, and NaN if one is."""
+    if is_complex(values) or not size(values):
+        return largest(abs(as_floats(values)))
+    if dtype_name(values) not in (_QUICK_ON_HOST if is_on_host(values) else _QUICK_IN_A_TENSOR):
+        values = as_floats(values)
+    return abs(float(namespace(values).maximum(values.max(), -values.min())))
+
+
 def largest_finite(values: Placed, ceiling: float = math.inf) -> float:
     """The largest absolute value below the ceiling."""
     xp, flat, found = namespace(values), values.reshape(-1), 0.0
     for block in blocks(flat):
-        part = flat[block]
-        sizes = xp.abs(part if dtype_name(part) == "float32" else as_floats(part))
-        if not (most := largest(sizes)) < ceiling:
+        if not (most := peak(flat[block])) < ceiling:
+            sizes = xp.abs(as_floats(flat[block]))
             most = largest(xp.where(sizes < ceiling, sizes, 0.0))
         found = max(found, most)
     return found

@@ -128,9 +128,10 @@ class Allowance:
             own += rounding * (_LAST_ROUNDINGS[level] + self.is_stored) ** 0.5
             of_typical += rounding * _TYPICAL_ROUNDING
             least += self.narrow.tiniest / 3
-        deviations = own * sizes + (of_typical * typical + least)
+        deviations = own * sizes
+        deviations += of_typical * typical + least
         if measured.deviations is not None:
-            deviations = xp.hypot(deviations, measured.deviations[where])
+            xp.hypot(deviations, measured.deviations[where], out=deviations)
         besides = 0.0 if measured.jumps is None else measured.jumps[where]
         if self.is_stored and self.part == "float64" and self.is_float32:
             besides = besides + FLOAT32 * sizes

@@ -145,10 +145,8 @@ class Bound:
 
     def errors(self, got: Placed, where: Placed) -> Placed:
         """Of the elements of a mask."""
-        mask = where.reshape(-1)
         with np.errstate(all="ignore"):
-            differences = neutral.as_floats(self.flattened(got))[mask] - self._flat[mask]
-        return namespace(differences).abs(differences)
+            return self._errors_in(self.flattened(got), where.reshape(-1))
 
     def unscorable(self, got: Placed, fit: Fit) -> Array:
         """Where a right value may be far from the expected one: at an overflow, or at a jump."""
@@ -244,25 +242,33 @@ class Bound:
         self, flat: Placed, fit: Fit, block: slice | Placed, accepted: Accepted | None
     ) -> Placed:
         """Each element's error in standard errors; 0 where it is excused."""
-        got, expected = neutral.as_floats(flat[block]), self._flat[block]
-        xp = namespace(expected)
-        errors = xp.abs(got - expected)
-        if self._declared.is_plain:
-            ratios = errors / self.allowed(fit, block) * MOST_WORST
-        else:
-            deviations, besides = self.allowance.at(fit.level, fit.effort, block)
-            if self._by_code(fit.level):
-                besides = besides + self._last_rounding(got, block)
-            if not isinstance(besides, float):
-                errors = clipped(errors - besides, 0.0, None)
-            ratios = errors / deviations
+        ratios = self._unexcused_ratios(flat, fit, block)
         if neutral.largest(ratios) <= MOST_RMS:
             return ratios
+        xp, expected = namespace(ratios), self._flat[block]
         if accepted is not None:
             mask = accepted().reshape(-1)[block if isinstance(block, slice) else to_host(block)]
             ratios = xp.where(neutral.like(mask, ratios), 0.0, ratios)
         is_odd = ~xp.isfinite(ratios) | (xp.abs(expected) > self._grid.largest / 2)
-        return self._excused(ratios, is_odd, got, fit, block) if xp.any(is_odd) else ratios
+        if not xp.any(is_odd):
+            return ratios
+        return self._excused(ratios, is_odd, neutral.as_floats(flat[block]), fit, block)
+
+    def _unexcused_ratios(self, flat: Placed, fit: Fit, block: slice | Placed) -> Placed:
+        """It works in place where it can, since a check needs the most memory here."""
+        if self._declared.is_plain:
+            return self._errors_in(flat, block) / self.allowed(fit, block) * MOST_WORST
+        deviations, besides = self.allowance.at(fit.level, fit.effort, block)
+        if self._by_code(fit.level):
+            besides = besides + self._last_rounding(neutral.as_floats(flat[block]), block)
+        errors = self._errors_in(flat, block)
+        if not isinstance(besides, float):
+            errors = clipped(errors - besides, 0.0, None)
+        errors /= deviations
+        return errors
+
+    def _errors_in(self, flat: Placed, where: slice | Placed) -> Placed:
+        return abs(neutral.as_floats(flat[where]) - self._flat[where])
 
     def _excused(
         self, ratios: Placed, is_odd: Placed, got: Placed, fit: Fit, block: slice | Placed

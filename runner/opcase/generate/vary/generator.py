@@ -232,17 +232,10 @@ class Generator(Variations):
             limit = (
                 integer_limits(dtype)[1] if dtype in INTEGERS else float_limits(dtype)[2] / _ROOM
             )
-            own = _peak(self.problem.oracle.exact[name])
-            if not _peak(exact) <= max(own, min(limit, _MOST_GROWTH * own or limit)):
+            own = neutral.peak(self.problem.oracle.exact[name])
+            if not neutral.peak(exact) <= max(own, min(limit, _MOST_GROWTH * own or limit)):
                 return False
         return True
-
-
-def _peak(values: neutral.Placed) -> float:
-    wide = neutral.as_floats(values)
-    if neutral.is_complex(wide):
-        return neutral.largest(abs(wide))
-    return max(float(wide.max()), -float(wide.min()))
 
 
 def with_signs(name: str, values: Values) -> Values:
