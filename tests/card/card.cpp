@@ -2,7 +2,7 @@
 //
 // Its ops are the CPU's, but its tensors are as foreign as a GPU's: they do not mix with the
 // host's, NumPy cannot see them, their memory can run out, and a backward pass runs on a thread of
-// its own. It counts what costs time on a real card.
+// its own. It counts the bytes that it holds, and those that cross to or from the host.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
@@ -19,7 +19,7 @@
 
 // plugin.py has the same fields.
 struct Counters {
-  std::atomic<int64_t> launches, waits, bytes_crossed, bytes_held, peak_bytes, capacity = INT64_MAX;
+  std::atomic<int64_t> bytes_crossed, bytes_held, peak_bytes, capacity = INT64_MAX;
 } counters;
 
 namespace {
@@ -27,10 +27,6 @@ namespace {
 const c10::Device card(c10::kPrivateUse1, 0);
 const c10::DispatchKeySet host_keys(c10::DispatchKey::CPU), card_keys(c10::DispatchKey::PrivateUse1);
 
-// The host must see their results, or the sizes of those.
-const std::set<std::string> waiting = {
-    "aten::_local_scalar_dense", "aten::equal",    "aten::nonzero",  "aten::masked_select",
-    "aten::_unique2",            "aten::bincount", "aten::unique_dim"};
 // They change what a tensor is laid over, which the CPU's code does for any device.
 const std::set<std::string> relaying = {"aten::set_", "aten::resize_", "aten::is_set_to"};
 
@@ -85,7 +81,7 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
   c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(card); }
   void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
   void block(void*, const c10::Stream&) const override {}
-  void synchronizeDevice(c10::DeviceIndex) const override { ++counters.waits; }
+  void synchronizeDevice(c10::DeviceIndex) const override {}
 };
 
 at::Tensor empty(c10::IntArrayRef shape, std::optional<c10::ScalarType> dtype,
@@ -122,12 +118,7 @@ struct Unobserved {
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool) {
   Unobserved unobserved;
-  if (from.device() == to.device()) {
-    ++counters.launches;
-  } else {
-    ++counters.waits;
-    counters.bytes_crossed += from.nbytes();
-  }
+  if (from.device() != to.device()) counters.bytes_crossed += from.nbytes();
   seen_from_host(to).copy_(seen_from_host(from));
   return to;
 }
@@ -150,8 +141,6 @@ void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (is_view || relaying.count(schema.name())) return op.redispatchBoxed(host_keys, stack);
 
   Unobserved unobserved;
-  ++counters.launches;
-  counters.waits += waiting.count(schema.name());
   auto given = torch::jit::pop(*stack, arguments.size());
   std::vector<std::pair<at::Tensor, at::Tensor>> written;
   for (size_t at = 0; at < given.size(); ++at) {
@@ -161,7 +150,6 @@ void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       TORCH_CHECK(!x.is_cpu() || is_number || is_index,
                   "Expected all tensors to be on the same device, but found card:0 and cpu, in ",
                   schema.name());
-      counters.waits += is_index && (x.is_cpu() || x.scalar_type() == c10::kBool);
       counters.bytes_crossed += is_index && x.is_cpu() ? x.nbytes() : 0;
       auto alias = seen_from_host(x);
       if (is_written(arguments[at])) written.emplace_back(x, alias);

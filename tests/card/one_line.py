@@ -15,8 +15,8 @@ def randn(*shape, seed=0):
     return values.bfloat16().to("card")
 
 
-def norm(x, w, fault=0):
-    return torch.nn.functional.rms_norm(x, x.shape[-1:], w, eps=1e-6 + fault)
+def norm(x, w):
+    return torch.nn.functional.rms_norm(x, x.shape[-1:], w, eps=1e-6)
 
 
 def attention(q, k, v, fault=0):
@@ -25,8 +25,8 @@ def attention(q, k, v, fault=0):
     return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v
 
 
-def kernel_of(reference, fault):
-    return lambda *inputs: reference(*(x.float() for x in inputs), fault).bfloat16()
+def kernel_of(reference, *fault):
+    return lambda *inputs: reference(*(x.float() for x in inputs), *fault).bfloat16()
 
 
 def cause(*arguments, **options):
@@ -75,7 +75,7 @@ def test_a_pass_stays_on_the_card_within_three_times_the_peers_memory(
     # A model's norm has 32 times as many elements.
     monkeypatch.setattr(neutral, "_BLOCK_ON_A_DEVICE", neutral._BLOCK_ON_A_DEVICE // 32)
     inputs = [randn(*shape, seed=seed) for seed, shape in enumerate(shapes)]
-    arguments = kernel_of(reference, 0), reference, *inputs
+    arguments = kernel_of(reference), reference, *inputs
     (peak, crossed), (peers_peak, _) = (
         cost(opcase.assert_agrees, *arguments),
         cost(peer, *arguments),

@@ -9,8 +9,7 @@ import torch
 
 class Counters(ctypes.Structure):
     _fields_ = [
-        (name, ctypes.c_int64)
-        for name in ("launches", "waits", "bytes_crossed", "bytes_held", "peak_bytes", "capacity")
+        (name, ctypes.c_int64) for name in ("bytes_crossed", "bytes_held", "peak_bytes", "capacity")
     ]
 
 

@@ -211,7 +211,7 @@ class Bound:
         with np.errstate(all="ignore"):
             standard, besides = self.allowance.at(fit.level, fit.effort, slice(0, None))
             xp, standard = namespace(standard), neutral.finite_or_zero(standard)
-            errors = neutral.finite_or_zero(xp.abs(neutral.as_floats(flat) - self._flat) - besides)
+            errors = neutral.finite_or_zero(self._errors_in(flat, slice(None)) - besides)
             errors = xp.minimum(clipped(errors, 0.0, None), MOST_WORST * standard)
             return float(xp.linalg.vector_norm(errors) / xp.linalg.vector_norm(standard))
 
