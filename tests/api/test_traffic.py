@@ -56,7 +56,8 @@ def scaled(x, w):
 def test_little_crosses_to_the_host(traffic, kernel, grad, words):
     generator = torch.Generator().manual_seed(0)
     w = (torch.rand(256, generator=generator) + 1).bfloat16()
-    small, large = (torch.randn(n, 256, generator=generator).bfloat16() for n in (256, 4096))
+    # Both have an excerpt, from which a few more samples are taken.
+    small, large = (torch.randn(n, 256, generator=generator).bfloat16() for n in (2048, 8192))
     traffic(kernel, reference, small, w, grad=grad)  # which places the table of noise
     (_, few), (message, more) = (
         traffic(kernel, reference, x, w, grad=grad) for x in (small, large)

@@ -144,6 +144,8 @@ class Notes:
     has_outsiders: bool = False
     # Whether some part may compute unseen: out of the trace, or in float32 when given float64.
     is_opaque: bool = False
+    # Whether it may call compiled code, which could crash on shapes that do not go together.
+    may_use_pointers: bool = False
     # The types of its casts that are a part of the function.
     kept_casts: set[str] = field(default_factory=set)
     # The kinds of product to which the user's settings give less than float32, with their type.

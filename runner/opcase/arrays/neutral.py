@@ -155,7 +155,8 @@ def checksum(values: Placed) -> Placed:
     """It stays on the device, so that taking it is no wait."""
     if is_complex(values) and dtype_name(values) != "complex32":
         return checksum(values.real) + checksum(values.imag)
-    return bits(values).sum()
+    # A device sums narrower integers from a copy in int64.
+    return (bits(values) if is_on_host(values) else _tensors().words(values)).sum()
 
 
 def is_whole(values: Placed) -> bool:
@@ -238,7 +239,8 @@ def peak(values: Placed) -> float:
         return largest(abs(as_floats(values)))
     if dtype_name(values) not in (_QUICK_ON_HOST if is_on_host(values) else _QUICK_IN_A_TENSOR):
         values = as_floats(values)
-    return abs(float(namespace(values).maximum(values.max(), -values.min())))
+    least, most = (values.min(), values.max()) if is_on_host(values) else values.aminmax()
+    return abs(float(namespace(values).maximum(most, -least)))
 
 
 def largest_finite(values: Placed, ceiling: float = math.inf) -> float:

@@ -11,9 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import INTEGERS
+from opcase.arrays.dtypes import INTEGERS, Array
 from opcase.arrays.neutral import Placed, agree_in_float64, namespace
+from opcase.arrays.spec import Shape
 from opcase.faults import IfValid, is_out_of_memory
 from opcase.machine import free_memory
 from opcase.options import byte_size
@@ -54,6 +57,38 @@ class Cut(NamedTuple):
 
     def joined(self, first: Arrays, second: Arrays) -> Arrays:
         return {name: _joined(first[name], second[name], how) for name, how in self.joins.items()}
+
+
+class Rows(NamedTuple):
+    """Some of the units into which a cut divides its tensors."""
+
+    axes: dict[str, int]
+    units: int
+    chosen: Array
+
+    def positions(self, name: str, shape: Shape, axis: int) -> Array:
+        """Those that are kept along one axis of a tensor. A unit may be several of them."""
+        if self.axes.get(name) != axis:
+            return np.arange(shape[axis])
+        step = shape[axis] // self.units
+        return np.ravel(self.chosen[:, None] * step + np.arange(step))
+
+    def shape_of(self, name: str, shape: Shape) -> Shape:
+        axis, count = self.axes.get(name), len(self.chosen)
+        return tuple(n // self.units * count if at == axis else n for at, n in enumerate(shape))
+
+    def taken(self, name: str, values: Placed) -> Placed:
+        """A copy of these rows of a tensor, or the tensor itself if it is not cut."""
+        if (axis := self.axes.get(name)) is None:
+            return values
+        index = neutral.like(self.positions(name, values.shape, axis), values)
+        return values[(slice(None),) * axis + (index,)]
+
+    def of(self, tensors: Mapping[str, Placed]) -> Arrays:
+        return {name: self.taken(name, values) for name, values in tensors.items()}
+
+
+ALL_ROWS = Rows({}, 1, np.arange(1))
 
 
 def _joined(first: Placed, second: Placed, how: int | str) -> Placed:
@@ -138,7 +173,7 @@ def _copies(inputs: Arrays) -> Arrays:
 def find_cut(run_wide: Run, inputs: Arrays, leader: str = "") -> Cut | None:
     """With a `leader`, that input is cut, and some output has as many rows."""
     leaders = [leader] if leader else sorted(inputs, key=lambda n: -neutral.size(inputs[n]))[:6]
-    for axes in itertools.islice(_guesses(inputs, leaders), _MOST_GUESSES):
+    for axes in itertools.islice(likely_axes(inputs, leaders), _MOST_GUESSES):
         for rows in _experiments(Cut(axes, {}), inputs):
             joins, fault = _attempt(partial(_joins, run_wide, axes), rows)
             if joins and (not leader or int in map(type, joins.values())):
@@ -148,15 +183,15 @@ def find_cut(run_wide: Run, inputs: Arrays, leader: str = "") -> Cut | None:
     return None
 
 
-def _guesses(inputs: Arrays, leaders: list[str]) -> Iterator[dict[str, int]]:
+def likely_axes(inputs: Arrays, leaders: list[str]) -> Iterator[dict[str, int]]:
     """Axes that might go together. Outer ones come first, and those of the first leaders."""
     seen = []
     for axis in range(max(values.ndim for values in inputs.values())):
         for leader in leaders:
-            if axis >= inputs[leader].ndim or (length := inputs[leader].shape[axis]) < 2:
+            if axis >= inputs[leader].ndim or (shape := inputs[leader].shape)[axis] < 2:
                 continue
             choices = [
-                [axis] if name == leader else _matching_axes(values.shape, axis, length)
+                [axis] if name == leader else _matching_axes(values.shape, shape, axis)
                 for name, values in inputs.items()
             ]
             for chosen in itertools.islice(itertools.product(*choices), _MOST_GUESSES // 4):
@@ -166,11 +201,13 @@ def _guesses(inputs: Arrays, leaders: list[str]) -> Iterator[dict[str, int]]:
                     yield axes
 
 
-def _matching_axes(shape: tuple[int, ...], axis: int, length: int) -> list[int | None]:
+def _matching_axes(shape: Shape, leaders: Shape, axis: int) -> list[int | None]:
     """The likeliest first. None stands for an input that is not cut."""
-    is_alike = axis < len(shape) and shape[axis] > 1 and not length % shape[axis]
-    others = [at for at, dim in enumerate(shape) if dim == length and at != axis]
-    return [*[axis] * is_alike, None, *others]
+    equal = [at for at, dim in enumerate(shape) if dim == leaders[axis]]
+    is_alike = axis < len(shape) and shape[axis] > 1 and not leaders[axis] % shape[axis]
+    # Of fewer axes it is a table for each position, or a weight whose length happens to divide.
+    likely = [axis] * is_alike if len(shape) >= len(leaders) else equal
+    return list(dict.fromkeys([*likely, None, *equal, *[axis] * is_alike]))
 
 
 def _experiments(cut: Cut, inputs: Arrays) -> Iterator[Arrays]:

@@ -56,8 +56,13 @@ class Effort(NamedTuple):
     is_lossy: bool = False
     # Pairs of runs that look for jumps.
     pairs: int = 0
-    # Instead of any run: the relative standard error that a call on like values has shown.
+    # Instead of any run: the relative standard error that like values, or an excerpt, have shown.
     lent: float = 0.0
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it gives standard errors from runs, of this call or of another."""
+        return bool(self.runs or self.lent)
 
 
 class Measured(NamedTuple):

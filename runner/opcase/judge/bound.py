@@ -47,6 +47,7 @@ RUNS = 4
 _FAR_OUT = 100
 # On values that opcase has made extreme, only this many times the honest error counts.
 GROSS = 4
+_FEW_DOUBTFUL = 1 << 16
 _LEAST_MISS = math.nextafter(1, 2)
 
 # Gives a mask of the elements that the op calls right whatever the bound says.
@@ -93,11 +94,15 @@ class Bound:
         self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
     ) -> None:
         self.allowance = allowance = Allowance(oracle, name, dtype, tolerance, stored)
-        self._declared, self._grid = tolerance, allowance.grid
+        self._dtype, self._declared, self._grid = dtype, tolerance, allowance.grid
         self._sizes, self._flat = allowance.sizes, allowance.sizes.flat
         self.overflow = Overflow(oracle, name, allowance.part, allowance.is_stored)
         # Whether the output is narrower than float32, so that its own rounding matters.
         self.has_levels = allowance.is_narrow and not tolerance.is_plain
+
+    def on_other_rows(self, oracle: Oracle) -> "Bound":
+        """The same output under the same terms, in an excerpt of the call."""
+        return Bound(oracle, self.allowance.name, self._dtype, self._declared, None)
 
     @cached_property
     def expected(self) -> Array:
@@ -132,7 +137,7 @@ class Bound:
         limit = min(4, 0.9 * fit.worst) if fit.is_scattered else MOST_WORST
         with np.errstate(all="ignore"):
             for block in neutral.blocks(self._flat):
-                ratios = self._ratios(flat, fit, block, accepted) / limit
+                ratios = self._ratios(flat, fit, block, accepted)[0] / limit
                 values, allowed = neutral.as_floats(flat[block]), self.allowed(fit, block, limit)
                 if self._by_code(fit.level):
                     allowed = allowed + neutral.finite_or_zero(self._last_rounding(values, block))
@@ -180,8 +185,8 @@ class Bound:
         worst, squares, far_out = 0.0, 0.0, 0
         with np.errstate(all="ignore"):
             for part in self._doubtful_parts(flat, level):
-                ratios = self._ratios(flat, fit, part, accepted)
-                if (most := neutral.largest(ratios)) > MOST_WORST:
+                ratios, most = self._ratios(flat, fit, part, accepted)
+                if most > MOST_WORST:
                     if gives_up:
                         return fit._replace(worst=most)
                     far_out += int(xp.count_nonzero(ratios > _FAR_OUT))
@@ -203,8 +208,10 @@ class Bound:
                 yield block
                 continue
             (others,) = xp.nonzero(flat[block] != neutral.narrowed(self._flat[block], dtype))
-            if neutral.size(others):
-                yield others + block.start
+            # A few come first, which are enough to rule the level out.
+            for some in (others[:_FEW_DOUBTFUL], others[_FEW_DOUBTFUL:]):
+                if neutral.size(some):
+                    yield some + block.start
 
     def overall_error(self, flat: Placed, fit: Fit) -> float:
         """In the standard error of the whole output, in which its small elements hardly count."""
@@ -240,19 +247,21 @@ class Bound:
 
     def _ratios(
         self, flat: Placed, fit: Fit, block: slice | Placed, accepted: Accepted | None
-    ) -> Placed:
-        """Each element's error in standard errors; 0 where it is excused."""
+    ) -> tuple[Placed, float]:
+        """Each element's error in standard errors, with 0 where it is excused, and the largest."""
         ratios = self._unexcused_ratios(flat, fit, block)
-        if neutral.largest(ratios) <= MOST_RMS:
-            return ratios
+        if (most := neutral.largest(ratios)) <= MOST_RMS:
+            return ratios, most
         xp, expected = namespace(ratios), self._flat[block]
         if accepted is not None:
             mask = accepted().reshape(-1)[block if isinstance(block, slice) else to_host(block)]
             ratios = xp.where(neutral.like(mask, ratios), 0.0, ratios)
+            most = neutral.largest(ratios)
+        if most < math.inf and neutral.peak(expected) <= self._grid.largest / 2:
+            return ratios, most
         is_odd = ~xp.isfinite(ratios) | (xp.abs(expected) > self._grid.largest / 2)
-        if not xp.any(is_odd):
-            return ratios
-        return self._excused(ratios, is_odd, neutral.as_floats(flat[block]), fit, block)
+        ratios = self._excused(ratios, is_odd, neutral.as_floats(flat[block]), fit, block)
+        return ratios, neutral.largest(ratios)
 
     def _unexcused_ratios(self, flat: Placed, fit: Fit, block: slice | Placed) -> Placed:
         """It works in place where it can, since a check needs the most memory here."""

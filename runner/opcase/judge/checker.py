@@ -1,6 +1,7 @@
 """Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -16,7 +17,7 @@ from opcase.arrays.resident import placed_arrays
 from opcase.findings import IN_PADDING, Failure, Finding
 from opcase.judge import doubts
 from opcase.judge.allowance import REDUCED_PRODUCTS
-from opcase.judge.answers.forms import Answers, has_many_forms
+from opcase.judge.answers.forms import Answers
 from opcase.judge.answers.free_order import with_other_ties
 from opcase.judge.answers.hooks import OpHooks
 from opcase.judge.answers.ties import Ties
@@ -147,6 +148,20 @@ class Checker:
             if error.finding.cause != "values" or not self._passes_with_other_ties(outputs, scores):
                 raise
 
+    def passes_in_excerpt(self, outputs: Tensors) -> bool:
+        """Whether there is one, its rows are right, and no other row has NaN or an infinity."""
+        if (excerpt := self.problem.excerpt) is None:
+            return False
+        floats = (x for name, x in placed_arrays(outputs).items() if not self.is_exact(name))
+        if not all(neutral.peak(values) < math.inf for values in floats):
+            return False
+        checker = Checker(excerpt.problem, self.standard, self._declared, self.warn)
+        checker._sibling = self._sibling
+        with suppress(Failure):
+            checker.judge(excerpt.of(outputs))
+            return True
+        return False
+
     def _passes_with_other_ties(self, outputs: Tensors, scores: Scores | None) -> bool:
         may_round = all(self.tolerance(name).level != ONCE for name in self.problem.compared)
         for other in with_other_ties(self.problem, outputs, may_round):
@@ -209,7 +224,7 @@ class Checker:
 
     def settled(self, outputs: Tensors) -> Tensors:
         """In the reference's form, where there are many right ones. Raises Failure."""
-        if not has_many_forms(self.problem.call.op) or self.problem.call.fault:
+        if not self.problem.call.op.has_many_forms or self.problem.call.fault:
             return outputs
         hooks = OpHooks(self.problem, self._roundoff())
         return Answers(self.problem, hooks, self._right_integers, self._judge_as).settled(outputs)
@@ -270,7 +285,7 @@ class Checker:
     ) -> list[Finding]:
         bound = self.bound(name)
         search = Search(bound, got, accepted)
-        fit = self._fits[name] = search.best_fit(partial(self._guess, name))
+        fit = self._fits[name] = search.best_fit(self._guesses_for(name, got))
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
         if fit.passes:
@@ -300,14 +315,20 @@ class Checker:
             )
         return [finding._replace(detail="\n  ".join(lines))]
 
-    def _guess(self, name: str) -> Fit | None:
-        if self._sibling is None or name not in self._sibling.fitted:
-            return None
-        fit, guesses = self._sibling.fit(name), self._sibling._guesses
-        key = name, fit, GROSS if self.problem.is_extreme else 1
-        if key not in guesses:
-            guesses[key] = guess_for_like_values(self._sibling.bound(name), *key[1:])
-        return guesses[key]
+    def _guesses_for(self, name: str, got: Placed) -> Iterator[Fit | None]:
+        """How an output is likely to fit: as it did on like values, or as its excerpt does."""
+        sibling, problem = self._sibling, self.problem
+        if sibling is None or sibling.fit(name).level == ONCE:
+            yield Fit()
+        if sibling and name in sibling.fitted:
+            key = name, sibling.fit(name), GROSS if problem.is_extreme else 1
+            if key not in sibling._guesses:
+                sibling._guesses[key] = guess_for_like_values(sibling.bound(name), *key[1:])
+            yield sibling._guesses[key]
+        elif problem.sibling is None and (excerpt := problem.excerpt):
+            bound = self.bound(name).on_other_rows(excerpt.problem.oracle)
+            fit = Search(bound, excerpt.rows.taken(name, got)).best_fit()
+            yield guess_for_like_values(bound, fit, 1)
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

@@ -39,7 +39,7 @@ def looseness(bound: Bound, fit: Fit) -> float | None:
     allowance, oracle, effort = bound.allowance, bound.allowance.oracle, fit.effort
     if not effort.sums and _has_long_alike_sums(oracle, neutral.size(allowance.sizes.flat)):
         effort = Effort(runs=4, sums=True)
-    if allowance.declared.is_plain or not effort.runs or oracle.elements < _FEWEST:
+    if allowance.declared.is_plain or not effort.is_sampled or oracle.elements < _FEWEST:
         return None
     deviations = neutral.sample(allowance.measured(fit.level, effort).deviations, _SAMPLE)
     sizes = np.abs(neutral.sample(allowance.sizes.flat, _SAMPLE))

@@ -1,5 +1,6 @@
 """What a kernel is asked to compute. Files, sweeps, searches and Python callers all make these."""
 
+import math
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,9 @@ from opcase.arrays.slicing import Cut
 from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
+from opcase.judge.excerpts import Excerpt, find_excerpt
 from opcase.judge.measure.oracle import Arrays, Oracle
+from opcase.judge.measure.sizes import peak_of
 from opcase.native import float_state
 from opcase.ops.accuracy import Criterion
 from opcase.ops.call import Call
@@ -57,6 +60,8 @@ class Problem:
     is_extreme: bool = False
     # A problem with the same call and values of the same kind, whose rounding errors are like its.
     sibling: "Problem | None" = None
+    # Whether it is enough to judge the rows of the sibling's excerpt.
+    is_spot_checked: bool = False
 
     @cached_property
     def outputs(self) -> dict[str, TensorSpec]:
@@ -84,6 +89,15 @@ class Problem:
         if self.sibling and self._differs_only_in_floats(self.sibling):
             oracle.notes = self.sibling.oracle.notes.for_other_floats()
         return oracle
+
+    @cached_property
+    def excerpt(self) -> Excerpt | None:
+        """Some of its rows that can stand for all, if it is large."""
+        if (own := self.sibling) is None:
+            return find_excerpt(self)
+        if self.is_spot_checked and self._differs_only_in_floats(own) and own.excerpt:
+            return own.excerpt.in_variant(self, own)
+        return None
 
     def _differs_only_in_floats(self, other: "Problem") -> bool:
         ours, theirs = placed_arrays(self.inputs), placed_arrays(other.inputs)
@@ -126,7 +140,8 @@ class Problem:
     @cached_property
     def has_nan(self) -> bool:
         """Whether the reference gives any."""
-        return any(has_nan(self.oracle.exact[name]) for name in self.compared)
+        odd = (name for name in self.compared if not peak_of(self.oracle, name) < math.inf)
+        return any(has_nan(self.oracle.exact[name]) for name in odd)
 
     def batch_axes(self) -> Cut | None:
         """How its tensors are cut into rows that the reference keeps apart, if they can be."""
@@ -146,8 +161,16 @@ class Problem:
         """The same call on other values, to which the stored outputs do not apply."""
         return replace(self, inputs=inputs, stored={}, sibling=None)
 
-    def as_variant_of(self, own: "Problem", *, is_extreme: bool = False) -> "Problem":
-        return replace(self, is_variant=True, is_extreme=is_extreme, sibling=own)
+    def as_variant_of(
+        self, own: "Problem", *, is_extreme: bool = False, is_spot_checked: bool = False
+    ) -> "Problem":
+        return replace(
+            self,
+            is_variant=True,
+            sibling=own,
+            is_extreme=is_extreme,
+            is_spot_checked=is_spot_checked,
+        )
 
     def with_stored(self, stored: Tensors) -> "Problem":
         """It shares this problem's runs of the reference."""

@@ -84,17 +84,20 @@ def _on_host(amount: Placed | float) -> Array:
     return np.asarray(amount) if isinstance(amount, float) else to_host(amount)
 
 
+def may_recur(bound: Bound, fit: Fit) -> bool:
+    """A library's float32 function errs in the same way each time, as does truncation to TF32."""
+    allowance = bound.allowance
+    is_spared = fit.level in (ONCE, REDUCED_PRODUCTS) or allowance.is_code or allowance.is_stored
+    return not is_spared and fit.rms > _LIMIT
+
+
 def find_recurrence(
     bound: Bound, fit: Fit, got: Placed, fresh: Iterable[tuple[Oracle, Placed]]
 ) -> Recurrence | None:
     """For an output that has passed. `fresh` makes more calls, and is read only as needed."""
-    allowance = bound.allowance
-    # A library's float32 function errs in the same way each time, and so does truncation to TF32.
-    if fit.level in (ONCE, REDUCED_PRODUCTS) or allowance.is_code or allowance.is_stored:
+    if not may_recur(bound, fit):
         return None
-    if fit.rms <= _LIMIT:
-        return None
-    oracle, calls = allowance.oracle, list[tuple[Oracle, Placed]]()
+    oracle, calls = bound.allowance.oracle, list[tuple[Oracle, Placed]]()
     with np.errstate(all="ignore"):
         errors = _Errors(bound, fit)
         first = errors.of(got, oracle)

@@ -5,7 +5,7 @@ a few at a time, until the output passes or no more could help.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from opcase.arrays import neutral
@@ -22,8 +22,6 @@ _FEW_PAIRS, _MOST_PAIRS = 2, 8
 # More runs cannot help a root mean square of this, if those so far differ by less than that share.
 _SURELY_OUT, _STEADY = 4, 0.05
 
-Guess = Callable[[], Fit | None]
-
 
 class Search:
     """One output of a kernel, beside its bound."""
@@ -33,14 +31,14 @@ class Search:
         self._allowance = allowance = bound.allowance
         self._oracle, self._declared = allowance.oracle, allowance.declared
 
-    def best_fit(self, guess: Guess = lambda: None) -> Fit:
+    def best_fit(self, guesses: Iterable[Fit | None] = ()) -> Fit:
         """The first fit that passes, or else the likeliest, up to the level that is declared.
 
-        `guess` gives that of `guess_for_like_values`. It can save runs, and never fails an output.
+        The levels and efforts of the `guesses` come first. They save runs, and fail no output.
         """
         if self._declared.is_plain:
             return self._compare(ONCE, Effort())
-        for level, effort in self._first_tries(guess):
+        for level, effort in self._first_tries(guesses):
             if (fit := self._compare(level, effort, gives_up=True)).passes:
                 return fit
         fit = self._fit_up_to(self._declared.level)
@@ -65,12 +63,10 @@ class Search:
     def _compare(self, level: str, effort: Effort, gives_up: bool = False) -> Fit:
         return self._bound.compare(self._flat, level, effort, self._accepted, gives_up)
 
-    def _first_tries(self, guess: Guess) -> Iterator[tuple[str, Effort]]:
-        fit = guess()
-        if fit is None or fit.level == ONCE or fit.effort.lent > 1:
-            yield ONCE, Effort()
-        if fit and not self._bound.is_stored_narrow(self._flat):
-            yield fit.level, fit.effort
+    def _first_tries(self, guesses: Iterable[Fit | None]) -> Iterator[tuple[str, Effort]]:
+        for fit in filter(None, guesses):
+            if not (fit.effort.lent and self._bound.is_stored_narrow(self._flat)):
+                yield fit.level, fit.effort
         allowance = self._allowance
         if allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference:
             yield NARROW_PRODUCTS, Effort(runs=1)
@@ -181,14 +177,13 @@ class Search:
 
 def guess_for_like_values(bound: Bound, fit: Fit, slack: float) -> Fit | None:
     """How the same call will fit on other values of the same kind, given how this one did."""
-    allowance = bound.allowance
-    if not fit.passes or (
-        slack == 1 and (not fit.effort.runs or fit.effort != Effort(fit.effort.runs))
-    ):
+    allowance, effort, spots = bound.allowance, fit.effort, bound.allowance.sizes.spots
+    is_usual = effort.is_sampled and effort == Effort(effort.runs, lent=effort.lent)
+    if not fit.passes or (slack == 1 and not is_usual):
         return None
-    level = fit.level if fit.effort.runs or not bound.has_levels else allowance.declared.level
-    if slack == 1:
-        deviations = allowance.measured(level, fit.effort).deviations
+    level = fit.level if effort.is_sampled or not bound.has_levels else allowance.declared.level
+    if slack == 1 and (measured := allowance.measured(level, effort).deviations) is not None:
+        deviations = measured[spots]
     else:
-        deviations, _ = allowance.at(level, fit.effort, slice(0, None))
+        deviations, _ = allowance.at(level, effort, spots)
     return Fit(level, Effort(lent=slack * allowance.sizes.usual_share(deviations)))

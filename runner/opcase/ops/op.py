@@ -249,6 +249,12 @@ class Op:
         return name in self.data and not self.inputs.keys().isdisjoint(self.data[name].names)
 
     @property
+    def has_many_forms(self) -> bool:
+        """Whether a right output may differ from the reference's by more than rounding."""
+        free = (self.open_outputs, self.unordered, self.unspecified, self.choices, self.answer_axes)
+        return any(free)
+
+    @property
     def always_in_place(self) -> set[str]:
         """The outputs that are in place whatever the parameters."""
         declared = self.in_place if isinstance(self.in_place, dict) else ()

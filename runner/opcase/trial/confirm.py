@@ -1,6 +1,6 @@
 """Calling a kernel on fresh data, to confirm that its error is systematic before failing it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
@@ -8,20 +8,24 @@ from typing import TypeVar
 import numpy as np
 
 from opcase.arrays.dtypes import DTYPES
-from opcase.arrays.neutral import is_whole, like, narrowed, repeated, to_host, widened
+from opcase.arrays.neutral import Placed, is_whole, like, narrowed, repeated, to_host, widened
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import as_stored, overlaps
 from opcase.findings import Failure, Finding, Stage, failure
+from opcase.judge.bound import Bound, Fit
 from opcase.judge.checker import Checker
 from opcase.judge.drift import Drift, Errors, can_drift, find_drift
+from opcase.judge.measure.oracle import Oracle
 from opcase.judge.patterns import accuracy_named_in, as_systematic
 from opcase.judge.problem import Problem
-from opcase.judge.recurrence import Recurrence, are_the_same_errors, find_recurrence
+from opcase.judge.recurrence import Recurrence, are_the_same_errors, find_recurrence, may_recur
 from opcase.judge.variations import Variations
 from opcase.ops.reference import Tensors
 
 _Found = TypeVar("_Found")
+# A call of the kernel: what it is judged by, and its outputs.
+_Call = tuple[Checker, Tensors]
 
 CONFIRMING = Stage("drift", "on a call with other data, to confirm a drift")
 # Each input shrinks as a whole by up to this share, which gives even a long sum other low bits,
@@ -31,6 +35,8 @@ _SHRINKAGE = 2.0**-4
 # An input of 8 bits has to shrink by more, to change at all.
 _SHRINKAGE_OF_CODES = 0.4
 _MOST_CALLS = 15
+# Rows whose errors are this share of all the rows' are as likely to show one that comes back.
+_TYPICAL = 0.9
 # The factors repeat after so many elements. A prime, so that no two rows get the same.
 _PERIOD = 4093
 
@@ -53,17 +59,19 @@ def check_drift(
         return
     fresh_call = cache(partial(_fresh_call, checker, call_again, variations))
 
-    def fresh_calls(with_weights: bool) -> Iterator[tuple[Checker, Tensors]]:
-        return filter(None, (fresh_call(number, with_weights) for number in range(_MOST_CALLS)))
+    def fresh_calls(with_weights: bool, in_excerpt: bool = False) -> Iterator[_Call]:
+        return filter(None, (fresh_call(n, with_weights, in_excerpt) for n in range(_MOST_CALLS)))
 
     def lean_in(errors: Errors, with_weights: bool) -> Drift | None:
         name = errors.bound.allowance.name
         return find_drift(errors, (_errors(*call, name) for call in fresh_calls(with_weights)))
 
     def recurrence_in(name: str, with_weights: bool) -> Recurrence | None:
-        calls = ((c.problem.oracle, c.placed(x, name)) for c, x in fresh_calls(with_weights))
-        got = checker.placed(outputs, name)
-        return find_recurrence(checker.bound(name), checker.fit(name), got, calls)
+        whole = checker.bound(name), checker.fit(name), checker.placed(outputs, name)
+        part = _typical_excerpt(checker.problem, *whole)
+        if part and not find_recurrence(*part, _results(name, fresh_calls(with_weights, True))):
+            return None
+        return find_recurrence(*whole, _results(name, fresh_calls(with_weights)))
 
     def beyond_weights(find: Callable[[bool], _Found | None]) -> _Found | None:
         """What is computed from weights alone rounds the same each time, until they move as well.
@@ -71,7 +79,7 @@ def check_drift(
         Witnesses: weights_that_are_transformed, a_scale_from_weights_alone.
         """
         found = find(False)
-        if found and variations.movable_weights() and _is_right(fresh_call(0, True)):
+        if found and variations.movable_weights() and _is_right(fresh_call(0, True, False)):
             return find(True)
         return found
 
@@ -105,14 +113,29 @@ def explained(
     if not accuracy_named_in(finding.patterns) or checker.problem.stored:
         return finding
     with suppress(Failure), np.errstate(all="ignore"):
-        if other := _fresh_call(checker, call_again, variations, 0, with_weights=True):
-            calls = [(checker, outputs), other]
-            if are_the_same_errors(name, ((c.problem.oracle, c.placed(x, name)) for c, x in calls)):
-                return finding._replace(patterns=tuple(map(as_systematic, finding.patterns)))
+        other = _fresh_call(checker, call_again, variations, 0, with_weights=True)
+        if other and are_the_same_errors(name, _results(name, [(checker, outputs), other])):
+            return finding._replace(patterns=tuple(map(as_systematic, finding.patterns)))
     return finding
 
 
-def _is_right(call: tuple[Checker, Tensors] | None) -> bool:
+def _typical_excerpt(
+    problem: Problem, bound: Bound, fit: Fit, got: Placed
+) -> tuple[Bound, Fit, Placed] | None:
+    """The same three for an excerpt, if it errs as much as the whole. It can then clear that."""
+    if not (fit.effort.lent and may_recur(bound, fit) and (excerpt := problem.excerpt)):
+        return None
+    got = excerpt.rows.taken(bound.allowance.name, got)
+    bound = bound.on_other_rows(excerpt.problem.oracle)
+    own = bound.compare(bound.flattened(got), fit.level, fit.effort)
+    return (bound, own, got) if own.rms > _TYPICAL * fit.rms else None
+
+
+def _results(name: str, calls: Iterable[_Call]) -> Iterator[tuple[Oracle, Placed]]:
+    return ((checker.problem.oracle, checker.placed(outputs, name)) for checker, outputs in calls)
+
+
+def _is_right(call: _Call | None) -> bool:
     if call is None:
         return False
     try:
@@ -138,15 +161,19 @@ def _fresh_call(
     variations: Variations,
     number: int,
     with_weights: bool,
-) -> tuple[Checker, Tensors] | None:
+    in_excerpt: bool = False,
+) -> _Call | None:
     """None if the reference or the kernel rejects the data."""
     if call_again is None:
         return None
-    problem = nearby_problem(variations, number, with_weights)
-    if problem is None or not problem.is_valid:
+    if (problem := nearby_problem(variations, number, with_weights)) is None:
         return None
-    outputs = call_again(problem)
-    return None if outputs is None else (checker.for_problem(problem), outputs)
+    own = checker.problem
+    excerpt = own.excerpt.in_variant(problem, own) if in_excerpt and own.excerpt else None
+    judged = excerpt.problem if excerpt else problem
+    if not judged.is_valid or (outputs := call_again(problem)) is None:
+        return None
+    return checker.for_problem(judged), excerpt.of(outputs) if excerpt else outputs
 
 
 def nearby_problem(

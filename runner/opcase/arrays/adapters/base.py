@@ -158,7 +158,7 @@ class Adapter:
         """A reference's outputs. They lie where `placed` puts arrays, as the inputs may."""
         arrays, notes = dict(inputs), how.notes
         # What leaves the trace may do anything.
-        notes.has_thresholds = notes.is_opaque = True
+        notes.has_thresholds = notes.is_opaque = notes.may_use_pointers = True
         if how.disturbance:
             watch = Watch(how.disturbance, notes, how.tie_break)
             for name, values in inputs.items():

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from opcase.arrays.adapters.base import Adapter, Arithmetic, Computation, NoGradient, working_type
 from opcase.arrays.adapters.limits import limits_as_written, replaced
 from opcase.arrays.adapters.torch_fused import rms_norm
-from opcase.arrays.adapters.torch_mode import Reference
+from opcase.arrays.adapters.torch_mode import Reference, is_slow_in_products
 from opcase.arrays.adapters.torch_precision import full_precision, reduced_products
 from opcase.arrays.adapters.torch_tensors import (
     can_stay,
@@ -180,7 +180,8 @@ def _watching(
     """The mode takes longer than a small op does, so a run that has no need of it goes without."""
     notes, is_traced = how.notes, how.disturbance or how.tie_break or how.differentiate
     if how.as_written and not (is_traced or how.vets):
-        with mode if any(map(_is_slow_in_products, tensors.values())) else nullcontext():
+        is_slow = any(is_slow_in_products(x) and x.numel() >= _LEAST_SLOW for x in tensors.values())
+        with mode if is_slow else nullcontext():
             yield
     elif how.as_written or is_traced or working != "float64" or notes.needs_watching:
         with mode:
@@ -192,10 +193,6 @@ def _watching(
         notes.needs_watching = mode.was_needed
     else:
         yield
-
-
-def _is_slow_in_products(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float16 and tensor.numel() >= _LEAST_SLOW
 
 
 def _ordinary(tensor: torch.Tensor) -> torch.Tensor:

@@ -38,13 +38,18 @@ def _check_room(size: int) -> None:
         raise MemoryError(f"a product of {byte_size(size)} is over a quarter of the memory")
 
 
+def is_slow_in_products(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.dtype in (torch.float16, torch.bfloat16)
+
+
 def _product_as_written(op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """A CPU may take a hundred times as long in float16, though it sums in float32 either way."""
-    kinds = {(each.dtype, each.is_cpu) for each in args if isinstance(each, torch.Tensor)}
-    if kinds != {(torch.float16, True)}:
+    """A CPU may take a hundred times as long in 16 bits, though it sums in float32 either way."""
+    tensors = [each for each in args if isinstance(each, torch.Tensor)]
+    dtype = tensors[0].dtype if tensors else None
+    if not (tensors and all(is_slow_in_products(x) and x.dtype == dtype for x in tensors)):
         return op(*args, **kwargs)
     result = op(*(x.float() if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
-    return mapped(lambda x: x.half() if isinstance(x, torch.Tensor) else x, result)
+    return mapped(lambda x: x.to(dtype) if isinstance(x, torch.Tensor) else x, result)
 
 
 class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -84,7 +89,10 @@ class Reference(TorchDispatchMode):  # type: ignore[no-untyped-call]
             return self._cast(op, traits, args[0], kwargs)
         args, kwargs = list(map(self._widened, args)), kwargs and self._widened(kwargs)
         call = self._in_widest_form if traits.is_ordinary else self._with_care
-        return call(op, traits, args, kwargs)
+        result = call(op, traits, args, kwargs)
+        if traits.is_foreign and (not isinstance(result, torch.Tensor) or result.numel()):
+            self._notes.may_use_pointers = True
+        return result
 
     def _with_care(self, op: Any, traits: Traits, args: list[Any], kwargs: dict[str, Any]) -> Any:
         self.was_needed = True

@@ -73,6 +73,8 @@ class Traits(NamedTuple):
     may_assert: bool
     # Whether, given wide tensors, it needs nothing but to be called, and decides nothing.
     is_ordinary: bool
+    # Whether it is not PyTorch's own, or gives memory that such code may fill.
+    is_foreign: bool
 
 
 @cache
@@ -93,4 +95,5 @@ def traits_of(op: Any) -> Traits:
         may_jump=not is_continuous or "mode" in str(op.__name__),  # as div.Tensor_mode
         may_assert=asserts,
         is_ordinary=not (asserts or name in _SPECIAL or _DECIDING.intersection(tags)),
+        is_foreign="empty" in name or getattr(op, "namespace", "") not in ("aten", "prims"),
     )

@@ -1,6 +1,5 @@
 """Between PyTorch's tensors and NumPy's arrays, in every dtype, bit for bit."""
 
-import math
 from functools import cache
 
 import numpy as np
@@ -82,13 +81,17 @@ def typed_view(memory: torch.Tensor, spec: TensorSpec, offset: int) -> torch.Ten
     return tensor.set_(memory.untyped_storage(), start, shape, spec.strides or dense_strides(shape))
 
 
+def words(tensor: torch.Tensor) -> torch.Tensor:
+    """Its bits as int64 if they fill those, which are read several times as fast, or as bytes."""
+    if tensor.dtype is torch.int64:
+        return tensor
+    flat = tensor.reshape(-1)
+    if flat.stride(0) != 1 or flat.storage_offset() * flat.itemsize % 8:
+        flat = dense_copy(flat)
+    return flat.view(torch.uint8 if flat.nbytes % 8 else torch.int64)
+
+
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     if first.shape != second.shape or not first.numel():
         return first.numel() == second.numel() == 0
-    if first.dtype is not torch.int64:
-        first, second = (each.contiguous().view(-1) for each in (first, second))
-        # Words are compared several times as fast as bytes.
-        offsets = (each.storage_offset() * each.itemsize for each in (first, second))
-        word = torch.uint8 if math.gcd(first.nbytes, *offsets) % 8 else torch.int64
-        first, second = first.view(word), second.view(word)
-    return torch.equal(first, placed(second, first.device))
+    return torch.equal(words(first), words(placed(second, first.device)))

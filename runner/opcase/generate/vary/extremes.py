@@ -1,11 +1,11 @@
 """Floats at other scales, rows that are nearly equal, and values that need all their bits."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import INTEGERS, float_limits
+from opcase.arrays.dtypes import INTEGERS, Array, float_limits
 from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import Placed
 from opcase.generate.vary.change import Change, Values
@@ -30,12 +30,18 @@ _CLOSE = 2.0**-13
 _NEAR, _NEARER, _NEGATIVE, _LARGE, _SMALL, _ZERO = range(6)
 
 
-def hard_rows(values: Values, noise: Sequence[str], with_zeros: bool) -> Iterator[Change]:
-    """Each in other rows, so that one call has them all. `noise` names inputs of no structure."""
+def hard_rows(
+    values: Values, noise: Sequence[str], rows_of: Callable[[str], Array], with_zeros: bool
+) -> Iterator[Change]:
+    """Each in other rows, so that one call has them all.
+
+    `noise` names inputs of no structure, and `rows_of` gives the rows of one that may be chosen.
+    """
     matrices = [name for name in noise if values[name].ndim > 1] or noise
     if not matrices:
         return
     lead, shape = matrices[0], values[matrices[0]].shape
+    rows = rows_of(lead)
     alike = [name for name in matrices if values[name].shape == shape]
     designs: Sequence[tuple[str, str, int, Sequence[str], Callable[[Placed], Placed]]] = (
         ("signs", "no positive value", _NEGATIVE, alike, lambda row: -abs(row)),
@@ -44,13 +50,14 @@ def hard_rows(values: Values, noise: Sequence[str], with_zeros: bool) -> Iterato
         ("small-values", "only zeros", _ZERO, alike, _by(0)),
     )
     for kind, what, role, names, design in designs:
-        if (at := _row_for(role, values[lead])) is not None and (with_zeros or role != _ZERO):
+        if (at := _row_for(role, rows)) is not None and (with_zeros or role != _ZERO):
             words = f"{what} in row {at} of {' and '.join(names)}"
             yield Change(kind, words, partial(_with_row, names, at, design), is_extreme=True)
     as_long = [n for n in matrices if values[n].shape[-1] == shape[-1] and len(shape) > 1]
     if as_long and (len(as_long) > 1 or len(_rows(values[lead])) > 2):
         words = f"nearly equal rows in {' and '.join(as_long)}"
-        yield Change("close-rows", words, partial(_with_close_rows, as_long), is_extreme=True)
+        change = partial(_with_close_rows, {name: rows_of(name) for name in as_long})
+        yield Change("close-rows", words, change, is_extreme=True)
 
 
 def _by(factor: float) -> Callable[[Placed], Placed]:
@@ -62,12 +69,10 @@ def _rows(values: Placed) -> Placed:
     return values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
 
 
-def _row_for(role: int, values: Placed) -> int | None:
+def _row_for(role: int, rows: Array) -> int | None:
     """From the end, where a causal op has the most to do. Some rows stay ordinary."""
-    count = len(_rows(values))
-    if count <= _ZERO + 1:
-        return count - 1 - role if role < count - 1 else None
-    return count - 1 - role * (count // 13 | 1)
+    count = len(rows)
+    return int(rows[-1 - role * (count // 13 | 1)]) if role < count - 1 else None
 
 
 def _with_row(
@@ -79,15 +84,15 @@ def _with_row(
     return changed
 
 
-def _with_close_rows(names: Sequence[str], values: Values) -> Values:
+def _with_close_rows(choices: Mapping[str, Array], values: Values) -> Values:
     """Only a few, since a variance over all the rows may rightly be taken in one pass."""
-    lead, changed = _rows(values[names[0]]), {}
+    lead, changed = _rows(values[next(iter(choices))]), {}
     common = neutral.widened(lead[-1])
-    for name in names:
+    for name in choices:
         changed[name] = neutral.dense_copy(values[name])
         rows, dtype = _rows(changed[name]), neutral.dtype_name(values[name])
         step = max(_CLOSE, 8 * float_limits(dtype)[0])
-        for at in {_row_for(role, rows) for role in (_NEAR, _NEARER)} - {None}:
+        for at in {_row_for(role, choices[name]) for role in (_NEAR, _NEARER)} - {None}:
             rows[at] = neutral.narrowed(common + step * neutral.widened(rows[at]), dtype)
     return changed
 

@@ -1,11 +1,13 @@
 """Putting changes together into the calls that a kernel gets."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from opcase.arrays import neutral
+import numpy as np
+
 from opcase.arrays.dtypes import INTEGERS, Array, float_limits, integer_limits
 from opcase.arrays.neutral import to_host
 from opcase.arrays.resident import Resident, placed_arrays
@@ -17,6 +19,7 @@ from opcase.generate.vary import extremes, floats, indices, lengths, markers, ma
 from opcase.generate.vary.change import Change, Values
 from opcase.generate.vary.integers import Integers, have_same_results
 from opcase.generate.vary.structure import Structure
+from opcase.judge.measure.sizes import peak_of
 from opcase.judge.problem import Problem
 from opcase.judge.variations import Budget, Variant, Variations
 
@@ -27,6 +30,8 @@ _MOST_LENGTH_CALLS = 8
 _ROOM = 16
 # A result that grows by more has no digits left, as the inverse of a large triangle has none.
 _MOST_GROWTH = 2.0**28
+# What these kinds of change bring out shows in any rows. Others may be the first real test of all.
+_SPOT_CHECKED = {"fresh-data", "signs", "large-values", "small-values", "close-rows", "low-bits"}
 
 
 class Generator(Variations):
@@ -141,7 +146,9 @@ class Generator(Variations):
             ordinary += masks.for_plain_masks(self._integers)
         is_gradient = bool(self.problem.call.op.gradients_of or self.problem.call.op.forward)
         # At 0, a gradient may be that of either side of a kink.
-        hard_rows = extremes.hard_rows(self._values, self._noise, with_zeros=not is_gradient)
+        hard_rows = extremes.hard_rows(
+            self._values, self._noise, self._judged_rows, with_zeros=not is_gradient
+        )
         rows = among(hard_rows) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
@@ -158,6 +165,15 @@ class Generator(Variations):
             yield from (self._variant([change]) for change in among(scales))
         if self._integer_names:
             yield from (self._variant([change]) for change in self._hard_integers(budget))
+
+    def _judged_rows(self, name: str) -> Array:
+        """The numbers of those rows of an input on which a variant is sure to be judged."""
+        shape = tuple(self._values[name].shape)
+        leading, excerpt = shape[:-1] or shape, self.problem.excerpt
+        rows = np.arange(math.prod(leading)).reshape(leading)
+        if excerpt and excerpt.rows.axes.get(name, len(leading)) < len(leading):
+            rows = excerpt.rows.taken(name, rows)
+        return rows.reshape(-1)
 
     def _hard_integers(self, budget: Budget) -> Iterator[Change]:
         if budget.takes("lengths"):
@@ -191,6 +207,8 @@ class Generator(Variations):
     ) -> bool:
         other = make()
         assert other
+        if not _is_fair(other):  # so far, only its excerpt may have been tried
+            return False
         leaves_range = "signs" in kinds or (other.is_extreme and not self._has_signs)
         if finding.stray_nan and leaves_range and self._may_have_gates():
             return False
@@ -211,31 +229,39 @@ class Generator(Variations):
         with IfValid():  # an op's own `data` may raise
             for change in changes:
                 changed = {**changed, **change.apply({**self._values, **changed})}
-            is_extreme = any(change.is_extreme for change in changes)
-            other = self._attempt(changed, is_extreme=is_extreme)
-            if other and other.may_stand_in_for(self.problem) and self._fits(other):
-                return other
+            if other := self._remade(changed):
+                other = other.as_variant_of(
+                    self.problem,
+                    is_extreme=any(change.is_extreme for change in changes),
+                    is_spot_checked=all(change.kind in _SPOT_CHECKED for change in changes),
+                )
+                return (
+                    other if _is_fair(other.excerpt.problem if other.excerpt else other) else None
+                )
         return None
 
-    def _attempt(self, changed: Values, *, is_extreme: bool = False) -> Problem | None:
+    def _attempt(self, changed: Values) -> Problem | None:
         """None if the reference raises."""
         with IfValid():
             if other := self._remade(changed):
-                other = other.as_variant_of(self.problem, is_extreme=is_extreme)
+                other = other.as_variant_of(self.problem)
                 return other if other.is_valid else None
         return None
 
-    def _fits(self, other: Problem) -> bool:
-        """Whether the true result is well inside its type, or no larger than the call's own."""
-        for name in other.compared if other.is_extreme else ():
-            dtype, exact = other.outputs[name].dtype, other.oracle.exact[name]
-            limit = (
-                integer_limits(dtype)[1] if dtype in INTEGERS else float_limits(dtype)[2] / _ROOM
-            )
-            own = neutral.peak(self.problem.oracle.exact[name])
-            if not neutral.peak(exact) <= max(own, min(limit, _MOST_GROWTH * own or limit)):
-                return False
-        return True
+
+def _is_fair(variant: Problem) -> bool:
+    """Whether the reference takes it, and gives what is well inside its type, or not larger."""
+    own = variant.sibling
+    assert own
+    if not variant.may_stand_in_for(own):
+        return False
+    for name in variant.compared if variant.is_extreme else ():
+        dtype, before = variant.outputs[name].dtype, peak_of(own.oracle, name)
+        limit = integer_limits(dtype)[1] if dtype in INTEGERS else float_limits(dtype)[2] / _ROOM
+        most = max(before, min(limit, _MOST_GROWTH * before or limit))
+        if not peak_of(variant.oracle, name) <= most:
+            return False
+    return True
 
 
 def with_signs(name: str, values: Values) -> Values:

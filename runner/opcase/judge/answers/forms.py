@@ -19,14 +19,9 @@ from opcase.judge.answers.ties import ROUNDING_STEP
 from opcase.judge.measure.jumps import TOUCH_STEP
 from opcase.judge.measure.oracle import on_host
 from opcase.judge.problem import Problem
-from opcase.ops.op import Op
 from opcase.ops.reference import Tensors
 
 _NEARBY_RUNS = 16
-
-
-def has_many_forms(op: Op) -> bool:
-    return bool(op.open_outputs or op.unordered or op.unspecified or op.choices or op.answer_axes)
 
 
 class Answers(NamedTuple):

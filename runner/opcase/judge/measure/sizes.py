@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from opcase.arrays import neutral
+from opcase.arrays.dtypes import sampling_step
 from opcase.arrays.neutral import Placed, clipped, namespace
 from opcase.judge.measure.oracle import Oracle, remembered
 
@@ -58,7 +59,9 @@ class Sizes:
 
     @cached_property
     def nonzero(self) -> int:
-        return int(self._xp.count_nonzero(self.flat))
+        """A few zeros that the sample misses are not worth a pass over all the values."""
+        is_full = self._sample.all()
+        return neutral.size(self.flat) if is_full else int(self._xp.count_nonzero(self.flat))
 
     @cached_property
     def _scales(self) -> Placed:
@@ -75,10 +78,14 @@ class Sizes:
         """The errors of one run by rows, in units in which a row's are about equal."""
         return errors.reshape(self._scales.shape) / self._scales
 
+    @property
+    def spots(self) -> slice:
+        """A few elements from all over."""
+        return slice(0, None, sampling_step(neutral.size(self.flat), _SAMPLE // 8))
+
     def usual_share(self, deviations: Placed) -> float:
-        """The standard error of most elements, in those units."""
-        shares = (neutral.sample(x, _SAMPLE // 8) for x in (deviations, self._scales))
-        return _middle(np.divide(*shares))
+        """The standard error of most elements in those units, from the ones at `spots`."""
+        return _middle(neutral.to_host(deviations / self._scales.reshape(-1)[self.spots]))
 
     def scaled(self, share: float) -> Placed:
         """Standard errors that are this share everywhere."""
@@ -111,3 +118,9 @@ def _middle(values: np.ndarray) -> float:
 def sizes_of(oracle: Oracle, name: str) -> Sizes:
     """Of an output as the reference gives it."""
     return Sizes(oracle, oracle.exact[name], np.finfo(np.float64).max)
+
+
+@remembered
+def peak_of(oracle: Oracle, name: str) -> float:
+    """The largest absolute value that the reference gives for an output; NaN if one is."""
+    return neutral.peak(oracle.exact[name])

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from opcase.arrays import neutral
 from opcase.arrays.resident import Resident, placed_arrays
-from opcase.arrays.slicing import Cut
+from opcase.arrays.slicing import Cut, Rows
 from opcase.findings import Stage, failure
 from opcase.judge.problem import Problem
-from opcase.ops.reference import Tensors
 from opcase.trial.reruns.rerun import CannotRun, FirstCall, Rerun, Reruns
 
 _BATCH = "batch"
@@ -39,10 +40,10 @@ def _larger(problem: Problem, rows: int) -> int:
 
 def _check(first: FirstCall, cut: Cut, rows: int, chosen: list[int]) -> None:
     problem, caller = first.problem, first.caller
-    inputs = _taken(problem.inputs, cut.axes, rows, chosen)
+    inputs = Rows(cut.axes, rows, np.array(chosen)).of(placed_arrays(problem.inputs))
     axes = {n: at for n, at in cut.joins.items() if isinstance(at, int) and n in problem.compared}
-    wanted = _taken(first.outputs, axes, rows, chosen)
-    shapes = {name: tuple(x.shape) for name, x in {**inputs.placed, **wanted.placed}.items()}
+    wanted = Rows(axes, rows, np.array(chosen)).of(placed_arrays(first.outputs))
+    shapes = {name: tuple(x.shape) for name, x in (inputs | wanted).items()}
     call = problem.call.reshaped(shapes)
     if call.fault or first.kernel.rules_out(call.spec, call.scope):
         return
@@ -50,25 +51,15 @@ def _check(first: FirstCall, cut: Cut, rows: int, chosen: list[int]) -> None:
         f"row {chosen[0]} alone" if len(chosen) == 1 else f"a batch of {len(chosen)} of its rows"
     )
     with caller.at(Stage(_BATCH, f"on the rerun with {words}")):
-        other = replace(problem.with_inputs(inputs), call=call)
+        other = replace(problem.with_inputs(Resident(inputs)), call=call)
         outputs = caller.offer(caller.frame(call), other)
         for name in axes if outputs is not None else ():
-            if not neutral.same_bits(placed_arrays(outputs or {})[name], wanted.placed[name]):
+            if not neutral.same_bits(placed_arrays(outputs or {})[name], wanted[name]):
                 detail = (
                     f"the bits of {name} are not those of the same rows in the batch of {rows}, "
                     "and the kernel declares itself batch_invariant"
                 )
                 raise failure("nondeterministic", detail, tensor=name)
-
-
-def _taken(tensors: Tensors, axes: dict[str, int], rows: int, chosen: list[int]) -> Resident:
-    """A row may be several steps of an axis, as with grouped heads."""
-    taken = dict(placed_arrays(tensors))
-    for name, axis in axes.items():
-        step = taken[name].shape[axis] // rows
-        index = [row * step + at for row in chosen for at in range(step)]
-        taken[name] = taken[name][(slice(None),) * axis + (index,)]
-    return Resident(taken)
 
 
 RERUNS: Reruns = {_BATCH: _batch}

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.neutral import Placed, as_floats, like, namespace
+from opcase.arrays.neutral import Placed, like, namespace, to_host
 from opcase.arrays.resident import placed_arrays, updated
-from opcase.findings import Stage
+from opcase.arrays.slicing import ALL_ROWS, Rows
+from opcase.findings import Failure, Stage
 from opcase.judge.measure.oracle import Arrays
 from opcase.judge.problem import Problem
 from opcase.trial.reruns.poison import moved_outputs, poisonable, takes_poison
@@ -42,20 +43,28 @@ def _leading_dims(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
     """Raises Failure. False if the reference does not treat that axis as a batch."""
-    problem, caller, rows = first.problem, first.caller, lead[-1]
-    at = (rows - 1) // 2
-    index = (0,) * (len(lead) - 1) + (at,)
+    problem, caller = first.problem, first.caller
+    rows = problem.excerpt.rows if problem.excerpt else ALL_ROWS
+    choices = rows.positions(names[0], lead, len(lead) - 1)
+    at = int(choices[(len(choices) - 1) // 2])
+    index, spans = (0,) * (len(lead) - 1) + (at,), _spans(first, lead[-1], at)
     inputs = updated(problem.inputs, {name: _with_nan(problem, name, index) for name in names})
-    other = problem.with_inputs(inputs).as_variant_of(problem)
-    free = _reached(problem, other, _spans(first, rows, at))
+    other = problem.with_inputs(inputs).as_variant_of(problem, is_spot_checked=True)
+    free = _reached(problem, other.excerpt.problem if other.excerpt else other, rows, spans)
     if free is None:
         return False
     words = f"on the rerun with NaN in row {at} of {' and '.join(names)}"
     advice = f"the reference keeps it from the others; {first.kernel.how_to_decline('non-finite')}"
     with caller.at(Stage(_NAN_ROW, words, advice)):
         outputs = caller.offer(first.frame, problem, inputs)
-        if moved := outputs and moved_outputs(first, outputs, free):
-            caller.judge(first.frame, problem, moved)
+        moved = outputs and moved_outputs(first, outputs, free)
+        try:
+            if moved:
+                caller.judge(first.frame, problem, moved)
+        except Failure:
+            # So far, only an excerpt may have shown that the reference keeps it in.
+            if _reached(problem, other, ALL_ROWS, spans):
+                raise
     return True
 
 
@@ -78,23 +87,29 @@ def _spans(first: FirstCall, rows: int, at: int) -> list[tuple[int, range]]:
     return spans
 
 
-def _reached(own: Problem, other: Problem, spans: list[tuple[int, range]]) -> Arrays | None:
-    """For each output, the elements that the row may spoil: one of the spans, or else all."""
-    if not other.is_valid:
+def _reached(
+    own: Problem, other: Problem, rows: Rows, spans: list[tuple[int, range]]
+) -> Arrays | None:
+    """For each output, the elements that the row may spoil: one of the spans, or else all.
+
+    `other` has the NaN, and only these `rows` of the call.
+    """
+    if not (other.is_valid and other.sibling):
         return None
     free, is_kept = {}, False
     for name in own.compared:
-        before, after = (as_floats(each.oracle.exact[name]) for each in (own, other))
-        xp, is_reached = namespace(before), before != after
-        mask = np.ones((1,) * before.ndim, bool)
-        reached = int(xp.count_nonzero(is_reached))
-        for (dim, span), axis in itertools.product(spans, range(before.ndim) if reached else ()):
-            inside = (slice(None),) * axis + (slice(span.start, span.stop),)
-            if before.shape[axis] == dim and int(xp.count_nonzero(is_reached[inside])) == reached:
-                mask = np.isin(np.arange(dim), span).reshape(-1, *(1,) * (before.ndim - axis - 1))
-                is_kept = True
-                break
-        free[name] = like(mask, before)
+        shape, after = own.outputs[name].shape, other.oracle.exact[name]
+        xp, is_reached = namespace(after), other.sibling.oracle.exact[name] != after
+        mask = np.ones((1,) * len(shape), bool)
+        for (dim, span), axis in itertools.product(spans, range(len(shape))):
+            if shape[axis] == dim:
+                lines = xp.moveaxis(is_reached, axis, 0).reshape(after.shape[axis], -1)
+                hit = rows.positions(name, shape, axis)[to_host(xp.any(lines, axis=1))]
+                if hit.size and span.start <= hit.min() and hit.max() < span.stop:
+                    mask = np.zeros((dim, *(1,) * (len(shape) - axis - 1)), bool)
+                    mask[span.start : span.stop] = is_kept = True
+                    break
+        free[name] = like(mask, after)
     return free if is_kept else None
 
 

@@ -3,7 +3,6 @@
 from opcase.arrays import neutral
 from opcase.arrays.dtypes import PACKED, PARTS
 from opcase.arrays.resident import placed_arrays, updated
-from opcase.judge.answers.forms import has_many_forms
 from opcase.judge.measure.oracle import Arrays
 from opcase.ops.reference import Tensors
 from opcase.trial.reruns.rerun import FRESH, FirstCall
@@ -12,7 +11,7 @@ from opcase.trial.reruns.rerun import FRESH, FirstCall
 def takes_poison(first: FirstCall, rerun: str) -> bool:
     """What a forward pass ignores can still spoil a gradient, so a backward op takes none."""
     call, op = first.problem.call, first.problem.call.op
-    if op.random or op.gradients_of or op.open_outputs or has_many_forms(op) or call.shared_inputs:
+    if op.random or op.gradients_of or op.has_many_forms or call.shared_inputs:
         return False
     if not (first.allows(FRESH) and first.has_turn(rerun)):
         return False
