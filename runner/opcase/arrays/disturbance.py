@@ -157,13 +157,13 @@ class Notes:
     # False once it has computed in float64 as it stands, in steps that no float could change.
     needs_watching: bool | None = None
 
-    def for_other_floats(self) -> "Notes":
-        """What holds for the same call on other float values, and need not be learnt again."""
+    def for_other_values(self, has_same_integers: bool) -> "Notes":
+        """What holds for the same call on other values, and need not be learnt again."""
         return Notes(
             reduced_products=self.reduced_products,
             asked_limits=self.asked_limits,
             slicer=self.slicer,
-            needs_watching=self.needs_watching,
+            needs_watching=self.needs_watching if has_same_integers else None,
         )
 
     @property

@@ -7,7 +7,7 @@ verdict that asks which it has.
 import math
 import sys
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from opcase.arrays import dtypes
 from opcase.arrays.dtypes import INTEGERS, PARTS, Array
-from opcase.arrays.spec import TensorSpec, view_of
+from opcase.arrays.spec import TensorSpec, dense_strides, view_of
 
 # A NumPy array or a PyTorch tensor.
 Placed: TypeAlias = Any
@@ -208,12 +208,7 @@ def window(table: Placed, start: int, shape: tuple[int, ...]) -> Placed:
     """A view of a stretch of a flat array."""
     if is_on_host(table):
         return table[start : start + math.prod(shape)].reshape(shape)
-    return table.as_strided(shape, _dense_strides(shape), start)
-
-
-@lru_cache(1024)
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return table.as_strided(shape, dense_strides(shape), start)
 
 
 def finite_or_zero(values: Placed) -> Placed:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -38,6 +38,7 @@ def stated_axes(layout: str, rank: int) -> Shape:
     return tuple(axes.index(axis) for axis in range(rank))
 
 
+@lru_cache(1024)
 def dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for dim in reversed(shape):

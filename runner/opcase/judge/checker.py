@@ -142,25 +142,27 @@ class Checker:
         """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
         if self.problem.call.op.random:  # one call shows no distribution; see sampling.py
             return
+        if self._is_settled_by_excerpt(outputs):
+            return
         try:
             self._judge(outputs, unwritten, scores)
         except Failure as error:
             if error.finding.cause != "values" or not self._passes_with_other_ties(outputs, scores):
                 raise
 
-    def passes_in_excerpt(self, outputs: Tensors) -> bool:
-        """Whether there is one, its rows are right, and no other row has NaN or an infinity."""
-        if (excerpt := self.problem.excerpt) is None:
+    def _is_settled_by_excerpt(self, outputs: Tensors) -> bool:
+        """A variant passes if those rows are right, and no other row has NaN or an infinity."""
+        if not ((own := self.problem.sibling) and (excerpt := self.problem.excerpt)):
             return False
         floats = (x for name, x in placed_arrays(outputs).items() if not self.is_exact(name))
-        if not all(neutral.peak(values) < math.inf for values in floats):
-            return False
-        checker = Checker(excerpt.problem, self.standard, self._declared, self.warn)
-        checker._sibling = self._sibling
-        with suppress(Failure):
-            checker.judge(excerpt.of(outputs))
-            return True
-        return False
+        if not self.standard.thorough and all(neutral.peak(x) < math.inf for x in floats):
+            checker = self.for_problem(excerpt.problem)
+            checker._sibling = self._sibling
+            with suppress(Failure):
+                checker.judge(excerpt.of(outputs))
+                return True
+        # Nothing is owed if the reference takes those rows and not the rest.
+        return not self.problem.may_stand_in_for(own)
 
     def _passes_with_other_ties(self, outputs: Tensors, scores: Scores | None) -> bool:
         may_round = all(self.tolerance(name).level != ONCE for name in self.problem.compared)

@@ -58,20 +58,24 @@ def find_excerpt(whole: "Problem") -> Excerpt | None:
         return None
     if call.op.random or call.op.has_many_forms:
         return None
-    _ = whole.oracle.exact
+    exact = whole.oracle.exact
     if call.op.is_for_one_call and whole.oracle.notes.may_use_pointers:  # no signature guards it
         return None
-    for rows in itertools.islice(_likely_rows(whole), _MOST_TRIES):
-        if (part := _on_rows(whole, rows)) and _agrees(part, rows.of(whole.oracle.exact)):
-            part.oracle.reduced_products = whole.oracle.reduced_products
-            return Excerpt(rows, part)
+    largest = max(exact, key=lambda name: whole.outputs[name].size)
+    tries = itertools.islice(_likely_rows(whole, largest), _MOST_TRIES)
+    for _, of_one_axis in itertools.groupby(tries, lambda rows: rows.axes[largest]):
+        # The guesses differ in the inputs that they cut. The first that runs decides the axis.
+        found = next(filter(None, (_if_valid(whole, rows) for rows in of_one_axis)), None)
+        if found and _agrees(found, exact):
+            found.problem.oracle.reduced_products = whole.oracle.reduced_products
+            return found
     return None
 
 
-def _likely_rows(whole: "Problem") -> Iterator[Rows]:
+def _likely_rows(whole: "Problem", largest: str) -> Iterator[Rows]:
     """Those that cut some input and every output."""
     inputs, outputs = placed_arrays(whole.inputs), whole.oracle.exact
-    tensors, largest = {**outputs, **inputs}, max(outputs, key=lambda n: whole.outputs[n].size)
+    tensors = {**outputs, **inputs}
     for axes in likely_axes(tensors, [largest]):
         units = Cut(axes, {}).units(tensors)
         if units >= _FEWEST_UNITS and axes.keys() >= outputs.keys() and axes.keys() & inputs.keys():
@@ -82,22 +86,21 @@ def _likely_rows(whole: "Problem") -> Iterator[Rows]:
                 yield rows
 
 
-def _on_rows(whole: "Problem", rows: Rows) -> "Problem | None":
+def _if_valid(whole: "Problem", rows: Rows) -> Excerpt | None:
+    """A wrong guess gives the reference tensors that do not go together, and is nobody's fault."""
     inputs = rows.of(placed_arrays(whole.beside_reference(whole.inputs)))
     shapes = {name: rows.shape_of(name, tensor.shape) for name, tensor in whole.outputs.items()}
     call = whole.call.reshaped(shapes | {name: tuple(x.shape) for name, x in inputs.items()})
-    if call.fault:
-        return None
-    return replace(whole.with_inputs(Resident(inputs)), call=call, is_variant=True)
-
-
-def _agrees(part: "Problem", expected: Mapping[str, Placed]) -> bool:
-    """A wrong guess gives the reference tensors that do not go together, and is nobody's fault."""
+    part = replace(whole.with_inputs(Resident(inputs)), call=call, is_variant=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            is_valid = part.is_valid
+            return Excerpt(rows, part) if not call.fault and part.is_valid else None
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        return False
-    return is_valid and all(agree_in_float64(x, part.oracle.exact[n]) for n, x in expected.items())
+    return None
+
+
+def _agrees(excerpt: Excerpt, whole: Mapping[str, Placed]) -> bool:
+    alone = excerpt.problem.oracle.exact
+    return all(agree_in_float64(excerpt.rows.taken(n, x), alone[n]) for n, x in whole.items())

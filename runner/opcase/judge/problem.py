@@ -86,8 +86,8 @@ class Problem:
         is_exact = op.is_exact_in_float32(map(dtype_name, inputs.values()))
         place = partial(adapter_for_reference(op, self.device).placed, device=self.device)
         oracle = Oracle(reference, self.call.params, inputs, place, op.is_as_written, is_exact)
-        if self.sibling and self._differs_only_in_floats(self.sibling):
-            oracle.notes = self.sibling.oracle.notes.for_other_floats()
+        if (own := self.sibling) and own.call is self.call:
+            oracle.notes = own.oracle.notes.for_other_values(self._differs_only_in_floats(own))
         return oracle
 
     @cached_property

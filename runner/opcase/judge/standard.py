@@ -20,6 +20,8 @@ class Standard:
     all_scores: bool = False
     # Whether to find the tightest level of rounding that a narrow output meets, which takes runs.
     reports_levels: bool = True
+    # Whether to add the checks that are slow, or that not every right kernel is built for.
+    thorough: bool = False
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

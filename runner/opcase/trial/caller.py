@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -60,6 +61,7 @@ def _run(run: Replay, inputs: Tensors) -> Tensors:
     return run(inputs)
 
 
+@lru_cache(256)
 def _under_its_name(stage: Stage) -> Callable[[Replay, Tensors], Tensors]:
     """A crash in the user's own process leaves only faulthandler's stack, which then says this."""
     name = "; ".join(filter(None, [f"the call {stage.words}".strip(), *stage.advice.splitlines()]))

@@ -21,6 +21,7 @@ from opcase.judge.patterns import accuracy_named_in, as_systematic
 from opcase.judge.problem import Problem
 from opcase.judge.recurrence import Recurrence, are_the_same_errors, find_recurrence, may_recur
 from opcase.judge.variations import Variations
+from opcase.ops.accuracy import ONCE
 from opcase.ops.reference import Tensors
 
 _Found = TypeVar("_Found")
@@ -85,6 +86,10 @@ def check_drift(
 
     floats = checker.fitted
     for name in (name for name in floats if can_drift(checker.bound(name))):
+        # What is rounded once errs by no more than a drift may, so its mean is only for reports.
+        fit = checker.fit(name)
+        if fit.level == ONCE and not (fit.effort.is_sampled or checker.standard.reports_levels):
+            continue
         errors = _errors(checker, outputs, name)
         if errors.count:
             note(name, _mean(errors))

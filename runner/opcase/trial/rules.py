@@ -23,8 +23,6 @@ class Rules(Standard):
     has_spare_memory: bool = True
     # For one of many similar problems, which share the variations of each rerun: its number.
     turn: int | None = None
-    # Whether to add the reruns that are slow, or that not every right kernel is built for.
-    thorough: bool = False
     # Whether it is one of an op's hundreds of derived tests, which need only a neighbour each.
     is_derived: bool = False
     # Whether NaN and infinities that the op does not list count only where they have a meaning.

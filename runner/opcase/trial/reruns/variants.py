@@ -106,10 +106,7 @@ def _attempt(first: FirstCall, variant: Variant) -> _Outcome:
             if outputs is None:
                 return _Outcome.NOT_TAKEN
             checker = caller.checker.for_problem(problem, is_quiet=problem.is_extreme)
-            if first.rules.thorough or not checker.passes_in_excerpt(outputs):
-                if not problem.is_valid:  # so far, only its excerpt may have been tried
-                    return _Outcome.NOT_TAKEN
-                caller.judge(frame, problem, outputs, None, checker, variant.is_non_finite)
+            caller.judge(frame, problem, outputs, checker=checker, lenient=variant.is_non_finite)
         except Failure as error:
             if error.finding.cause in ("device", "crash") or _is_stale(
                 first, variant, problem, outputs
