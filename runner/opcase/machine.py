@@ -2,12 +2,19 @@
 
 import math
 import os
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 # Passes on a limit that the system does not enforce, such as a Dask worker's.
 MEMORY_VARIABLE = "OPCASE_WORKER_MEMORY"
 _PROCESS = Path("/proc/self")
+# Fewer parts are not worth starting threads for.
+_FEWEST_SHARED_PARTS = 8
 
 
 @cache
@@ -37,6 +44,17 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     return min(cores, cpu_quota() or cores)
+
+
+def on_all_cores(work: Callable[[_T], _R], parts: Sequence[_T]) -> Iterator[_R]:
+    """As `map`, for work that NumPy does outside the interpreter's lock."""
+    if len(parts) < _FEWEST_SHARED_PARTS:
+        yield from map(work, parts)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        yield from pool.map(work, parts)
 
 
 def _control_groups(controller: str) -> list[Path]:

@@ -132,6 +132,32 @@ def test_one_wrong_row_fails_wherever_it_is(row):
     assert f"[{row}, " in message and "variation" not in message
 
 
+def test_rows_that_cancel_do_not_excuse_the_others():
+    def centred(x):
+        return 3 * x - 3 * x.mean(-1, keepdim=True)
+
+    x = torch.randn(8, 256, WIDTH, generator=torch.Generator().manual_seed(0))
+    x[-1] += 4096
+    opcase.assert_agrees(centred, centred, x)
+    assert "variation" not in failure(lambda x: centred(x) * (1 + 2**-13), centred, x)
+
+
+def test_a_long_vector_sends_no_index_to_its_device(monkeypatch):
+    sizes, from_numpy = [], torch.from_numpy
+    monkeypatch.setattr(torch, "from_numpy", lambda x: sizes.append(x.size) or from_numpy(x))
+    assert work_of(wide(torch.tanh), torch.tanh, randn(1 << 21)).count(1) == 1
+    assert max(sizes) < 1 << 16
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16, torch.bool, torch.cfloat])
+def test_rows_of_any_dtype(dtype):
+    def reference(x, other):
+        return x * other.to(dtype if dtype.is_complex else x.dtype).abs().to(x.dtype)
+
+    other = (randn(ROWS, WIDTH, seed=1) * 3).abs().round().to(dtype)
+    assert min(work_of(reference, reference, randn(ROWS, WIDTH), other)) < 0.14
+
+
 def test_an_error_that_comes_back_only_beside_the_excerpt():
     def kernel(x, up, down):
         y = F.silu(x.float() @ up.float()).bfloat16().float() @ down.float()

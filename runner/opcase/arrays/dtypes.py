@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opcase.machine import on_all_cores
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 # NumPy has no pair of float16, so kernels get this record.
@@ -15,6 +17,7 @@ COMPLEX32 = np.dtype([("real", np.float16), ("imag", np.float16)])
 
 # So many elements fit the processor's cache.
 BLOCK = 1 << 15
+_BLOCK_OF_A_CAST = 1 << 18
 # A wider copy of a larger integer tensor would not fit in memory.
 MOST_WIDENED_INTEGERS = 1 << 28
 # DLPack's codes, which also tell the kinds of type apart.
@@ -152,7 +155,22 @@ def narrowed(array: Array, name: str) -> Array:
             pairs = np.empty(array.shape, COMPLEX32)
             pairs["real"], pairs["imag"] = array.real, array.imag
             return pairs
-        return (array if name in PARTS else array.real).astype(dtype)
+        return _cast(array if name in PARTS else array.real, dtype)
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """ml_dtypes rounds a float64 in ten times the time that NumPy takes."""
+    is_plain = type(array) is np.ndarray and array.flags.c_contiguous
+    if array.size <= _BLOCK_OF_A_CAST or not is_plain:
+        return array.astype(dtype)
+    flat, cast = array.reshape(-1), np.empty(array.size, dtype)
+
+    def fill(block: slice) -> None:
+        with np.errstate(all="ignore"):
+            cast[block] = flat[block]
+
+    list(on_all_cores(fill, list(blocks(array.size, _BLOCK_OF_A_CAST))))
+    return cast.reshape(array.shape)
 
 
 def bits(array: Array) -> Array:

@@ -8,13 +8,20 @@ import copy
 import hashlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opcase.arrays.dtypes import Array
+from opcase.machine import on_all_cores
 
 Size = int | Sequence[int]
+# Gives numbers in [0, 1), in any thread.
+Draw = Callable[[], Array]
+
+# Normal numbers are drawn about this many at a time. It decides what a later draw gets.
+_BATCH = 1 << 18
 
 
 class Rng:
@@ -37,9 +44,10 @@ class Rng:
     def normal(self, mean: Any = 0.0, deviation: Any = 1.0, shape: Size = ()) -> Array:
         dims = _dims(shape)
         standard = polar_normals(
-            lambda count: self.uniform(0, 1, count),
+            lambda count: partial(self.take_turn(count).random, count),
             lambda values: log_float32(values.astype(np.float32)),
             math.prod(dims),
+            np.float64,
         ).reshape(dims)
         is_real = np.result_type(standard, np.asarray(mean), np.asarray(deviation)) == np.float64
         if not is_real or np.broadcast(standard, mean, deviation).shape != dims:
@@ -70,22 +78,33 @@ def _dims(shape: Size) -> tuple[int, ...]:
 
 
 def polar_normals(
-    units: Callable[[int], Array], log: Callable[[Array], Array], count: int
+    reserve: Callable[[int], Draw], log: Callable[[Array], Array], count: int, dtype: type
 ) -> Array:
-    """Marsaglia's polar method, in the precision of `units` and in libstdc++'s order."""
-    pairs = np.empty(((count + 1) // 2, 2), units(0).dtype)
+    """Marsaglia's polar method, in libstdc++'s order. `reserve` sets uniform numbers aside."""
+    normals: Array = np.empty(count + count % 2, dtype)
     done = 0
-    while done < len(pairs):
-        missing = count - 2 * done
-        points = units(2 * (min(missing, 1 << 18) * 2 // 3 + 8)).reshape(-1, 2) * 2 - 1
-        radii = points[:, 0] * points[:, 0] + points[:, 1] * points[:, 1]
-        inside = np.flatnonzero((radii <= 1) & (radii > 0))[: len(pairs) - done]
-        radii, batch = radii[inside], pairs[done : done + inside.size]
-        scales = np.sqrt(-2 * log(radii) / radii)
-        batch[:, 0] = points[:, 1][inside] * scales
-        batch[:, 1] = points[:, 0][inside] * scales
-        done += inside.size
-    return pairs.reshape(-1)[:count]
+    while (missing := count - done) > 0:
+        # As many batches at once as would all be drawn one by one, whichever points are kept.
+        points = min(missing, _BATCH) * 2 // 3 + 8
+        sure = max(missing - _BATCH, 0) // (2 * points) + 1
+        batches = [reserve(2 * points) for _ in range(sure)]
+        for batch in on_all_cores(partial(_normals_of, log), batches):
+            kept = batch[: normals.size - done]
+            normals[done : done + kept.size] = kept
+            done += kept.size
+    return normals[:count]
+
+
+def _normals_of(log: Callable[[Array], Array], draw: Draw) -> Array:
+    """Two for each point that falls inside the unit circle."""
+    points = draw().reshape(-1, 2) * 2 - 1
+    radii = points[:, 0] * points[:, 0] + points[:, 1] * points[:, 1]
+    inside = np.flatnonzero((radii <= 1) & (radii > 0))
+    radii, pairs = radii[inside], np.empty((inside.size, 2), points.dtype)
+    scales = np.sqrt(-2 * log(radii) / radii)
+    pairs[:, 0] = points[:, 1][inside] * scales
+    pairs[:, 1] = points[:, 0][inside] * scales
+    return pairs.reshape(-1)
 
 
 # The constants of the GNU C library's logf: 1/c and ln c for sixteen intervals, and a cubic.

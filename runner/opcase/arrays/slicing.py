@@ -7,14 +7,12 @@ does for two parts of them. A run that is out of memory is then halved, until it
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import INTEGERS, Array
+from opcase.arrays.dtypes import INTEGERS
 from opcase.arrays.neutral import Placed, agree_in_float64, namespace
 from opcase.arrays.spec import Shape
 from opcase.faults import IfValid, is_out_of_memory
@@ -52,7 +50,7 @@ class Cut(NamedTuple):
         part, units = dict(inputs), self.units(inputs)
         for name, axis in self.axes.items():
             step = inputs[name].shape[axis] // units
-            part[name] = inputs[name][(slice(None),) * axis + (slice(start * step, stop * step),)]
+            part[name] = _along(inputs[name], axis, start * step, stop * step)
         return part
 
     def joined(self, first: Arrays, second: Arrays) -> Arrays:
@@ -60,35 +58,41 @@ class Cut(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Some of the units into which a cut divides its tensors."""
+    """Some of the units into which a cut divides its tensors. By default nothing is cut."""
 
-    axes: dict[str, int]
-    units: int
-    chosen: Array
-
-    def positions(self, name: str, shape: Shape, axis: int) -> Array:
-        """Those that are kept along one axis of a tensor. A unit may be several of them."""
-        if self.axes.get(name) != axis:
-            return np.arange(shape[axis])
-        step = shape[axis] // self.units
-        return np.ravel(self.chosen[:, None] * step + np.arange(step))
+    axes: Mapping[str, int] = {}
+    units: int = 1
+    stretches: Sequence[range] = ()
 
     def shape_of(self, name: str, shape: Shape) -> Shape:
-        axis, count = self.axes.get(name), len(self.chosen)
+        axis, count = self.axes.get(name), sum(map(len, self.stretches))
         return tuple(n // self.units * count if at == axis else n for at, n in enumerate(shape))
+
+    def in_whole(self, name: str, shape: Shape, axis: int, position: int) -> int:
+        """Where a position along an axis of these rows lies in the tensor of that shape."""
+        if self.axes.get(name) != axis:
+            return position
+        step = shape[axis] // self.units
+        for stretch in self.stretches:
+            if position < step * len(stretch):
+                break
+            position -= step * len(stretch)
+        return step * stretch.start + position
 
     def taken(self, name: str, values: Placed) -> Placed:
         """A copy of these rows of a tensor, or the tensor itself if it is not cut."""
         if (axis := self.axes.get(name)) is None:
             return values
-        index = neutral.like(self.positions(name, values.shape, axis), values)
-        return values[(slice(None),) * axis + (index,)]
+        step = values.shape[axis] // self.units
+        parts = [_along(values, axis, step * s.start, step * s.stop) for s in self.stretches]
+        return namespace(values).concat(parts, axis=axis)
 
     def of(self, tensors: Mapping[str, Placed]) -> Arrays:
         return {name: self.taken(name, values) for name, values in tensors.items()}
 
 
-ALL_ROWS = Rows({}, 1, np.arange(1))
+def _along(values: Placed, axis: int, start: int, stop: int) -> Placed:
+    return values[(slice(None),) * axis + (slice(start, stop),)]
 
 
 def _joined(first: Placed, second: Placed, how: int | str) -> Placed:

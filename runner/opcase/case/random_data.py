@@ -8,13 +8,11 @@ from opcase.arrays.rng import Rng
 from opcase.case.upstream_random import UpstreamRng
 from opcase.case.values import check_codes
 from opcase.errors import CaseError
-from opcase.machine import usable_cores
+from opcase.machine import on_all_cores
 from opcase.schema import Message
 
 # Values are drawn in float64, so a large tensor is filled this many at a time.
 _BLOCK = 1 << 18
-# With so many blocks, all the cores draw them. The values are the same.
-_FEWEST_SHARED_BLOCKS = 8
 # float8_e8m0fnu has neither sign nor zero. A type of four bits needs every code that it has.
 _OWN_BOUNDS = {
     "bool": (0, 2),
@@ -76,21 +74,19 @@ def _drawn(
     block = max(numbers.size, 1) if gaussian else _BLOCK
     targets = [numbers[start : start + block] for start in range(0, numbers.size, block)]
 
-    def fill(source: Rng | UpstreamRng, target: Array) -> None:
+    def fill(turn: tuple[Rng | UpstreamRng, Array]) -> None:
+        source, target = turn
         with np.errstate(all="ignore"):
             drawn = (source.normal if gaussian else source.uniform)(*settings, target.size)
             if part == "float16" and isinstance(source, UpstreamRng):
                 drawn = _ties_away(drawn)
             target[:] = _to_integers(drawn, part, rounding) if part in INTEGERS else drawn
 
-    if isinstance(source, Rng) and len(targets) >= _FEWEST_SHARED_BLOCKS:
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(fill, [source.take_turn(each.size) for each in targets], targets))
+    if isinstance(source, Rng) and len(targets) > 1:
+        list(on_all_cores(fill, [(source.take_turn(each.size), each) for each in targets]))
     else:
         for target in targets:
-            fill(source, target)
+            fill((source, target))
     return values
 
 

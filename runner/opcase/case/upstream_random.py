@@ -54,7 +54,7 @@ class UpstreamRng:
 
     def normal(self, mean: float, deviation: float, count: int) -> Array:
         log = log_float32 if self._type is np.float32 else _libm_log
-        standard = polar_normals(self._units, log, count)
+        standard = polar_normals(lambda n: self._units(n).copy, log, count, self._type)
         return np.asarray(standard * self._type(deviation) + self._type(mean))
 
 

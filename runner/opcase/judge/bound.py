@@ -94,15 +94,11 @@ class Bound:
         self, oracle: Oracle, name: str, dtype: str, tolerance: Tolerance, stored: Array | None
     ) -> None:
         self.allowance = allowance = Allowance(oracle, name, dtype, tolerance, stored)
-        self._dtype, self._declared, self._grid = dtype, tolerance, allowance.grid
+        self._declared, self._grid = tolerance, allowance.grid
         self._sizes, self._flat = allowance.sizes, allowance.sizes.flat
         self.overflow = Overflow(oracle, name, allowance.part, allowance.is_stored)
         # Whether the output is narrower than float32, so that its own rounding matters.
         self.has_levels = allowance.is_narrow and not tolerance.is_plain
-
-    def on_other_rows(self, oracle: Oracle) -> "Bound":
-        """The same output under the same terms, in an excerpt of the call."""
-        return Bound(oracle, self.allowance.name, self._dtype, self._declared, None)
 
     @cached_property
     def expected(self) -> Array:

@@ -287,7 +287,7 @@ class Checker:
     ) -> list[Finding]:
         bound = self.bound(name)
         search = Search(bound, got, accepted)
-        fit = self._fits[name] = search.best_fit(self._guesses_for(name, got))
+        fit = self._fits[name] = search.best_fit(self._quick_fits(name, search))
         if is_lossy := doubts.has_lossy_reference(bound, fit):
             self.warn(_LOSSY)
         if fit.passes:
@@ -317,20 +317,18 @@ class Checker:
             )
         return [finding._replace(detail="\n  ".join(lines))]
 
-    def _guesses_for(self, name: str, got: Placed) -> Iterator[Fit | None]:
-        """How an output is likely to fit: as it did on like values, or as its excerpt does."""
+    def _quick_fits(self, name: str, search: Search) -> Iterator[Fit | None]:
+        """As the output fitted on like values, or as its excerpt does. These cost few runs."""
         sibling, problem = self._sibling, self.problem
         if sibling is None or sibling.fit(name).level == ONCE:
-            yield Fit()
+            yield search.as_guessed(Fit())
         if sibling and name in sibling.fitted:
             key = name, sibling.fit(name), GROSS if problem.is_extreme else 1
             if key not in sibling._guesses:
                 sibling._guesses[key] = guess_for_like_values(sibling.bound(name), *key[1:])
-            yield sibling._guesses[key]
-        elif problem.sibling is None and (excerpt := problem.excerpt):
-            bound = self.bound(name).on_other_rows(excerpt.problem.oracle)
-            fit = Search(bound, excerpt.rows.taken(name, got)).best_fit()
-            yield guess_for_like_values(bound, fit, 1)
+            yield search.as_guessed(sibling._guesses[key])
+        elif problem.sibling is None and problem.excerpt:
+            yield search.as_in(problem.excerpt)
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

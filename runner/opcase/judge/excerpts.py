@@ -11,12 +11,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from opcase.arrays.neutral import Placed, agree_in_float64
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.slicing import Cut, Rows, likely_axes
 from opcase.faults import is_out_of_memory
+from opcase.judge.bound import Bound
 
 if TYPE_CHECKING:
     from opcase.judge.problem import Problem
@@ -41,6 +40,12 @@ class Excerpt(NamedTuple):
 
     def of(self, tensors: Mapping[str, Placed]) -> Resident:
         return Resident(self.rows.of(placed_arrays(tensors)))
+
+    def of_output(self, bound: Bound, got: Placed) -> tuple[Bound, Placed]:
+        """A float output's bound, on the terms of the whole, and its values."""
+        name, terms = bound.allowance.name, bound.allowance.declared
+        own = Bound(self.problem.oracle, name, self.problem.outputs[name].dtype, terms, None)
+        return own, self.rows.taken(name, got)
 
     def in_variant(self, variant: "Problem", own: "Problem") -> "Excerpt":
         """The same rows of a problem that differs from the excerpt's own only in its floats."""
@@ -73,17 +78,31 @@ def find_excerpt(whole: "Problem") -> Excerpt | None:
 
 
 def _likely_rows(whole: "Problem", largest: str) -> Iterator[Rows]:
-    """Those that cut some input and every output."""
-    inputs, outputs = placed_arrays(whole.inputs), whole.oracle.exact
-    tensors = {**outputs, **inputs}
+    tensors = {**whole.oracle.exact, **placed_arrays(whole.inputs)}
     for axes in likely_axes(tensors, [largest]):
         units = Cut(axes, {}).units(tensors)
-        if units >= _FEWEST_UNITS and axes.keys() >= outputs.keys() and axes.keys() & inputs.keys():
-            stretches = np.array_split(np.arange(units), min(units, _STRETCHES))
-            rows = Rows(axes, units, np.concatenate(stretches[::-_EVERY][::-1]))
-            cut = (rows.shape_of(n, inputs[n].shape) for n in whole.oracle.floats if n in axes)
-            if all(len(shape) < 2 or math.prod(shape[:-1]) >= _FEWEST_ROWS for shape in cut):
+        if units >= _FEWEST_UNITS and _cuts_every_output(whole, axes, largest):
+            rows = Rows(axes, units, _stretches(units))
+            cut = [rows.shape_of(n, tensors[n].shape) for n in whole.oracle.floats if n in axes]
+            has_rows = all(len(s) < 2 or math.prod(s[:-1]) >= _FEWEST_ROWS for s in cut)
+            if has_rows and axes.keys() & whole.inputs.keys():
                 yield rows
+
+
+def _stretches(units: int) -> list[range]:
+    """The last is among them, since that is where a tile is not full."""
+    count = min(units, _STRETCHES)
+    chosen = range((count - 1) % _EVERY, count, _EVERY)
+    return [range(units * at // count, units * (at + 1) // count) for at in chosen]
+
+
+def _cuts_every_output(whole: "Problem", axes: dict[str, int], largest: str) -> bool:
+    """A shorter one with fewer axes is a weight's gradient, whose length only happens to divide."""
+    lead = whole.outputs[largest].shape
+    return all(
+        name in axes and (len(t.shape) == len(lead) or t.shape[axes[name]] == lead[axes[largest]])
+        for name, t in whole.outputs.items()
+    )
 
 
 def _if_valid(whole: "Problem", rows: Rows) -> Excerpt | None:

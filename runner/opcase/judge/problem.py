@@ -15,7 +15,7 @@ from opcase.arrays.disturbance import Disturbance, TieBreak
 from opcase.arrays.dtypes import INTEGERS, Array
 from opcase.arrays.neutral import Placed, dtype_name, has_nan, like, same_bits, to_host
 from opcase.arrays.resident import Resident, placed_arrays, updated
-from opcase.arrays.slicing import Cut
+from opcase.arrays.slicing import Cut, Rows
 from opcase.arrays.spec import TensorSpec, as_stored, overlaps
 from opcase.errors import InvalidCall, Refusal
 from opcase.faults import IfValid
@@ -98,6 +98,11 @@ class Problem:
         if self.is_spot_checked and self._differs_only_in_floats(own) and own.excerpt:
             return own.excerpt.in_variant(self, own)
         return None
+
+    @property
+    def spot_checked_rows(self) -> Rows:
+        """Those on which any variant of it is judged."""
+        return self.excerpt.rows if self.excerpt else Rows()
 
     def _differs_only_in_floats(self, other: "Problem") -> bool:
         ours, theirs = placed_arrays(self.inputs), placed_arrays(other.inputs)

@@ -4,6 +4,7 @@ Most right kernels are well inside the bound. So the runs that measure the stand
 a few at a time, until the output passes or no more could help.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from opcase.arrays import neutral
 from opcase.arrays.neutral import Placed
 from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Effort
 from opcase.judge.bound import MOST_WORST, RUNS, Accepted, Bound, Fit
+from opcase.judge.excerpts import Excerpt
 from opcase.judge.measure import own_runs
 from opcase.judge.measure.lossy import loses_precision
 from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
@@ -21,6 +23,8 @@ _FURTHER_RUNS = ((8, 100), (16, 2 * MOST_WORST))
 _FEW_PAIRS, _MOST_PAIRS = 2, 8
 # More runs cannot help a root mean square of this, if those so far differ by less than that share.
 _SURELY_OUT, _STEADY = 4, 0.05
+# An excerpt stands for the whole if their errors differ by less than this share.
+_ALIKE = 0.125
 
 
 class Search:
@@ -31,18 +35,35 @@ class Search:
         self._allowance = allowance = bound.allowance
         self._oracle, self._declared = allowance.oracle, allowance.declared
 
-    def best_fit(self, guesses: Iterable[Fit | None] = ()) -> Fit:
+    def best_fit(self, quick: Iterable[Fit | None] = ()) -> Fit:
         """The first fit that passes, or else the likeliest, up to the level that is declared.
 
-        The levels and efforts of the `guesses` come first. They save runs, and fail no output.
+        The `quick` ones are tried first. They can save runs, and never fail an output.
         """
         if self._declared.is_plain:
             return self._compare(ONCE, Effort())
-        for level, effort in self._first_tries(guesses):
-            if (fit := self._compare(level, effort, gives_up=True)).passes:
+        for fit in filter(None, itertools.chain(quick, self._with_narrow_products())):
+            if fit.passes:
                 return fit
         fit = self._fit_up_to(self._declared.level)
         return self._beside_reference(fit) if fit.passes else fit
+
+    def as_guessed(self, guess: Fit | None) -> Fit | None:
+        """At the level and with the effort of a guess."""
+        if guess is None or (guess.effort.lent and self._bound.is_stored_narrow(self._flat)):
+            return None
+        return self._compare(guess.level, guess.effort, gives_up=True)
+
+    def as_in(self, excerpt: Excerpt) -> Fit | None:
+        """With the standard error of those rows, if the others err about as much as they do.
+
+        Witness: test_rows_that_cancel_do_not_excuse_the_others.
+        """
+        got = self._flat.reshape(self._allowance.sizes.shape)
+        part = Search(*excerpt.of_output(self._bound, got))
+        guess = guess_for_like_values(part._bound, part.best_fit(), 1)
+        own, whole = part.as_guessed(guess), self.as_guessed(guess)
+        return whole if own and whole and math.isclose(own.rms, whole.rms, rel_tol=_ALIKE) else None
 
     def tightest_level(self, passed: Fit) -> str:
         """The tightest level that a narrow output meets, given the fit with which it passed."""
@@ -63,13 +84,10 @@ class Search:
     def _compare(self, level: str, effort: Effort, gives_up: bool = False) -> Fit:
         return self._bound.compare(self._flat, level, effort, self._accepted, gives_up)
 
-    def _first_tries(self, guesses: Iterable[Fit | None]) -> Iterator[tuple[str, Effort]]:
-        for fit in filter(None, guesses):
-            if not (fit.effort.lent and self._bound.is_stored_narrow(self._flat)):
-                yield fit.level, fit.effort
+    def _with_narrow_products(self) -> Iterator[Fit]:
         allowance = self._allowance
         if allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference:
-            yield NARROW_PRODUCTS, Effort(runs=1)
+            yield self._compare(NARROW_PRODUCTS, Effort(runs=1), gives_up=True)
 
     def _fit_up_to(self, loosest: str) -> Fit:
         fits: list[Fit] = []

@@ -13,7 +13,6 @@ from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.rng import Rng
 from opcase.arrays.spec import as_stored, overlaps
 from opcase.findings import Failure, Finding, Stage, failure
-from opcase.judge.bound import Bound, Fit
 from opcase.judge.checker import Checker
 from opcase.judge.drift import Drift, Errors, can_drift, find_drift
 from opcase.judge.measure.oracle import Oracle
@@ -36,8 +35,6 @@ _SHRINKAGE = 2.0**-4
 # An input of 8 bits has to shrink by more, to change at all.
 _SHRINKAGE_OF_CODES = 0.4
 _MOST_CALLS = 15
-# Rows whose errors are this share of all the rows' are as likely to show one that comes back.
-_TYPICAL = 0.9
 # The factors repeat after so many elements. A prime, so that no two rows get the same.
 _PERIOD = 4093
 
@@ -68,11 +65,15 @@ def check_drift(
         return find_drift(errors, (_errors(*call, name) for call in fresh_calls(with_weights)))
 
     def recurrence_in(name: str, with_weights: bool) -> Recurrence | None:
-        whole = checker.bound(name), checker.fit(name), checker.placed(outputs, name)
-        part = _typical_excerpt(checker.problem, *whole)
-        if part and not find_recurrence(*part, _results(name, fresh_calls(with_weights, True))):
-            return None
-        return find_recurrence(*whole, _results(name, fresh_calls(with_weights)))
+        bound, fit, got = checker.bound(name), checker.fit(name), checker.placed(outputs, name)
+        # An excerpt that has lent its standard error errs as the whole does, and can clear it.
+        if fit.effort.lent and may_recur(bound, fit) and (excerpt := checker.problem.excerpt):
+            part, rows = excerpt.of_output(bound, got)
+            if not find_recurrence(
+                part, fit, rows, _results(name, fresh_calls(with_weights, True))
+            ):
+                return None
+        return find_recurrence(bound, fit, got, _results(name, fresh_calls(with_weights)))
 
     def beyond_weights(find: Callable[[bool], _Found | None]) -> _Found | None:
         """What is computed from weights alone rounds the same each time, until they move as well.
@@ -122,18 +123,6 @@ def explained(
         if other and are_the_same_errors(name, _results(name, [(checker, outputs), other])):
             return finding._replace(patterns=tuple(map(as_systematic, finding.patterns)))
     return finding
-
-
-def _typical_excerpt(
-    problem: Problem, bound: Bound, fit: Fit, got: Placed
-) -> tuple[Bound, Fit, Placed] | None:
-    """The same three for an excerpt, if it errs as much as the whole. It can then clear that."""
-    if not (fit.effort.lent and may_recur(bound, fit) and (excerpt := problem.excerpt)):
-        return None
-    got = excerpt.rows.taken(bound.allowance.name, got)
-    bound = bound.on_other_rows(excerpt.problem.oracle)
-    own = bound.compare(bound.flattened(got), fit.level, fit.effort)
-    return (bound, own, got) if own.rms > _TYPICAL * fit.rms else None
 
 
 def _results(name: str, calls: Iterable[_Call]) -> Iterator[tuple[Oracle, Placed]]:

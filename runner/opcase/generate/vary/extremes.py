@@ -1,13 +1,17 @@
 """Floats at other scales, rows that are nearly equal, and values that need all their bits."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from opcase.arrays import neutral
-from opcase.arrays.dtypes import INTEGERS, Array, float_limits
+from opcase.arrays.dtypes import INTEGERS, float_limits
 from opcase.arrays.grid import Grid
 from opcase.arrays.neutral import Placed
+from opcase.arrays.slicing import Rows
+from opcase.arrays.spec import Shape
 from opcase.generate.vary.change import Change, Values
 from opcase.generate.vary.floats import scaled, times
 from opcase.judge.measure.oracle import Oracle
@@ -31,17 +35,16 @@ _NEAR, _NEARER, _NEGATIVE, _LARGE, _SMALL, _ZERO = range(6)
 
 
 def hard_rows(
-    values: Values, noise: Sequence[str], rows_of: Callable[[str], Array], with_zeros: bool
+    values: Values, noise: Sequence[str], judged: Rows, with_zeros: bool
 ) -> Iterator[Change]:
     """Each in other rows, so that one call has them all.
 
-    `noise` names inputs of no structure, and `rows_of` gives the rows of one that may be chosen.
+    `noise` names inputs of no structure, and only `judged` rows are chosen.
     """
     matrices = [name for name in noise if values[name].ndim > 1] or noise
     if not matrices:
         return
     lead, shape = matrices[0], values[matrices[0]].shape
-    rows = rows_of(lead)
     alike = [name for name in matrices if values[name].shape == shape]
     designs: Sequence[tuple[str, str, int, Sequence[str], Callable[[Placed], Placed]]] = (
         ("signs", "no positive value", _NEGATIVE, alike, lambda row: -abs(row)),
@@ -50,13 +53,15 @@ def hard_rows(
         ("small-values", "only zeros", _ZERO, alike, _by(0)),
     )
     for kind, what, role, names, design in designs:
-        if (at := _row_for(role, rows)) is not None and (with_zeros or role != _ZERO):
+        if (at := _row_for(role, lead, shape, judged)) is not None and (
+            with_zeros or role != _ZERO
+        ):
             words = f"{what} in row {at} of {' and '.join(names)}"
             yield Change(kind, words, partial(_with_row, names, at, design), is_extreme=True)
     as_long = [n for n in matrices if values[n].shape[-1] == shape[-1] and len(shape) > 1]
     if as_long and (len(as_long) > 1 or len(_rows(values[lead])) > 2):
         words = f"nearly equal rows in {' and '.join(as_long)}"
-        change = partial(_with_close_rows, {name: rows_of(name) for name in as_long})
+        change = partial(_with_close_rows, as_long, judged)
         yield Change("close-rows", words, change, is_extreme=True)
 
 
@@ -69,10 +74,15 @@ def _rows(values: Placed) -> Placed:
     return values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
 
 
-def _row_for(role: int, rows: Array) -> int | None:
+def _row_for(role: int, name: str, shape: Shape, judged: Rows) -> int | None:
     """From the end, where a causal op has the most to do. Some rows stay ordinary."""
-    count = len(rows)
-    return int(rows[-1 - role * (count // 13 | 1)]) if role < count - 1 else None
+    kept = judged.shape_of(name, leading := shape[:-1] or shape)
+    if role >= (count := math.prod(kept)) - 1:
+        return None
+    index, row = np.unravel_index(count - 1 - role * (count // 13 | 1), kept), 0
+    for axis, position in enumerate(index):
+        row = row * leading[axis] + judged.in_whole(name, shape, axis, int(position))
+    return row
 
 
 def _with_row(
@@ -84,15 +94,15 @@ def _with_row(
     return changed
 
 
-def _with_close_rows(choices: Mapping[str, Array], values: Values) -> Values:
+def _with_close_rows(names: Sequence[str], judged: Rows, values: Values) -> Values:
     """Only a few, since a variance over all the rows may rightly be taken in one pass."""
-    lead, changed = _rows(values[next(iter(choices))]), {}
+    lead, changed = _rows(values[names[0]]), {}
     common = neutral.widened(lead[-1])
-    for name in choices:
+    for name in names:
         changed[name] = neutral.dense_copy(values[name])
         rows, dtype = _rows(changed[name]), neutral.dtype_name(values[name])
-        step = max(_CLOSE, 8 * float_limits(dtype)[0])
-        for at in {_row_for(role, choices[name]) for role in (_NEAR, _NEARER)} - {None}:
+        shape, step = values[name].shape, max(_CLOSE, 8 * float_limits(dtype)[0])
+        for at in {_row_for(role, name, shape, judged) for role in (_NEAR, _NEARER)} - {None}:
             rows[at] = neutral.narrowed(common + step * neutral.widened(rows[at]), dtype)
     return changed
 

@@ -1,12 +1,9 @@
 """Putting changes together into the calls that a kernel gets."""
 
-import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
-
-import numpy as np
 
 from opcase.arrays.dtypes import INTEGERS, Array, float_limits, integer_limits
 from opcase.arrays.neutral import to_host
@@ -146,10 +143,7 @@ class Generator(Variations):
             ordinary += masks.for_plain_masks(self._integers)
         is_gradient = bool(self.problem.call.op.gradients_of or self.problem.call.op.forward)
         # At 0, a gradient may be that of either side of a kink.
-        hard_rows = extremes.hard_rows(
-            self._values, self._noise, self._judged_rows, with_zeros=not is_gradient
-        )
-        rows = among(hard_rows) if budget.is_wide else []
+        rows = among(self._hard_rows(with_zeros=not is_gradient)) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
         if not budget.is_wide:
@@ -166,14 +160,9 @@ class Generator(Variations):
         if self._integer_names:
             yield from (self._variant([change]) for change in self._hard_integers(budget))
 
-    def _judged_rows(self, name: str) -> Array:
-        """The numbers of those rows of an input on which a variant is sure to be judged."""
-        shape = tuple(self._values[name].shape)
-        leading, excerpt = shape[:-1] or shape, self.problem.excerpt
-        rows = np.arange(math.prod(leading)).reshape(leading)
-        if excerpt and excerpt.rows.axes.get(name, len(leading)) < len(leading):
-            rows = excerpt.rows.taken(name, rows)
-        return rows.reshape(-1)
+    def _hard_rows(self, with_zeros: bool) -> Iterator[Change]:
+        judged = self.problem.spot_checked_rows
+        return extremes.hard_rows(self._values, self._noise, judged, with_zeros)
 
     def _hard_integers(self, budget: Budget) -> Iterator[Change]:
         if budget.takes("lengths"):

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from opcase.arrays import neutral
 from opcase.arrays.resident import Resident, placed_arrays
 from opcase.arrays.slicing import Cut, Rows
@@ -26,10 +24,11 @@ def _batch(first: FirstCall) -> Iterator[Rerun]:
         raise CannotRun("no batch was found: two rows or more that the reference keeps apart")
     rows = cut.units(dict(placed_arrays(problem.inputs)))
     # Alone, among a few, in another place among all, and in a batch past the usual tiles.
-    choices = [[0], [rows - 1], list(range(1, min(rows, 4))), list(range(rows // 2, rows))]
-    choices += [[*range(1, rows), 0], [at % rows for at in range(_larger(problem, rows))]]
-    for chosen in {tuple(each): None for each in choices}:
-        _check(first, cut, rows, list(chosen))
+    times, more = divmod(_larger(problem, rows), rows)
+    parts = (range(1), range(rows - 1, rows), range(1, min(rows, 4)), range(rows // 2, rows))
+    choices = [[part] for part in dict.fromkeys(parts)]
+    for chosen in (*choices, [range(1, rows), range(1)], [*[range(rows)] * times, range(more)]):
+        _check(first, cut, rows, chosen)
     yield from ()
 
 
@@ -38,18 +37,17 @@ def _larger(problem: Problem, rows: int) -> int:
     return min(max(2 * rows + 1, _MANY_ROWS), most)
 
 
-def _check(first: FirstCall, cut: Cut, rows: int, chosen: list[int]) -> None:
+def _check(first: FirstCall, cut: Cut, rows: int, chosen: list[range]) -> None:
     problem, caller = first.problem, first.caller
-    inputs = Rows(cut.axes, rows, np.array(chosen)).of(placed_arrays(problem.inputs))
+    inputs = Rows(cut.axes, rows, chosen).of(placed_arrays(problem.inputs))
     axes = {n: at for n, at in cut.joins.items() if isinstance(at, int) and n in problem.compared}
-    wanted = Rows(axes, rows, np.array(chosen)).of(placed_arrays(first.outputs))
+    wanted = Rows(axes, rows, chosen).of(placed_arrays(first.outputs))
     shapes = {name: tuple(x.shape) for name, x in (inputs | wanted).items()}
     call = problem.call.reshaped(shapes)
     if call.fault or first.kernel.rules_out(call.spec, call.scope):
         return
-    words = (
-        f"row {chosen[0]} alone" if len(chosen) == 1 else f"a batch of {len(chosen)} of its rows"
-    )
+    count = sum(map(len, chosen))
+    words = f"row {chosen[0].start} alone" if count == 1 else f"a batch of {count} of its rows"
     with caller.at(Stage(_BATCH, f"on the rerun with {words}")):
         other = replace(problem.with_inputs(Resident(inputs)), call=call)
         outputs = caller.offer(caller.frame(call), other)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.neutral import Placed, like, namespace, to_host
+from opcase.arrays.neutral import Placed, like, namespace
 from opcase.arrays.resident import placed_arrays, updated
-from opcase.arrays.slicing import ALL_ROWS, Rows
+from opcase.arrays.slicing import Rows
 from opcase.findings import Failure, Stage
 from opcase.judge.measure.oracle import Arrays
 from opcase.judge.problem import Problem
@@ -43,10 +43,9 @@ def _leading_dims(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
     """Raises Failure. False if the reference does not treat that axis as a batch."""
-    problem, caller = first.problem, first.caller
-    rows = problem.excerpt.rows if problem.excerpt else ALL_ROWS
-    choices = rows.positions(names[0], lead, len(lead) - 1)
-    at = int(choices[(len(choices) - 1) // 2])
+    problem, caller, rows = first.problem, first.caller, first.problem.spot_checked_rows
+    middle = (rows.shape_of(names[0], lead)[-1] - 1) // 2
+    at = rows.in_whole(names[0], lead, len(lead) - 1, middle)
     index, spans = (0,) * (len(lead) - 1) + (at,), _spans(first, lead[-1], at)
     inputs = updated(problem.inputs, {name: _with_nan(problem, name, index) for name in names})
     other = problem.with_inputs(inputs).as_variant_of(problem, is_spot_checked=True)
@@ -63,7 +62,7 @@ def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
                 caller.judge(first.frame, problem, moved)
         except Failure:
             # So far, only an excerpt may have shown that the reference keeps it in.
-            if _reached(problem, other, ALL_ROWS, spans):
+            if _reached(problem, other, Rows(), spans):
                 raise
     return True
 
@@ -99,18 +98,23 @@ def _reached(
     free, is_kept = {}, False
     for name in own.compared:
         shape, after = own.outputs[name].shape, other.oracle.exact[name]
-        xp, is_reached = namespace(after), other.sibling.oracle.exact[name] != after
+        is_reached = other.sibling.oracle.exact[name] != after
         mask = np.ones((1,) * len(shape), bool)
         for (dim, span), axis in itertools.product(spans, range(len(shape))):
-            if shape[axis] == dim:
-                lines = xp.moveaxis(is_reached, axis, 0).reshape(after.shape[axis], -1)
-                hit = rows.positions(name, shape, axis)[to_host(xp.any(lines, axis=1))]
-                if hit.size and span.start <= hit.min() and hit.max() < span.stop:
-                    mask = np.zeros((dim, *(1,) * (len(shape) - axis - 1)), bool)
-                    mask[span.start : span.stop] = is_kept = True
-                    break
+            ends = _first_and_last(is_reached, axis) if shape[axis] == dim else []
+            if ends and all(rows.in_whole(name, shape, axis, end) in span for end in ends):
+                mask = np.zeros((dim, *(1,) * (len(shape) - axis - 1)), bool)
+                mask[span.start : span.stop] = is_kept = True
+                break
         free[name] = like(mask, after)
     return free if is_kept else None
+
+
+def _first_and_last(mask: Placed, axis: int) -> list[int]:
+    """The positions along an axis between which it is ever true."""
+    xp = namespace(mask)
+    (found,) = xp.nonzero(xp.any(xp.moveaxis(mask, axis, 0).reshape(mask.shape[axis], -1), axis=1))
+    return [int(found[0]), int(found[-1])] if len(found) else []
 
 
 RERUNS: Reruns = {_NAN_ROW: _nan_row}
