@@ -161,11 +161,11 @@ def test_rows_of_any_dtype(dtype):
 def test_an_error_that_comes_back_only_beside_the_excerpt():
     def kernel(x, up, down):
         y = F.silu(x.float() @ up.float()).bfloat16().float() @ down.float()
-        y[:6] *= 1.004
+        y[:7] += 0.36 * (-1) ** torch.arange(WIDTH)  # about the size of its rounding errors
         return y.bfloat16()
 
     inputs = randn(8, 256, WIDTH), randn(WIDTH, 64, seed=1), randn(64, WIDTH, seed=2)
-    assert "systematic" in failure(kernel, gated, *inputs, rounding="stepwise", truncates=True)
+    assert "comes back on other data" in failure(kernel, gated, *inputs)
 
 
 def without_eps(x, w):

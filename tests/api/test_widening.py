@@ -220,3 +220,19 @@ def test_a_cast_that_only_other_values_reach_is_widened_too():
         return x * 3 if x.abs().max() < 100 else (x.float() + 2**30 - 2**30) * 3
 
     opcase.assert_agrees(lambda x: x * 3, reference, torch.linspace(-2, 2, 64).view(8, 8).sin())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_cpu_makes_the_references_16_bit_products_in_float32(dtype):
+    class Products(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if op is torch.ops.aten.mm.default:
+                seen.add(args[0].dtype)
+            return op(*args, **(kwargs or {}))
+
+    a, b = (torch.randn(128, 128, generator=torch.Generator().manual_seed(n)) for n in (0, 1))
+    a, b, seen = a.to(dtype), b.to(dtype), set()
+    got = a @ b
+    with Products():
+        opcase.assert_close(got, torch.mm, a, b)
+    assert seen == {torch.float32, torch.float64}

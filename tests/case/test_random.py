@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opcase
+from opcase.arrays.dtypes import narrowed
 from opcase.arrays.rng import log_float32
 from opcase.case.upstream_random import UpstreamRng
 
@@ -90,6 +91,21 @@ def test_unseeded_data_is_the_same_on_every_machine_and_version(load):
     assert abs(uniform.mean()) < 0.03
     digest = hashlib.sha256(gaussian.tobytes() + uniform.tobytes()).hexdigest()
     assert digest[:16] == "98c042eb5e6f59d1"
+
+
+def test_normal_numbers_that_all_the_cores_draw_are_those_of_one():
+    rng = opcase.Rng(1)
+    drawn = rng.normal(0, 1, 3_500_001).tobytes() + rng.random(3).tobytes()
+    assert hashlib.sha256(drawn).hexdigest()[:16] == "274e03ede1f5cc7e"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
+def test_a_large_array_is_rounded_as_a_small_one_is(dtype):
+    values = opcase.Rng(2).uniform(-100, 100, (9, 300_001))
+    rows = [
+        narrowed(row[at : at + 1000], dtype) for row in values for at in range(0, 300_001, 1000)
+    ]
+    assert narrowed(values, dtype).tobytes() == np.concatenate(rows).tobytes()
 
 
 def test_a_hooks_generator_has_numpys_random():
