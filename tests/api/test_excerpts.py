@@ -132,6 +132,25 @@ def test_one_wrong_row_fails_wherever_it_is(row):
     assert f"[{row}, " in message and "variation" not in message
 
 
+def test_a_plain_failure_takes_one_more_whole_run():
+    inputs, sizes = [randn(1, 16, 256, 128, seed=seed) for seed in range(3)], []
+
+    def reference(q, k, v):
+        sizes.append(q.shape[1] * (q.dtype == torch.float64))
+        return attention(q, k, v)
+
+    assert "scaled by 1.02" in failure(lambda *x: flash(*x) * 1.02, reference, *inputs)
+    assert sizes.count(16) == 2
+
+
+def test_an_overflow_that_is_honest_is_excused_on_the_excerpt():
+    def cubic(x):
+        return x * x * x / 64 / 64
+
+    shares = work_of(cubic, cubic, randn(ROWS, WIDTH).half())
+    assert shares.count(1) == 1
+
+
 def test_rows_that_cancel_do_not_excuse_the_others():
     def centred(x):
         return 3 * x - 3 * x.mean(-1, keepdim=True)

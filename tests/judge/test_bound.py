@@ -163,6 +163,18 @@ def test_a_failure_names_its_pattern(judge, kernel, pattern):
     assert pattern in judge(SQUARE, kernel).message.partition("pattern: ")[2]
 
 
+def test_a_column_that_is_right_by_chance_is_no_pattern():
+    x = np.random.default_rng(0).standard_normal((9, 100), np.float32)
+    x[4, [0, 30, 60]] = 0
+
+    def kernel(x):
+        return x * np.where(np.arange(9) == 4, 3, 2).astype(np.float32)[:, None]
+
+    with pytest.raises(AssertionError, match="97 of 900 elements") as caught:
+        opcase.assert_agrees(kernel, lambda x: 2 * x, x)
+    assert "last columns" not in str(caught.value)
+
+
 def test_a_quantiser_that_truncates_is_named():
     def quantised(x):
         return np.rint(x * 100).astype(np.int8)

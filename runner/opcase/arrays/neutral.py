@@ -281,5 +281,7 @@ def agree_in_float64(first: Placed, second: Placed) -> bool:
     first, second = (as_floats(values).reshape(-1) for values in (first, second))
     xp, room = namespace(first), _REORDERING * largest_finite(first)
     with np.errstate(all="ignore"):
-        is_close = xp.abs(first - second) <= room
-    return bool(xp.all(is_close | are_same_special(first, second)))
+        differences = first - second
+        if (most := peak(differences)) < math.inf:
+            return most <= room
+        return bool(xp.all((xp.abs(differences) <= room) | are_same_special(first, second)))

@@ -1,6 +1,5 @@
 """Judging one set of outputs: element bounds, the case's criteria, the op's invariants."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +23,7 @@ from opcase.judge.answers.ties import Ties
 from opcase.judge.bound import GROSS, MOST_RMS, Accepted, Bound, Fit
 from opcase.judge.declared import declares_error
 from opcase.judge.diagnosis import Mismatch
+from opcase.judge.excerpts import Excerpt
 from opcase.judge.problem import Problem
 from opcase.judge.scores import breaches, score
 from opcase.judge.search import Search, guess_for_like_values
@@ -88,6 +88,11 @@ class Checker:
         other._sibling = self if problem.sibling is self.problem else None
         return other
 
+    def for_excerpt(self, excerpt: Excerpt) -> "Checker":
+        other = self.for_problem(excerpt.problem)
+        other._sibling = self._sibling
+        return other
+
     def is_exact(self, name: str) -> bool:
         """Integers have no bound, and nor has a choice, such as the scale of a block of codes."""
         call = self.problem.call
@@ -142,27 +147,11 @@ class Checker:
         """Raises Failure. The criteria apply only with `scores`, which is then filled in."""
         if self.problem.call.op.random:  # one call shows no distribution; see sampling.py
             return
-        if self._is_settled_by_excerpt(outputs):
-            return
         try:
             self._judge(outputs, unwritten, scores)
         except Failure as error:
             if error.finding.cause != "values" or not self._passes_with_other_ties(outputs, scores):
                 raise
-
-    def _is_settled_by_excerpt(self, outputs: Tensors) -> bool:
-        """A variant passes if those rows are right, and no other row has NaN or an infinity."""
-        if not ((own := self.problem.sibling) and (excerpt := self.problem.excerpt)):
-            return False
-        floats = (x for name, x in placed_arrays(outputs).items() if not self.is_exact(name))
-        if not self.standard.thorough and all(neutral.peak(x) < math.inf for x in floats):
-            checker = self.for_problem(excerpt.problem)
-            checker._sibling = self._sibling
-            with suppress(Failure):
-                checker.judge(excerpt.of(outputs))
-                return True
-        # Nothing is owed if the reference takes those rows and not the rest.
-        return not self.problem.may_stand_in_for(own)
 
     def _passes_with_other_ties(self, outputs: Tensors, scores: Scores | None) -> bool:
         may_round = all(self.tolerance(name).level != ONCE for name in self.problem.compared)
@@ -327,7 +316,7 @@ class Checker:
             if key not in sibling._guesses:
                 sibling._guesses[key] = guess_for_like_values(sibling.bound(name), *key[1:])
             yield search.as_guessed(sibling._guesses[key])
-        elif problem.sibling is None and problem.excerpt:
+        if problem.excerpt:
             yield search.as_in(problem.excerpt)
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:

@@ -155,8 +155,9 @@ def _places(wrong: Placed) -> Iterator[str]:
         (hit,) = xp.nonzero(xp.any(wrong, axis=others) if others else wrong)
         first, last = int(hit[0]), int(hit[-1])
         end, count = "first" if first == 0 else "last", last + 1 - first
-        # A few wrong values may be near the right ones by chance.
-        if len(hit) < 0.9 * count or (first == 0) == (last == length - 1):
+        # A few wrong values may be near the right ones by chance, and so may all that are spared.
+        gaps = count - len(hit)
+        if gaps > 0.1 * count or gaps >= length - count or (first == 0) == (last == length - 1):
             continue
         if axis == 0 and wrong.ndim > 1:
             rows = f" (the {end} {count} of {length} rows)" if wrong.ndim == 2 else ""

@@ -41,6 +41,13 @@ class Excerpt(NamedTuple):
     def of(self, tensors: Mapping[str, Placed]) -> Resident:
         return Resident(self.rows.of(placed_arrays(tensors)))
 
+    def agrees_with(self, whole: Mapping[str, Placed]) -> bool:
+        """Whether the reference gives for its rows alone what these outputs of the whole have."""
+        if not self.problem.is_valid:
+            return False
+        alone = self.problem.oracle.exact
+        return all(agree_in_float64(values, alone[n]) for n, values in self.rows.of(whole).items())
+
     def of_output(self, bound: Bound, got: Placed) -> tuple[Bound, Placed]:
         """A float output's bound, on the terms of the whole, and its values."""
         name, terms = bound.allowance.name, bound.allowance.declared
@@ -71,7 +78,7 @@ def find_excerpt(whole: "Problem") -> Excerpt | None:
     for _, of_one_axis in itertools.groupby(tries, lambda rows: rows.axes[largest]):
         # The guesses differ in the inputs that they cut. The first that runs decides the axis.
         found = next(filter(None, (_if_valid(whole, rows) for rows in of_one_axis)), None)
-        if found and _agrees(found, exact):
+        if found and found.agrees_with(exact):
             found.problem.oracle.reduced_products = whole.oracle.reduced_products
             return found
     return None
@@ -118,8 +125,3 @@ def _if_valid(whole: "Problem", rows: Rows) -> Excerpt | None:
         if not is_out_of_memory(error):
             raise
     return None
-
-
-def _agrees(excerpt: Excerpt, whole: Mapping[str, Placed]) -> bool:
-    alone = excerpt.problem.oracle.exact
-    return all(agree_in_float64(excerpt.rows.taken(n, x), alone[n]) for n, x in whole.items())

@@ -25,6 +25,8 @@ _FEW_PAIRS, _MOST_PAIRS = 2, 8
 _SURELY_OUT, _STEADY = 4, 0.05
 # An excerpt stands for the whole if their errors differ by less than this share.
 _ALIKE = 0.125
+# With such a margin in both, evidence that has not helped an excerpt is not sought for the whole.
+_PLAIN_MISS = 1.5
 
 
 class Search:
@@ -34,6 +36,8 @@ class Search:
         self._bound, self._flat, self._accepted = bound, bound.flattened(got), accepted
         self._allowance = allowance = bound.allowance
         self._oracle, self._declared = allowance.oracle, allowance.declared
+        # Whether an excerpt has been given all the evidence, and is far from passing even so.
+        self._fails_in_excerpt = False
 
     def best_fit(self, quick: Iterable[Fit | None] = ()) -> Fit:
         """The first fit that passes, or else the likeliest, up to the level that is declared.
@@ -59,9 +63,13 @@ class Search:
 
         Witness: test_rows_that_cancel_do_not_excuse_the_others.
         """
-        got = self._flat.reshape(self._allowance.sizes.shape)
+        name, got = self._allowance.name, self._flat.reshape(self._allowance.sizes.shape)
+        if not excerpt.agrees_with({name: self._oracle.exact[name]}):
+            return None
         part = Search(*excerpt.of_output(self._bound, got))
-        guess = guess_for_like_values(part._bound, part.best_fit(), 1)
+        fit = part.best_fit()
+        self._fails_in_excerpt = fit.margin > _PLAIN_MISS
+        guess = guess_for_like_values(part._bound, fit, 1)
         own, whole = part.as_guessed(guess), self.as_guessed(guess)
         return whole if own and whole and math.isclose(own.rms, whole.rms, rel_tol=_ALIKE) else None
 
@@ -86,7 +94,8 @@ class Search:
 
     def _with_narrow_products(self) -> Iterator[Fit]:
         allowance = self._allowance
-        if allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference:
+        is_likely = allowance.is_narrow and not (allowance.is_code or self._fails_in_excerpt)
+        if is_likely and allowance.may_follow_reference:
             yield self._compare(NARROW_PRODUCTS, Effort(runs=1), gives_up=True)
 
     def _fit_up_to(self, loosest: str) -> Fit:
@@ -146,6 +155,8 @@ class Search:
         if passes_with(runs=2 if oracle.notes.is_opaque else 1):
             return fit
         if is_quick and fit.rms > 2 * fit.most_rms:
+            return fit
+        if self._fails_in_excerpt and fit.margin > _PLAIN_MISS:
             return fit
         if any(passes_in_four_runs_with(**more) for more in ({}, {"own": True}, {"sums": True})):
             return fit

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from opcase.errors import Refusal
 from opcase.findings import Failure, Stage, failure
 from opcase.trial.reruns.rerun import FRESH, CannotRun, FirstCall, Rerun, Reruns
+from opcase.trial.reruns.spot_check import spot_check
 
 _GRAPH = "graph"
 
@@ -43,9 +44,12 @@ def _graph(first: FirstCall) -> Iterator[Rerun]:
     for number, each in (("first", other or problem), ("second", problem)):
         with caller.at(Stage(_GRAPH, f"on the {number} replay of a captured graph", advice)):
             outputs = caller.replay(replay, each)
+            if each is problem and not problem.differing(first.outputs, outputs):
+                continue
+            checker = caller.checker.for_problem(each)
             try:
-                if each is not problem or problem.differing(first.outputs, outputs):
-                    caller.checker.for_problem(each).judge(outputs, frame.unwritten)
+                if not spot_check(checker, caller.checker, outputs).is_final:
+                    checker.judge(outputs, frame.unwritten)
             except Failure:
                 if each is problem or first.variations.are_other_values_owed():
                     raise

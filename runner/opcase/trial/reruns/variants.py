@@ -1,7 +1,6 @@
 """Calls on other values, each of which the reference takes, and taking a failure apart."""
 
 from collections.abc import Iterator
-from enum import Enum, auto
 
 from opcase.findings import Failure, Stage
 from opcase.judge.extremes import is_gross
@@ -9,6 +8,7 @@ from opcase.judge.problem import Problem
 from opcase.judge.variations import Budget, Variant
 from opcase.ops.reference import Tensors
 from opcase.trial.reruns.rerun import FRESH, FirstCall, Rerun, Reruns
+from opcase.trial.reruns.spot_check import Outcome, spot_check
 from opcase.trial.reruns.unread import check_found_parts
 
 # The names that --no-check takes for a kind of variant. The first stands for all of them.
@@ -18,16 +18,6 @@ KINDS = (
 )
 _OF_ANY_SCALE = ("large-values", "small-values")
 _LATER = Stage("repeat", "on a later call with the same inputs")
-
-
-class _Outcome(Enum):
-    """Of a variant, if it is no failure."""
-
-    RIGHT = auto()
-    # The reference or the kernel does not take it.
-    NOT_TAKEN = auto()
-    # The kernel is wrong, and is not to blame.
-    EXCUSED = auto()
 
 
 def _variants(first: FirstCall) -> Iterator[Rerun]:
@@ -76,9 +66,9 @@ def _check(first: FirstCall, variant: Variant) -> bool:
         if error.finding.spoils_process or not _check_parts(first, variant):
             raise
         return True
-    if outcome is _Outcome.RIGHT:
+    if outcome is Outcome.RIGHT:
         return False
-    return _check_parts(first, variant) or outcome is _Outcome.EXCUSED
+    return _check_parts(first, variant) or outcome is Outcome.EXCUSED
 
 
 def _check_parts(first: FirstCall, variant: Variant) -> bool:
@@ -86,17 +76,19 @@ def _check_parts(first: FirstCall, variant: Variant) -> bool:
     return any(outcomes)
 
 
-def _attempt(first: FirstCall, variant: Variant) -> _Outcome:
+def _attempt(first: FirstCall, variant: Variant) -> Outcome:
     problem, caller = variant.make(), first.caller
     if problem is None or first.kernel.cannot_be_given(problem.call):
-        return _Outcome.NOT_TAKEN
+        return Outcome.NOT_TAKEN
     is_placed_alike = problem.call.buffers == first.problem.call.buffers
     stage = Stage(
         variant.kind, f"on the variation with {variant.words}", _advice(first, variant.kind)
     )
     with caller.at(stage):
         frame = first.frame if is_placed_alike else caller.frame(problem.call)
+        checker = caller.checker.for_problem(problem, is_quiet=problem.is_extreme)
         outputs: Tensors | None = None
+        may_be_rounding = problem.is_extreme
         try:
             # Data that the op itself supplies is as valid as the case's own.
             is_owed = variant.kind == FRESH and not any(variant.simpler())
@@ -104,28 +96,30 @@ def _attempt(first: FirstCall, variant: Variant) -> _Outcome:
                 frame, problem, may_raise=first.variations.may_refuse and not is_owed
             )
             if outputs is None:
-                return _Outcome.NOT_TAKEN
-            checker = caller.checker.for_problem(problem, is_quiet=problem.is_extreme)
+                return Outcome.NOT_TAKEN
+            outcome = spot_check(checker, caller.checker, outputs)
+            if outcome.is_final:
+                return outcome
+            may_be_rounding &= outcome is Outcome.OPEN
             caller.judge(frame, problem, outputs, checker=checker, lenient=variant.is_non_finite)
         except Failure as error:
-            if error.finding.cause in ("device", "crash") or _is_stale(
-                first, variant, problem, outputs
-            ):
+            finding = error.finding
+            if finding.cause in ("device", "crash") or _is_stale(first, variant, problem, outputs):
                 raise
-            if not variant.is_owed(error.finding):
-                return _Outcome.EXCUSED
-            may_be_rounding = problem.is_extreme and error.finding.cause != "memory"
+            if not variant.is_owed(finding):
+                return Outcome.EXCUSED
+            may_be_rounding &= finding.cause != "memory"
             if (
                 outputs
                 and may_be_rounding
-                and not is_gross(checker, caller.checker, outputs, error.finding)
+                and not is_gross(checker, caller.checker, outputs, finding)
             ):
-                return _Outcome.EXCUSED
+                return Outcome.EXCUSED
             raise
     if variant.may_leave_unread and is_placed_alike and _gets_junk(first):
         as_first = first._replace(variations=first.variations.around(problem), outputs=outputs)
         check_found_parts(as_first, within=variant.words)
-    return _Outcome.RIGHT
+    return Outcome.RIGHT
 
 
 def _gets_junk(first: FirstCall) -> bool:
