@@ -1,6 +1,7 @@
 """After a large call, further runs of the reference take some rows only, with the same verdicts."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -210,6 +211,30 @@ def with_nan_in_the_next_row(x, w):
 )
 def test_faults_that_only_other_data_shows(make, words):
     assert words in failure(make(), norm, randn(ROWS, WIDTH), randn(WIDTH, seed=1))
+
+
+@pytest.mark.parametrize("batch", [3, 12, 32])
+def test_the_eps_of_a_norm_over_several_axes(batch):
+    def grouped(x, eps=1e-6):
+        return F.group_norm(x, 8, eps=eps)
+
+    x = randn(batch, 32, 40, 40)
+    opcase.assert_agrees(wide(grouped), grouped, x)
+    assert "1/1024 of the size in x[" in failure(wide(partial(grouped, eps=1e-5)), grouped, x)
+
+
+def test_a_capacity_that_only_a_large_call_can_exceed():
+    def routed(x, gains, experts, capacity=None):
+        y = torch.zeros_like(x)
+        for expert, gain in enumerate(gains):
+            tokens = torch.nonzero(experts == expert)[:capacity, 0]
+            y[tokens] = x[tokens] * gain
+        return y
+
+    experts = torch.randint(8, (ROWS,), generator=torch.Generator().manual_seed(0))
+    inputs = randn(ROWS, 64), randn(8, 64, seed=1), experts
+    opcase.assert_agrees(routed, routed, *inputs)
+    assert "every row of experts" in failure(partial(routed, capacity=1024), routed, *inputs)
 
 
 def test_nan_beside_the_excerpt_fails():

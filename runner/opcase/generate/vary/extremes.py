@@ -65,6 +65,27 @@ def hard_rows(
         yield Change("close-rows", words, change, is_extreme=True)
 
 
+def small_entry(values: Values, noise: Sequence[str], judged: Rows) -> Iterator[Change]:
+    """For a norm over several axes, in a call too large to be made again at another scale."""
+    for lead in [name for name in noise if values[name].ndim > 2][:1]:
+        shape = values[lead].shape
+        axis = next((at for at, dim in enumerate(shape[:-2]) if dim > 1), 0)
+        if judged.shape_of(lead, shape)[axis] > 1:  # the hard rows are in the last
+            index = (*(0,) * axis, judged.in_whole(lead, shape, axis, 0))
+            names = [name for name in noise if values[name].shape == shape]
+            words = " and ".join(f"{name}{list(index)}" for name in names)
+            change = partial(_with_small_entry, names, index)
+            words = f"1/{1 / _SMALL_ROW:g} of the size in {words}"
+            yield Change("small-values", words, change, is_extreme=True)
+
+
+def _with_small_entry(names: Sequence[str], index: tuple[int, ...], values: Values) -> Values:
+    changed = {name: neutral.dense_copy(values[name]) for name in names}
+    for tensor in changed.values():
+        tensor[index] = scaled(tensor[index], _SMALL_ROW)
+    return changed
+
+
 def _by(factor: float) -> Callable[[Placed], Placed]:
     return partial(scaled, factor=factor)
 

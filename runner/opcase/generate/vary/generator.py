@@ -143,7 +143,7 @@ class Generator(Variations):
             ordinary += masks.for_plain_masks(self._integers)
         is_gradient = bool(self.problem.call.op.gradients_of or self.problem.call.op.forward)
         # At 0, a gradient may be that of either side of a kink.
-        rows = among(self._hard_rows(with_zeros=not is_gradient)) if budget.is_wide else []
+        rows = among(self._hard_rows(budget, with_zeros=not is_gradient)) if budget.is_wide else []
         calls = [ordinary, rows] if budget.is_small else [ordinary + rows]
         yield from (self._variant(changes) for changes in calls if changes)
         if not budget.is_wide:
@@ -160,9 +160,11 @@ class Generator(Variations):
         if self._integer_names:
             yield from (self._variant([change]) for change in self._hard_integers(budget))
 
-    def _hard_rows(self, with_zeros: bool) -> Iterator[Change]:
+    def _hard_rows(self, budget: Budget, with_zeros: bool) -> Iterator[Change]:
         judged = self.problem.spot_checked_rows
-        return extremes.hard_rows(self._values, self._noise, judged, with_zeros)
+        yield from extremes.hard_rows(self._values, self._noise, judged, with_zeros)
+        if not budget.is_small:
+            yield from extremes.small_entry(self._values, self._noise, judged)
 
     def _hard_integers(self, budget: Budget) -> Iterator[Change]:
         if budget.takes("lengths"):
@@ -170,8 +172,8 @@ class Generator(Variations):
             yield from masks.hard_masks(self._integers, budget.is_thorough)
         if budget.takes("minus-one"):
             yield from markers.with_markers(self._integers, self._defaults(), budget.is_thorough)
-        if budget.takes("indices") and budget.is_small:
-            yield from indices.hard_indices(self._integers)
+        if budget.takes("indices"):
+            yield from indices.hard_indices(self._integers, with_ends=budget.is_small)
 
     def _lengths(self, budget: Budget) -> list[Change]:
         found = lengths.other_lengths(self._integers)

@@ -38,13 +38,13 @@ def other_indices(integers: Integers) -> Iterator[Change]:
         yield Change("indices", words, partial(_rotated, movable))
 
 
-def hard_indices(integers: Integers) -> Iterator[Change]:
-    """The ends of a range, and the uneven loads that random routing never has."""
+def hard_indices(integers: Integers, with_ends: bool) -> Iterator[Change]:
+    """The uneven loads that random routing never has, and the ends of a range, which cost runs."""
     for name, x in integers.counts.items():
         if name in integers.segments or x.size < 2 or x.min() == x.max():
             continue
         if is_consecutive(x):
-            if x.min() > 1 and len(integers.counts) == 1:
+            if with_ends and x.min() > 1 and len(integers.counts) == 1:
                 yield integers.change("indices", f"{name} counting from 0", name, x - x.min())
             continue
         if x.min() < 0 or integers.is_sorted(name) or integers.has_even_groups(name):
@@ -57,7 +57,7 @@ def hard_indices(integers: Integers) -> Iterator[Change]:
         if repeats and len(x) > 2 and not partners:
             words = f"every row of {name} like its first"
             yield integers.change("indices", words, name, np.broadcast_to(x[:1], x.shape))
-        elif end := integers.end_of_range(name):
+        elif with_ends and (end := integers.end_of_range(name)):
             at_ends = x.copy()
             for old, new in ((x.min(), 0), (x.max(), end - 1)):
                 at_ends[x == old] = old if np.isin(new, partners) else new
