@@ -133,6 +133,14 @@ def test_one_wrong_row_fails_wherever_it_is(row):
     assert f"[{row}, " in message and "variation" not in message
 
 
+def test_the_first_rows_of_a_causal_gradient(monkeypatch):
+    inputs = [randn(1, 32, 256, 64, seed=seed) for seed in range(3)]
+    options = {"grad": True, "strides": False}
+    assert work_of(flash, attention, *inputs, **options).count(1) == 2
+    monkeypatch.setattr("opcase.judge.loans._MAY_BE_STEEP", float("inf"))
+    assert work_of(flash, attention, *inputs, **options).count(1) > 2
+
+
 def test_a_plain_failure_takes_one_more_whole_run():
     inputs, sizes = [randn(1, 16, 256, 128, seed=seed) for seed in range(3)], []
 

@@ -9,6 +9,7 @@ import pytest
 import opcase
 from opcase.judge import bound, checker, extremes
 from opcase.judge.measure import jumps, noise, own_runs, weak_steps
+from opcase.judge.measure.sizes import Sizes
 from opcase.pairs.example_variations import ExampleVariations
 
 torch = pytest.importorskip("torch")
@@ -266,6 +267,47 @@ def test_scores_that_are_computed_twice(monkeypatch):
     assert not cause(*inputs, grad=True)
     monkeypatch.setattr(weak_steps, "_USUAL_SCORE", math.inf)
     assert cause(*inputs, grad=True) == "values"
+
+
+def causal_scores(q, k):
+    hidden = torch.ones(q.shape[-2], k.shape[-2], dtype=torch.bool).triu(1)
+    return (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(hidden, -math.inf)
+
+
+def causal_attention(q, k, v):
+    return causal_scores(q, k).softmax(-1) @ v
+
+
+class Flash(torch.autograd.Function):
+    """All in float32, except that the backward pass reads the output as it was stored."""
+
+    @staticmethod
+    def forward(ctx, q, k, v):
+        y = causal_attention(q.float(), k.float(), v.float()).to(q.dtype)
+        ctx.save_for_backward(q, k, v, y)
+        return y
+
+    @staticmethod
+    def backward(ctx, dy):
+        q, k, v, y, dy = (each.float() for each in (*ctx.saved_tensors, dy))
+        weights = causal_scores(q, k).softmax(-1)
+        scores = weights * (dy @ v.mT - (dy * y).sum(-1, keepdim=True)) / q.shape[-1] ** 0.5
+        return scores @ k, scores.mT @ q, weights.mT @ dy
+
+
+def attention_spelt_out(q, k, v):
+    scores = causal_scores(q, k)
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    return weights / weights.sum(-1, keepdim=True) @ v
+
+
+@pytest.mark.parametrize(("reference", "seed"), [(causal_attention, 9), (attention_spelt_out, 27)])
+def test_steep_first_rows(monkeypatch, reference, seed):
+    inputs = Flash, reference, *(randn(128, 24, 128, seed=seed + n) for n in range(3))
+    options = {"grad": True, "strides": False, "unsupported": ["fresh-data"]}
+    assert not cause(*inputs, **options)
+    monkeypatch.setattr(Sizes, "by_place", lambda self, deviations, across: deviations.min())
+    assert cause(*inputs, **options) == "values"
 
 
 def test_float16_inside_a_mean():

@@ -56,6 +56,8 @@ class Effort(NamedTuple):
     is_lossy: bool = False
     # Pairs of runs that look for jumps.
     pairs: int = 0
+    # Whether each row may err as those in the same place do.
+    places: bool = False
     # Instead of any run: the relative standard error that like values, or an excerpt, have shown.
     lent: float = 0.0
 
@@ -188,6 +190,8 @@ class Allowance:
         has_untraced_steps = roundings.steps and oracle.notes.has_left_the_trace
         if roundings.narrow and has_untraced_steps and effort.sums:
             deviations = xp.maximum(deviations, self._untraced(roundings.narrow, sums, effort))
+        if effort.places:
+            deviations = self.sizes.with_places(deviations)
         found = None
         if effort.own and (own := self._own_errors(level)):
             deviations, found = xp.maximum(deviations, own.deviations), own.jumps

@@ -144,6 +144,19 @@ class Bound:
         shape = self._sizes.shape
         return xp.concat(shares).reshape(shape), xp.concat(amounts).reshape(shape)
 
+    def worst_with(self, flat: Placed, fit: Fit, least: Placed) -> float:
+        """The worst element if no standard error is below `least`, which is broadcast."""
+        xp, worst = namespace(flat), 0.0
+        least = xp.broadcast_to(least, self._sizes.shape).reshape(-1)
+        with np.errstate(all="ignore"):
+            for block in neutral.blocks(flat):
+                own, _ = self.allowance.at(fit.level, fit.effort, block)
+                ratios = (
+                    self._ratios(flat, fit, block, None)[0] * own / xp.maximum(own, least[block])
+                )
+                worst = max(worst, neutral.largest(neutral.finite_or_zero(ratios)))
+        return worst
+
     def errors(self, got: Placed, where: Placed) -> Placed:
         """Of the elements of a mask."""
         with np.errstate(all="ignore"):

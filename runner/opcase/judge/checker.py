@@ -24,9 +24,10 @@ from opcase.judge.bound import GROSS, MOST_RMS, Accepted, Bound, Fit
 from opcase.judge.declared import declares_error
 from opcase.judge.diagnosis import Mismatch
 from opcase.judge.excerpts import Excerpt
+from opcase.judge.loans import guess_for_like_values
 from opcase.judge.problem import Problem
 from opcase.judge.scores import breaches, score
-from opcase.judge.search import Search, guess_for_like_values
+from opcase.judge.search import Search
 from opcase.judge.standard import Standard, Tolerance
 from opcase.ops.accuracy import ONCE, STEPWISE, Accuracy, Criterion
 from opcase.ops.reference import Tensors
@@ -317,7 +318,7 @@ class Checker:
                 sibling._guesses[key] = guess_for_like_values(sibling.bound(name), *key[1:])
             yield search.as_guessed(sibling._guesses[key])
         if problem.excerpt:
-            yield search.as_in(problem.excerpt)
+            yield from search.as_in(problem.excerpt)
 
     def _say_what_passed(self, name: str, bound: Bound, fit: Fit) -> None:
         if fit.level == REDUCED_PRODUCTS:

@@ -4,7 +4,6 @@ Most right kernels are well inside the bound. So the runs that measure the stand
 a few at a time, until the output passes or no more could help.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from opcase.arrays.neutral import Placed
 from opcase.judge.allowance import NARROW_PRODUCTS, REDUCED_PRODUCTS, Effort
 from opcase.judge.bound import MOST_WORST, RUNS, Accepted, Bound, Fit
 from opcase.judge.excerpts import Excerpt
+from opcase.judge.loans import fit_by_excerpt
 from opcase.judge.measure import own_runs
 from opcase.judge.measure.lossy import loses_precision
 from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
@@ -21,10 +21,9 @@ from opcase.ops.accuracy import FUSED, ONCE, STEPWISE
 # More runs, each with the worst element that they might yet explain.
 _FURTHER_RUNS = ((8, 100), (16, 2 * MOST_WORST))
 _FEW_PAIRS, _MOST_PAIRS = 2, 8
+_ONE_RUN = Effort(runs=1)
 # More runs cannot help a root mean square of this, if those so far differ by less than that share.
 _SURELY_OUT, _STEADY = 4, 0.05
-# An excerpt stands for the whole if their errors differ by less than this share.
-_ALIKE = 0.125
 # With such a margin in both, evidence that has not helped an excerpt is not sought for the whole.
 _PLAIN_MISS = 1.5
 
@@ -46,9 +45,12 @@ class Search:
         """
         if self._declared.is_plain:
             return self._compare(ONCE, Effort())
-        for fit in filter(None, itertools.chain(quick, self._with_narrow_products())):
+        for fit in filter(None, quick):
             if fit.passes:
                 return fit
+        is_likely = self._may_round_products and not self._fails_in_excerpt
+        if is_likely and (fit := self._compare(NARROW_PRODUCTS, _ONE_RUN, gives_up=True)).passes:
+            return fit
         fit = self._fit_up_to(self._declared.level)
         return self._beside_reference(fit) if fit.passes else fit
 
@@ -58,20 +60,21 @@ class Search:
             return None
         return self._compare(guess.level, guess.effort, gives_up=True)
 
-    def as_in(self, excerpt: Excerpt) -> Fit | None:
-        """With the standard error of those rows, if the others err about as much as they do.
-
-        Witness: test_rows_that_cancel_do_not_excuse_the_others.
-        """
+    def as_in(self, excerpt: Excerpt) -> Iterator[Fit | None]:
+        """With the standard error of those rows: from one run, and then from all that they need."""
         name, got = self._allowance.name, self._flat.reshape(self._allowance.sizes.shape)
         if not excerpt.agrees_with({name: self._oracle.exact[name]}):
-            return None
+            return
         part = Search(*excerpt.of_output(self._bound, got))
+        sides = (self._bound, self._flat), (part._bound, part._flat)
+        if part._may_round_products:
+            first = part._compare(NARROW_PRODUCTS, _ONE_RUN)
+            yield fit_by_excerpt(*sides, first, excerpt.rows.axes[name])
+            if first.passes:
+                return
         fit = part.best_fit()
         self._fails_in_excerpt = fit.margin > _PLAIN_MISS
-        guess = guess_for_like_values(part._bound, fit, 1)
-        own, whole = part.as_guessed(guess), self.as_guessed(guess)
-        return whole if own and whole and math.isclose(own.rms, whole.rms, rel_tol=_ALIKE) else None
+        yield fit_by_excerpt(*sides, fit, excerpt.rows.axes[name]) if fit.passes else None
 
     def tightest_level(self, passed: Fit) -> str:
         """The tightest level that a narrow output meets, given the fit with which it passed."""
@@ -92,11 +95,10 @@ class Search:
     def _compare(self, level: str, effort: Effort, gives_up: bool = False) -> Fit:
         return self._bound.compare(self._flat, level, effort, self._accepted, gives_up)
 
-    def _with_narrow_products(self) -> Iterator[Fit]:
+    @property
+    def _may_round_products(self) -> bool:
         allowance = self._allowance
-        is_likely = allowance.is_narrow and not (allowance.is_code or self._fails_in_excerpt)
-        if is_likely and allowance.may_follow_reference:
-            yield self._compare(NARROW_PRODUCTS, Effort(runs=1), gives_up=True)
+        return allowance.is_narrow and not allowance.is_code and allowance.may_follow_reference
 
     def _fit_up_to(self, loosest: str) -> Fit:
         fits: list[Fit] = []
@@ -134,7 +136,7 @@ class Search:
     def _fit_at(self, level: str, is_quick: bool = False) -> Fit:
         """Adds one kind of evidence after another, until the output passes or none could help."""
         oracle = self._oracle
-        fit = self._compare(level, Effort(runs=1))
+        fit = self._compare(level, _ONE_RUN)
 
         def passes_with(**more: Any) -> bool:
             nonlocal fit
@@ -161,6 +163,8 @@ class Search:
         if any(passes_in_four_runs_with(**more) for more in ({}, {"own": True}, {"sums": True})):
             return fit
         if is_quick or (loses_precision(oracle) and passes_in_four_runs_with(is_lossy=True)):
+            return fit
+        if fit.rms <= fit.most_rms and passes_with(places=True):
             return fit
         for runs, most_worst in _FURTHER_RUNS:
             if fit.is_near_miss and fit.worst < most_worst and passes_with(runs=runs):
@@ -197,22 +201,8 @@ class Search:
         if not self._allowance.follows_reference:
             return passed
         most = passed.effort._replace(runs=RUNS, own=True, sums=True)
-        for effort in (Effort(runs=1), Effort(runs=1, own=True), most):
+        for effort in (_ONE_RUN, Effort(runs=1, own=True), most):
             tight = self._compare(NARROW_PRODUCTS, effort)
             if tight.rms <= tight.most_rms:
                 return passed
         return tight if self._bound.overall_error(self._flat, tight) > tight.most_rms else passed
-
-
-def guess_for_like_values(bound: Bound, fit: Fit, slack: float) -> Fit | None:
-    """How the same call will fit on other values of the same kind, given how this one did."""
-    allowance, effort, spots = bound.allowance, fit.effort, bound.allowance.sizes.spots
-    is_usual = effort.is_sampled and effort == Effort(effort.runs, lent=effort.lent)
-    if not fit.passes or (slack == 1 and not is_usual):
-        return None
-    level = fit.level if effort.is_sampled or not bound.has_levels else allowance.declared.level
-    if slack == 1 and (measured := allowance.measured(level, effort).deviations) is not None:
-        deviations = measured[spots]
-    else:
-        deviations, _ = allowance.at(level, effort, spots)
-    return Fit(level, Effort(lent=slack * allowance.sizes.usual_share(deviations)))

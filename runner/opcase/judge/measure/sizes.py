@@ -91,6 +91,28 @@ class Sizes:
         """Standard errors that are this share everywhere."""
         return (self._scales * share).reshape(-1)
 
+    def by_place(self, deviations: Placed, across: tuple[int, ...]) -> Placed:
+        """The usual standard error of the rows that differ only on these axes.
+
+        A geometric mean, so that one steep row excuses no others.
+        """
+        xp = self._xp
+        by_row = xp.mean(deviations.reshape(self.shape), axis=-1, keepdims=True)
+        return xp.exp(xp.mean(xp.log(clipped(by_row, _LEAST, None)), axis=across, keepdims=True))
+
+    def with_places(self, deviations: Placed) -> Placed:
+        """No row's is below what is usual in its place, such as one position in all the heads.
+
+        In a few rows among thousands, the reference's errors cancel by chance and a kernel's do
+        not. Witness: steep_first_rows.
+        """
+        leading = [axis for axis, dim in enumerate(self.shape[:-1]) if dim > 1]
+        found = deviations.reshape(self.shape)
+        for axis in leading if len(leading) > 1 else ():
+            others = tuple(each for each in leading if each != axis)
+            found = self._xp.maximum(found, self.by_place(deviations, others))
+        return found.reshape(-1)
+
     def deviations(self, squares: Placed, runs: int) -> Placed:
         """Each element's standard error, from the sum of its squared relative errors.
 
