@@ -310,6 +310,15 @@ def test_steep_first_rows(monkeypatch, reference, seed):
     assert cause(*inputs, **options) == "values"
 
 
+def test_a_place_does_not_excuse_a_few_small_values():
+    def leaky(x):
+        y = x.float().softmax(-1)
+        y[1, 2, :8] = y[1, 2, :8].clamp(min=2e-4)
+        return y.bfloat16()
+
+    assert cause(leaky, lambda x: x.softmax(-1), 4 * randn(4, 32, 64)) == "values"
+
+
 def test_float16_inside_a_mean():
     def mean(x, w):
         return (x @ w).mean(1).logsumexp(1)

@@ -69,9 +69,8 @@ def check_drift(
         # An excerpt that has lent its standard error errs as the whole does, and can clear it.
         if fit.effort.lent and may_recur(bound, fit) and (excerpt := checker.problem.excerpt):
             part, rows = excerpt.of_output(bound, got)
-            if not find_recurrence(
-                part, fit, rows, _results(name, fresh_calls(with_weights, True))
-            ):
+            calls = _results(name, fresh_calls(with_weights, in_excerpt=True))
+            if not find_recurrence(part, fit, rows, calls):
                 return None
         return find_recurrence(bound, fit, got, _results(name, fresh_calls(with_weights)))
 

@@ -94,11 +94,11 @@ class Sizes:
     def by_place(self, deviations: Placed, across: tuple[int, ...]) -> Placed:
         """The usual standard error of the rows that differ only on these axes.
 
-        A geometric mean, so that one steep row excuses no others.
+        A geometric mean, so that a steep row or a large value excuses no others.
         """
-        xp = self._xp
-        by_row = xp.mean(deviations.reshape(self.shape), axis=-1, keepdims=True)
-        return xp.exp(xp.mean(xp.log(clipped(by_row, _LEAST, None)), axis=across, keepdims=True))
+        xp, axes = self._xp, tuple({*across, len(self.shape) - 1})
+        logs = xp.log(clipped(deviations, _LEAST, None)).reshape(self.shape)
+        return xp.exp(xp.mean(logs, axis=axes, keepdims=True))
 
     def with_places(self, deviations: Placed) -> Placed:
         """No row's is below what is usual in its place, such as one position in all the heads.

@@ -108,14 +108,11 @@ def _attempt(first: FirstCall, variant: Variant) -> Outcome:
                 raise
             if not variant.is_owed(finding):
                 return Outcome.EXCUSED
-            may_be_rounding &= finding.cause != "memory"
-            if (
-                outputs
-                and may_be_rounding
-                and not is_gross(checker, caller.checker, outputs, finding)
-            ):
-                return Outcome.EXCUSED
-            raise
+            if finding.cause == "memory" or not (outputs and may_be_rounding):
+                raise
+            if is_gross(checker, caller.checker, outputs, finding):
+                raise
+            return Outcome.EXCUSED
     if variant.may_leave_unread and is_placed_alike and _gets_junk(first):
         as_first = first._replace(variations=first.variations.around(problem), outputs=outputs)
         check_found_parts(as_first, within=variant.words)
