@@ -76,6 +76,11 @@ class Fit(NamedTuple):
         return self.margin <= 1
 
     @property
+    def has_only_outliers(self) -> bool:
+        """Whether it fails by some elements, and not by its errors on the whole."""
+        return self.worst > MOST_WORST and self.rms <= self.most_rms
+
+    @property
     def is_scattered(self) -> bool:
         """Whether it fails by its errors on the whole, more than by any one of them."""
         return self.rms > self.most_rms and self.worst < 2 * MOST_WORST

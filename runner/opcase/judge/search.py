@@ -6,6 +6,7 @@ a few at a time, until the output passes or no more could help.
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from opcase.arrays import neutral
@@ -67,14 +68,17 @@ class Search:
             return
         part = Search(*excerpt.of_output(self._bound, got))
         sides = (self._bound, self._flat), (part._bound, part._flat)
+        lent = partial(fit_by_excerpt, *sides, axis=excerpt.rows.axes[name])
         if part._may_round_products:
             first = part._compare(NARROW_PRODUCTS, _ONE_RUN)
-            yield fit_by_excerpt(*sides, first, excerpt.rows.axes[name])
+            yield (tight := lent(first))
+            if tight and tight.has_only_outliers:
+                yield lent(part._compare(STEPWISE, _ONE_RUN))
             if first.passes:
                 return
         fit = part.best_fit()
         self._fails_in_excerpt = fit.margin > _PLAIN_MISS
-        yield fit_by_excerpt(*sides, fit, excerpt.rows.axes[name]) if fit.passes else None
+        yield lent(fit) if fit.passes else None
 
     def tightest_level(self, passed: Fit) -> str:
         """The tightest level that a narrow output meets, given the fit with which it passed."""
@@ -160,11 +164,13 @@ class Search:
             return fit
         if self._fails_in_excerpt and fit.margin > _PLAIN_MISS:
             return fit
+        if fit.has_only_outliers and passes_with(places=True):
+            return fit
         if any(passes_in_four_runs_with(**more) for more in ({}, {"own": True}, {"sums": True})):
             return fit
         if is_quick or (loses_precision(oracle) and passes_in_four_runs_with(is_lossy=True)):
             return fit
-        if fit.rms <= fit.most_rms and passes_with(places=True):
+        if fit.has_only_outliers and passes_with(places=True):
             return fit
         for runs, most_worst in _FURTHER_RUNS:
             if fit.is_near_miss and fit.worst < most_worst and passes_with(runs=runs):
