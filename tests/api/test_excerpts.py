@@ -133,14 +133,6 @@ def test_one_wrong_row_fails_wherever_it_is(row):
     assert f"[{row}, " in message and "variation" not in message
 
 
-def test_the_first_rows_of_a_causal_gradient(monkeypatch):
-    inputs = [randn(1, 32, 256, 64, seed=seed) for seed in range(3)]
-    options = {"grad": True, "strides": False}
-    assert work_of(flash, attention, *inputs, **options).count(1) == 2
-    monkeypatch.setattr("opcase.judge.loans._MAY_BE_STEEP", float("inf"))
-    assert work_of(flash, attention, *inputs, **options).count(1) > 2
-
-
 def test_a_plain_failure_takes_one_more_whole_run():
     inputs, sizes = [randn(1, 16, 256, 128, seed=seed) for seed in range(3)], []
 
@@ -158,16 +150,6 @@ def test_an_overflow_that_is_honest_is_excused_on_the_excerpt():
 
     shares = work_of(cubic, cubic, randn(ROWS, WIDTH).half())
     assert shares.count(1) == 1
-
-
-def test_rows_that_cancel_do_not_excuse_the_others():
-    def centred(x):
-        return 3 * x - 3 * x.mean(-1, keepdim=True)
-
-    x = torch.randn(8, 256, WIDTH, generator=torch.Generator().manual_seed(0))
-    x[-1] += 4096
-    opcase.assert_agrees(centred, centred, x)
-    assert "variation" not in failure(lambda x: centred(x) * (1 + 2**-13), centred, x)
 
 
 def test_a_long_vector_sends_no_index_to_its_device(monkeypatch):

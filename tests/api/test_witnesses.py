@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opcase
-from opcase.judge import bound, checker, extremes
+from opcase.judge import bound, checker, extremes, loans
 from opcase.judge.measure import jumps, noise, own_runs, weak_steps
 from opcase.judge.measure.sizes import Sizes
 from opcase.pairs.example_variations import ExampleVariations
@@ -301,13 +301,43 @@ def attention_spelt_out(q, k, v):
     return weights / weights.sum(-1, keepdim=True) @ v
 
 
-@pytest.mark.parametrize(("reference", "seed"), [(causal_attention, 9), (attention_spelt_out, 27)])
-def test_steep_first_rows(monkeypatch, reference, seed):
-    inputs = Flash, reference, *(randn(128, 24, 128, seed=seed + n) for n in range(3))
+def test_steep_first_rows(monkeypatch):
+    inputs = Flash, attention_spelt_out, *(randn(128, 24, 128, seed=seed) for seed in (27, 28, 29))
     options = {"grad": True, "strides": False, "unsupported": ["fresh-data"]}
     assert not cause(*inputs, **options)
     monkeypatch.setattr(Sizes, "by_place", lambda self, deviations, across: deviations.min())
     assert cause(*inputs, **options) == "values"
+
+
+def test_the_first_rows_of_a_causal_gradient(monkeypatch):
+    def whole_runs():
+        heads = []
+        inputs = (randn(32, 256, 64, seed=seed) for seed in range(3))
+
+        def reference(q, k, v):
+            heads.append(len(q) * (q.dtype == torch.float64))
+            return causal_attention(q, k, v)
+
+        opcase.assert_agrees(Flash, reference, *inputs, grad=True, strides=False)
+        return heads.count(32)
+
+    assert whole_runs() == 2
+    monkeypatch.setattr(loans, "_MAY_BE_STEEP", math.inf)
+    assert whole_runs() > 2
+
+
+def test_rows_that_cancel_do_not_excuse_the_others(monkeypatch):
+    def centred(x):
+        return 3 * x - 3 * x.mean(-1, keepdim=True)
+
+    def scaled(x):
+        return centred(x) * (1 + 2**-13)
+
+    x = randn(8, 256, 256, dtype=torch.float32)
+    x[-1] += 4096
+    assert cause(centred, centred, x) == "" and cause(scaled, centred, x) == "values"
+    monkeypatch.setattr(loans, "_ALIKE", math.inf)
+    assert cause(scaled, centred, x) == ""
 
 
 def test_a_place_does_not_excuse_a_few_small_values():

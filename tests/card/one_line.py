@@ -85,6 +85,16 @@ def test_a_pass_stays_on_the_card_within_three_times_the_peers_memory(
 
 
 @pytest.mark.parametrize(("fault", "expected"), [(0, ""), (1, "values")])
+def test_gradients_that_are_judged_with_an_excerpt(fault, expected):
+    inputs = [randn(2, 32, 32, 128, seed=seed) for seed in range(3)]
+
+    def eager(q, k, v):
+        return attention(q, k, v, fault)
+
+    assert cause(eager, attention, *inputs, grad=True) == expected
+
+
+@pytest.mark.parametrize(("fault", "expected"), [(0, ""), (1, "values")])
 def test_a_reference_that_the_card_has_no_room_for(monkeypatch, fault, expected):
     inputs = [randn(32, 256, 4, seed=seed) for seed in range(3)]
 
