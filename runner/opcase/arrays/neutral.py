@@ -249,6 +249,12 @@ def largest_finite(values: Placed, ceiling: float = math.inf) -> float:
     return found
 
 
+def true_along(mask: Placed, axis: int) -> Placed:
+    """The positions along an axis at which a mask is true anywhere, in order."""
+    xp, others = namespace(mask), tuple(each for each in range(mask.ndim) if each != axis)
+    return xp.nonzero(xp.any(mask, axis=others) if others else mask)[0]
+
+
 def sample(values: Placed, count: int) -> Array:
     """About `count` elements from all over an array, on the host, and perhaps in a wider type."""
     return glimpse(values.reshape(-1)[:: dtypes.sampling_step(size(values), count)])

@@ -47,6 +47,7 @@ RUNS = 4
 _FAR_OUT = 100
 # On values that opcase has made extreme, only this many times the honest error counts.
 GROSS = 4
+# So many elements that are not the nearest value are enough to rule out `once`.
 _FEW_DOUBTFUL = 1 << 16
 _LEAST_MISS = math.nextafter(1, 2)
 
@@ -222,7 +223,6 @@ class Bound:
                 yield block
                 continue
             (others,) = xp.nonzero(flat[block] != neutral.narrowed(self._flat[block], dtype))
-            # A few come first, which are enough to rule the level out.
             for some in (others[:_FEW_DOUBTFUL], others[_FEW_DOUBTFUL:]):
                 if neutral.size(some):
                     yield some + block.start

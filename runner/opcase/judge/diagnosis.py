@@ -149,10 +149,8 @@ def _rearrangements(got: Placed, expected: Placed, allowed: Placed) -> Iterator[
 
 def _places(wrong: Placed) -> Iterator[str]:
     """The axes on which every wrong element lies at one end."""
-    xp = namespace(wrong)
     for axis, length in enumerate(wrong.shape):
-        others = tuple(a for a in range(wrong.ndim) if a != axis)
-        (hit,) = xp.nonzero(xp.any(wrong, axis=others) if others else wrong)
+        hit = neutral.true_along(wrong, axis)
         first, last = int(hit[0]), int(hit[-1])
         end, count = "first" if first == 0 else "last", last + 1 - first
         # A few wrong values may be near the right ones by chance, and so may all that are spared.

@@ -100,6 +100,11 @@ class Problem:
         return None
 
     @property
+    def spot_checked_part(self) -> "Problem":
+        """What the reference is shown first: the excerpt, or else all of it."""
+        return self.excerpt.problem if self.excerpt else self
+
+    @property
     def spot_checked_rows(self) -> Rows:
         """Those on which any variant of it is judged."""
         return self.excerpt.rows if self.excerpt else Rows()

@@ -64,7 +64,8 @@ class Search:
     def as_in(self, excerpt: Excerpt) -> Iterator[Fit | None]:
         """With the standard error of those rows: from one run, and then from all that they need."""
         name, got = self._allowance.name, self._flat.reshape(self._allowance.sizes.shape)
-        if not excerpt.agrees_with({name: self._oracle.exact[name]}):
+        # A call's own excerpt was found by agreeing with it. A variant's has yet to.
+        if excerpt.problem.sibling and not excerpt.agrees_with({name: self._oracle.exact[name]}):
             return
         part = Search(*excerpt.of_output(self._bound, got))
         sides = (self._bound, self._flat), (part._bound, part._flat)

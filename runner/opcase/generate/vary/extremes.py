@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -53,11 +54,11 @@ def hard_rows(
         ("small-values", "only zeros", _ZERO, alike, _by(0)),
     )
     for kind, what, role, names, design in designs:
-        if (at := _row_for(role, lead, shape, judged)) is not None and (
-            with_zeros or role != _ZERO
-        ):
+        at = _row_for(role, lead, shape, judged)
+        if at is not None and (with_zeros or role != _ZERO):
             words = f"{what} in row {at} of {' and '.join(names)}"
-            yield Change(kind, words, partial(_with_row, names, at, design), is_extreme=True)
+            change = partial(_with_part, names, partial(_row, at), design)
+            yield Change(kind, words, change, is_extreme=True)
     as_long = [n for n in matrices if values[n].shape[-1] == shape[-1] and len(shape) > 1]
     if as_long and (len(as_long) > 1 or len(_rows(values[lead])) > 2):
         words = f"nearly equal rows in {' and '.join(as_long)}"
@@ -74,16 +75,9 @@ def small_entry(values: Values, noise: Sequence[str], judged: Rows) -> Iterator[
             index = (*(0,) * axis, judged.in_whole(lead, shape, axis, 0))
             names = [name for name in noise if values[name].shape == shape]
             words = " and ".join(f"{name}{list(index)}" for name in names)
-            change = partial(_with_small_entry, names, index)
+            change = partial(_with_part, names, itemgetter(index), _by(_SMALL_ROW))
             words = f"1/{1 / _SMALL_ROW:g} of the size in {words}"
             yield Change("small-values", words, change, is_extreme=True)
-
-
-def _with_small_entry(names: Sequence[str], index: tuple[int, ...], values: Values) -> Values:
-    changed = {name: neutral.dense_copy(values[name]) for name in names}
-    for tensor in changed.values():
-        tensor[index] = scaled(tensor[index], _SMALL_ROW)
-    return changed
 
 
 def _by(factor: float) -> Callable[[Placed], Placed]:
@@ -100,18 +94,25 @@ def _row_for(role: int, name: str, shape: Shape, judged: Rows) -> int | None:
     kept = judged.shape_of(name, leading := shape[:-1] or shape)
     if role >= (count := math.prod(kept)) - 1:
         return None
-    index, row = np.unravel_index(count - 1 - role * (count // 13 | 1), kept), 0
-    for axis, position in enumerate(index):
-        row = row * leading[axis] + judged.in_whole(name, shape, axis, int(position))
-    return row
+    index = np.unravel_index(count - 1 - role * (count // 13 | 1), kept)
+    in_whole = [judged.in_whole(name, shape, axis, int(at)) for axis, at in enumerate(index)]
+    return int(np.ravel_multi_index(in_whole, leading))
 
 
-def _with_row(
-    names: Sequence[str], at: int, design: Callable[[Placed], Placed], values: Values
+def _row(at: int, values: Placed) -> Placed:
+    return _rows(values)[at : at + 1]
+
+
+def _with_part(
+    names: Sequence[str],
+    part_of: Callable[[Placed], Placed],
+    design: Callable[[Placed], Placed],
+    values: Values,
 ) -> Values:
+    """`part_of` gives a view."""
     changed = {name: neutral.dense_copy(values[name]) for name in names}
-    for tensor in changed.values():
-        _rows(tensor)[at] = design(_rows(tensor)[at])
+    for part in map(part_of, changed.values()):
+        part[...] = design(part)
     return changed
 
 

@@ -226,9 +226,7 @@ class Generator(Variations):
                     is_extreme=any(change.is_extreme for change in changes),
                     is_spot_checked=all(change.kind in _SPOT_CHECKED for change in changes),
                 )
-                return (
-                    other if _is_fair(other.excerpt.problem if other.excerpt else other) else None
-                )
+                return other if _is_fair(other.spot_checked_part) else None
         return None
 
     def _attempt(self, changed: Values) -> Problem | None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opcase.arrays import neutral
-from opcase.arrays.neutral import Placed, like, namespace
+from opcase.arrays.neutral import Placed, like
 from opcase.arrays.resident import placed_arrays, updated
 from opcase.arrays.slicing import Rows
 from opcase.findings import Failure, Stage
@@ -49,7 +49,7 @@ def _check(first: FirstCall, names: list[str], lead: tuple[int, ...]) -> bool:
     index, spans = (0,) * (len(lead) - 1) + (at,), _spans(first, lead[-1], at)
     inputs = updated(problem.inputs, {name: _with_nan(problem, name, index) for name in names})
     other = problem.with_inputs(inputs).as_variant_of(problem, is_spot_checked=True)
-    free = _reached(problem, other.excerpt.problem if other.excerpt else other, rows, spans)
+    free = _reached(problem, other.spot_checked_part, rows, spans)
     if free is None:
         return False
     words = f"on the rerun with NaN in row {at} of {' and '.join(names)}"
@@ -101,20 +101,14 @@ def _reached(
         is_reached = other.sibling.oracle.exact[name] != after
         mask = np.ones((1,) * len(shape), bool)
         for (dim, span), axis in itertools.product(spans, range(len(shape))):
-            ends = _first_and_last(is_reached, axis) if shape[axis] == dim else []
+            hit: Placed = neutral.true_along(is_reached, axis) if shape[axis] == dim else ()
+            ends = [int(hit[0]), int(hit[-1])] if len(hit) else []
             if ends and all(rows.in_whole(name, shape, axis, end) in span for end in ends):
                 mask = np.zeros((dim, *(1,) * (len(shape) - axis - 1)), bool)
                 mask[span.start : span.stop] = is_kept = True
                 break
         free[name] = like(mask, after)
     return free if is_kept else None
-
-
-def _first_and_last(mask: Placed, axis: int) -> list[int]:
-    """The positions along an axis between which it is ever true."""
-    xp = namespace(mask)
-    (found,) = xp.nonzero(xp.any(xp.moveaxis(mask, axis, 0).reshape(mask.shape[axis], -1), axis=1))
-    return [int(found[0]), int(found[-1])] if len(found) else []
 
 
 RERUNS: Reruns = {_NAN_ROW: _nan_row}
